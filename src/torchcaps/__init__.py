@@ -1,0 +1,49 @@
+"""Fast capsule networks for PyTorch.
+
+Names load on first use, so that `torchcaps --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
+
+if TYPE_CHECKING:
+    from torchcaps import functional, nn
+    from torchcaps.inference import Classifier, load
+    from torchcaps.models import create_model, list_models
+    from torchcaps.training import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classifier",
+    "TorchcapsError",
+    "TorchcapsWarning",
+    "create_model",
+    "functional",
+    "list_models",
+    "load",
+    "nn",
+    "train",
+]
+
+_MODULES = ("functional", "nn")
+_HOMES = {
+    "Classifier": "inference",
+    "create_model": "models",
+    "list_models": "models",
+    "load": "inference",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,57 @@
+"""What every model offers, so that one loop can train them all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from torchcaps.models.recipe import Recipe
+
+
+class Output(NamedTuple):
+    """A model's answer.
+
+    Attributes:
+        scores: (batch, classes). Capsule lengths, or a baseline's probabilities.
+        capsules: (batch, classes, dim), or None for a baseline.
+        reconstruction: The shape of the input images. None without a target or a decoder.
+    """
+
+    scores: Tensor
+    capsules: Tensor | None
+    reconstruction: Tensor | None
+
+
+class Model(nn.Module, ABC):
+    """A classifier whose constructor takes keyword arguments that JSON can hold.
+
+    Attributes:
+        kind: The input that it reads.
+        recipes: Ways to train it, by name. There is always a `default`.
+        shrink_hint: The options that make it smaller, for the error when it would not fit.
+    """
+
+    kind: ClassVar[Literal["image", "text"]]
+    recipes: ClassVar[Mapping[str, Recipe]]
+    shrink_hint: ClassVar[str]
+
+    @abstractmethod
+    def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
+        """Classify a batch. `target` holds class indices, or is multi-hot."""
+
+    @abstractmethod
+    def loss(
+        self,
+        out: Output,
+        inputs: Tensor,
+        target: Tensor,
+        progress: float = 1.0,
+        *,
+        class_weight: Tensor | None = None,
+    ) -> Tensor:
+        """The mean loss of a batch. `progress` runs from 0 to 1 over the training."""
+
+    def working_bytes(self, batch_size: int) -> int:
+        """Roughly the memory that a training step needs beside parameters and optimiser."""
+        return 0

@@ -1,0 +1,38 @@
+"""How a model likes to be trained. Plain data: `torchcaps.training` carries it out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Training settings, each of which the user may override.
+
+    Attributes:
+        lr: Adam's peak learning rate.
+        batch_size: Examples per step.
+        schedule: `linear` and `cosine` warm up, then fall to zero at the end of the budget.
+            `exponential` is max(min_lr, lr * decay_rate ** (step / decay_steps)).
+        warmup: Share of the budget over which the rate rises, for `linear` and `cosine`.
+        betas: Adam's two decay rates.
+        weight_decay: Decoupled decay, on parameters with more than one axis.
+        epochs: The default budget. None: as many epochs as `min_steps` takes.
+        min_steps: Small data sets get more epochs by default, enough for this many steps.
+        augment: Default of `--augment`, such as `shift=2,rotate=10`, or `none`.
+        arguments: Model arguments that belong to the recipe. `--set` overrides them.
+    """
+
+    lr: float
+    batch_size: int
+    schedule: Literal["linear", "cosine", "exponential", "constant"] = "linear"
+    warmup: float = 0.1
+    decay_rate: float = 0.96
+    decay_steps: int = 2000
+    min_lr: float = 1e-6
+    betas: tuple[float, float] = (0.9, 0.999)
+    weight_decay: float = 0.0
+    epochs: int | None = None
+    min_steps: int = 0
+    augment: str = "none"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
