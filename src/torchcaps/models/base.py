@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -21,6 +21,19 @@ class Output(NamedTuple):
     scores: Tensor
     capsules: Tensor | None
     reconstruction: Tensor | None
+
+
+class Trace(NamedTuple):
+    """What routing did.
+
+    Attributes:
+        couplings: By the name of each routed layer, the couplings of each iteration. A dense
+            layer's are (batch, in_caps, out_caps).
+        branch_weights: (batch, branches), where a model weighs its branches.
+    """
+
+    couplings: dict[str, list[Tensor]]
+    branch_weights: Tensor | None = None
 
 
 class Model(nn.Module, ABC):
@@ -51,6 +64,11 @@ class Model(nn.Module, ABC):
         class_weight: Tensor | None = None,
     ) -> Tensor:
         """The mean loss of a batch. `progress` runs from 0 to 1 over the training."""
+
+    @classmethod
+    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        """The shortest side of an image that fits, and the side to enlarge smaller ones to."""
+        return 1, 1
 
     def working_bytes(self, batch_size: int) -> int:
         """Roughly the memory that a training step needs beside parameters and optimiser."""

@@ -1,0 +1,29 @@
+"""Whole models: one file each, and the registry."""
+
+from torchcaps.models.base import Model, Output, Trace
+from torchcaps.models.recipe import Recipe
+from torchcaps.models.registry import (
+    check_memory,
+    choose_image_size,
+    create_model,
+    default_model,
+    list_models,
+    model_class,
+    resolve_arguments,
+    smallest_image_size,
+)
+
+__all__ = [
+    "Model",
+    "Output",
+    "Recipe",
+    "Trace",
+    "check_memory",
+    "choose_image_size",
+    "create_model",
+    "default_model",
+    "list_models",
+    "model_class",
+    "resolve_arguments",
+    "smallest_image_size",
+]

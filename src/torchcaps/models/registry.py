@@ -1,0 +1,75 @@
+"""Models by name."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.models.arguments import bind
+from torchcaps.models.base import Model
+from torchcaps.models.capsnet import CapsNet
+from torchcaps.models.memory import refuse_if_too_large
+
+_MODELS: dict[str, type[Model]] = {
+    "capsnet": CapsNet,
+}
+_DEFAULTS = {"image": "capsnet"}
+
+
+def list_models() -> list[str]:
+    """The names that `create_model` and `--model` take."""
+    return sorted(_MODELS)
+
+
+def create_model(name: str, **arguments: Any) -> Model:
+    """Build a model with fresh weights.
+
+    Example:
+        >>> model = create_model("capsnet", num_classes=10, input_shape=(1, 28, 28))
+        >>> sum(parameter.numel() for parameter in model.parameters())
+        8215568
+    """
+    constructor, resolved = model_class(name), resolve_arguments(name, arguments)
+    if torch.get_default_device().type == "cpu":
+        refuse_if_too_large(name, constructor, resolved, None)
+    return constructor(**resolved)
+
+
+def model_class(name: str) -> type[Model]:
+    """The class behind a name."""
+    if name not in _MODELS:
+        raise TorchcapsError(f"unknown model {name!r}; the models are {', '.join(list_models())}")
+    return _MODELS[name]
+
+
+def default_model(kind: str) -> str:
+    """The model for a kind of input when the user names none."""
+    return _DEFAULTS[kind]
+
+
+def resolve_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the arguments and add every default, so that a stored run outlives changed defaults."""
+    return bind(name, model_class(name), arguments)
+
+
+def check_memory(name: str, arguments: Mapping[str, Any], *, batch_size: int) -> None:
+    """Raise if training would not fit in memory. Nothing is allocated."""
+    refuse_if_too_large(name, model_class(name), resolve_arguments(name, arguments), batch_size)
+
+
+def smallest_image_size(name: str, arguments: Mapping[str, Any]) -> int:
+    """The shortest side of an image that the model accepts."""
+    return model_class(name).image_sides(resolve_arguments(name, arguments))[0]
+
+
+def choose_image_size(
+    name: str, size: tuple[int, int], arguments: Mapping[str, Any]
+) -> tuple[int, int]:
+    """The (height, width) to train at: `size`, enlarged in proportion if it is too small."""
+    least, roomy = model_class(name).image_sides(resolve_arguments(name, arguments))
+    if min(size) >= least:
+        return size
+    height, width = (math.ceil(side * roomy / min(size)) for side in size)
+    return height, width

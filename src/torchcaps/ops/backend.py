@@ -1,0 +1,92 @@
+"""Whether an operation runs on its fused kernel or on its plain reference."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, cast, get_args
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from torchcaps.errors import TorchcapsError
+
+Backend = Literal["auto", "reference", "fused"]
+_BACKENDS = get_args(Backend)
+_FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class _Preference(threading.local):
+    backend: Backend = "auto"
+
+
+_preference = _Preference()
+
+
+def check_backend(name: str, source: str = "backend") -> Backend:
+    """Return `name` if it is a backend's."""
+    if name not in _BACKENDS:
+        raise TorchcapsError(f"{source} must be one of {', '.join(_BACKENDS)}; got {name!r}")
+    return cast(Backend, name)
+
+
+@contextmanager
+def use_backend(name: Backend) -> Iterator[None]:
+    """Set what "auto" means in this thread, unless TORCHCAPS_BACKEND has settled it."""
+    before = _preference.backend
+    _preference.backend = check_backend(name)
+    try:
+        yield
+    finally:
+        _preference.backend = before
+
+
+def resolve(backend: str = "auto") -> Backend:
+    """The backend in force: the argument, then TORCHCAPS_BACKEND, then `use_backend`."""
+    chosen = check_backend(backend)
+    if chosen == "auto":
+        chosen = check_backend(os.environ.get("TORCHCAPS_BACKEND") or "auto", "TORCHCAPS_BACKEND")
+    return _preference.backend if chosen == "auto" else chosen
+
+
+def obstacle(*tensors: Tensor | None) -> str | None:
+    """Why the fused kernels cannot take these tensors, or None if they can."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return "an exported graph must hold standard operators only"
+    # Through a custom operator, forward-mode derivatives would silently be zero.
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "torch.func and forward-mode derivatives need the reference"
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if tensor.device.type != "cpu":
+            return f"there is no kernel for {tensor.device.type} tensors"
+        if tensor.dtype not in _FUSED_DTYPES:
+            return f"there is no kernel for {tensor.dtype}"
+    return None
+
+
+def takes_fused(backend: str, pays: bool, *tensors: Tensor | None) -> bool:
+    """Decide for an operation whose caller names a backend. "fused" never falls back."""
+    chosen = resolve(backend)
+    if chosen == "reference":
+        return False
+    reason = obstacle(*tensors)
+    if chosen == "fused" and reason:
+        raise TorchcapsError(f'the "fused" backend cannot run: {reason}. Use "auto".')
+    return chosen == "fused" or (pays and not reason)
+
+
+def reference_gradients(
+    reference: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
+) -> list[Tensor | None]:
+    """Gradients of `reference(*inputs)` that can be differentiated again.
+
+    A fused backward calls this under `create_graph=True`.
+    """
+    # One input may derive from another; a view of each keeps their derivatives partial.
+    views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+    wanted = [view for view in views if view is not None and view.requires_grad]
+    found = iter(torch.autograd.grad(reference(*views), wanted, grad, create_graph=True))
+    return [next(found) if view is not None and view.requires_grad else None for view in views]

@@ -1,0 +1,142 @@
+"""The tiled convolution on the CPU: transform, multiply, transform back.
+
+Inputs and weights are transformed into one plane per pair of points, each plane a matrix whose
+rows are tiles (or output channels) and whose columns are phases times input channels. The central
+products are then batched matrix products, left to torch. Backward keeps both sets of planes and
+runs the same three transforms transposed. Activations are channels-last throughout.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchcaps.ops.conv.cpu_transform import Layout, Transform
+from torchcaps.ops.conv.matrices import matrices
+from torchcaps.ops.conv.plan import Axis
+from torchcaps.ops.kernels import workspace
+from torchcaps.ops.kernels.launch import round_up
+from torchcaps.ops.kernels.simd import LANES
+from torchcaps.ops.kernels.transpose import transposed
+
+
+class TiledConv:
+    """The tables for one shape of convolution. They never change, so calls share them."""
+
+    def __init__(self, batch: int, in_channels: int, out_channels: int, down: Axis, across: Axis):
+        self.batch, self.down, self.across = batch, down, across
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.wide_in, self.wide_out = round_up(in_channels, LANES), round_up(out_channels, LANES)
+        per_image = down.tiles * across.tiles
+        self.tiles, self.depth = batch * per_image, down.phases * across.phases * self.wide_in
+        rows, columns = matrices(down), matrices(across)
+
+        # Planes at infinity lack the short phases. Sorted by their number of phases, the planes
+        # fall into runs that are one batched product each.
+        pair = rows.point[:, None] * across.points + columns.point
+        phases = np.bincount(pair.ravel())
+        plane = np.argsort(np.argsort(-phases, kind="stable"))
+        self.planes = len(plane)
+        self.runs = [
+            (slice(plane[phases == n].min(), plane[phases == n].max() + 1), int(n) * self.wide_in)
+            for n in np.unique(phases)
+        ]
+        earlier = np.tril(pair.reshape(-1, 1) == pair.ravel(), -1).sum(1).reshape(pair.shape)
+        column = earlier * self.wide_in
+
+        image = _image_layout(down, across, self.wide_in, inputs=True)
+        planes = _layout(plane[pair] * self.tiles * self.depth + column, per_image, self.depth)
+        self.input = Transform.of(rows.input, columns.input, image, planes, self.wide_in)
+
+        taps = np.arange(down.kernel * across.kernel).reshape(down.kernel, -1) * self.wide_in
+        kernel = _layout(taps, 1, taps.size * self.wide_in)
+        planes = _layout(plane[pair] * self.wide_out * self.depth + column, 1, self.depth)
+        self.weight = Transform.of(rows.weight, columns.weight, kernel, planes, self.wide_in)
+
+        image = _image_layout(down, across, self.wide_out, inputs=False)
+        places = plane.reshape(down.points, -1) * self.tiles * self.wide_out
+        planes = _layout(places, per_image, self.wide_out)
+        self.output = Transform.of(rows.output.T, columns.output.T, planes, image, self.wide_out)
+
+    def forward(self, images: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The result as (batch, height, width, channels), then the planes of both arguments."""
+        image_planes = workspace.empty(self.planes, self.tiles, self.depth)
+        self.input.apply(_channels_last(images, self.wide_in), image_planes, self.batch)
+        if self.wide_out > self.out_channels:
+            weight = pad(weight, (0, 0, 0, 0, 0, 0, 0, self.wide_out - self.out_channels))
+        weight_planes = workspace.empty(self.planes, self.wide_out, self.depth)
+        self.weight.apply(_channels_last(weight, self.wide_in), weight_planes, self.wide_out)
+        products = workspace.empty(self.planes, self.tiles, self.wide_out)
+        for run, depth in self.runs:
+            left, right = image_planes[run, :, :depth], weight_planes[run, :, :depth]
+            torch.bmm(left, right.mT, out=products[run])
+        out = workspace.empty(self.batch, self.down.outputs, self.across.outputs, self.wide_out)
+        self.output.apply(products, out, self.batch)
+        return out[..., : self.out_channels].contiguous(), image_planes, weight_planes
+
+    def backward(
+        self, grad: Tensor, image_planes: Tensor, weight_planes: Tensor, wanted: Sequence[bool]
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the images, channels-last, and of the weight. Empty if not wanted."""
+        products = workspace.empty(self.planes, self.tiles, self.wide_out)
+        grad = _channels_last(grad.permute(0, 3, 1, 2), self.wide_out)
+        self.output.adjoint().apply(grad, products, self.batch)
+        grad_images, grad_weight = grad.new_empty(0), grad.new_empty(0)
+        if wanted[0]:
+            out = workspace.empty(self.batch, self.down.size, self.across.size, self.wide_in)
+            planes = self._multiply(products, weight_planes)
+            self.input.adjoint().apply(planes, out, self.batch, overlap=True)
+            grad_images = out[..., : self.in_channels].contiguous()
+        if wanted[1]:
+            kernel = (self.down.kernel, self.across.kernel)
+            out = workspace.empty(self.wide_out, kernel[0] * kernel[1], self.wide_in)
+            planes = self._multiply(products.mT, image_planes)
+            self.weight.adjoint().apply(planes, out, self.wide_out)
+            grad_weight = transposed(out[: self.out_channels, :, : self.in_channels])
+            grad_weight = grad_weight.unflatten(2, kernel)
+        return grad_images, grad_weight
+
+    def _multiply(self, left: Tensor, planes: Tensor) -> Tensor:
+        out = workspace.empty(self.planes, left.shape[1], self.depth)
+        for run, depth in self.runs:
+            torch.bmm(left[run], planes[run, :, :depth], out=out[run, :, :depth])
+        return out
+
+
+prepared = functools.lru_cache(maxsize=64)(TiledConv)
+
+
+def _channels_last(tensor: Tensor, wide: int) -> Tensor:
+    """(batch, channels, height, width) to a contiguous (batch, height, width, wide)."""
+    moved = tensor.permute(0, 2, 3, 1)
+    if not moved.is_contiguous():
+        moved = transposed(tensor.flatten(2)).view(moved.shape)
+    return pad(moved, (0, wide - moved.shape[-1])) if wide > moved.shape[-1] else moved
+
+
+def _layout(elements: np.ndarray, items: int, stride: int) -> Layout:
+    """Whole items, `stride` floats apart."""
+    table = [(item * stride, 0, elements.shape[0], 0, elements.shape[1]) for item in range(items)]
+    return Layout(_table(elements), _table(table), items * stride)
+
+
+def _image_layout(down: Axis, across: Axis, channels: int, *, inputs: bool) -> Layout:
+    """The tiles of a channels-last image, clipped at its edges."""
+
+    def tiles(axis: Axis) -> tuple[int, int, list[tuple[int, int, int]]]:
+        size, span = (axis.size, axis.span) if inputs else (axis.outputs, axis.tile)
+        step, before = (axis.tile * axis.stride, axis.padding) if inputs else (axis.tile, 0)
+        starts = [tile * step - before for tile in range(axis.tiles)]
+        return size, span, [(start, max(0, -start), min(span, size - start)) for start in starts]
+
+    (height, tall, rows), (width, wide, columns) = tiles(down), tiles(across)
+    elements = (np.arange(tall)[:, None] * width + np.arange(wide)) * channels
+    table = [((y * width + x) * channels, *ys, *xs) for y, *ys in rows for x, *xs in columns]
+    return Layout(_table(elements), _table(table), height * width * channels)
+
+
+def _table(values: np.ndarray | Sequence[Sequence[int]]) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values, np.int64))

@@ -1,0 +1,19 @@
+"""Convolution in plain PyTorch. This defines the right answer."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def conv2d(
+    images: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    relu: bool = False,
+) -> Tensor:
+    """`torch.conv2d` with zero padding, then a ReLU if asked."""
+    out = torch.conv2d(images, weight, bias, list(stride), list(padding))
+    return out.relu() if relu else out

@@ -1,0 +1,99 @@
+"""Compiles serial kernels and runs them on PyTorch's own threads.
+
+Numba's `parallel=True` starts a second pool, resets torch's thread count and kills forked
+workers. So a kernel is a plain C function `(first_task, last_task, arguments)`, handed to
+`torch_parallel_for`. A task's work never depends on which thread takes it, so results have the
+same bits on every run.
+"""
+
+import ctypes
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+from numba import types
+from torch import Tensor
+
+_SIGNATURE = types.void(types.int64, types.int64, types.CPointer(types.int64))
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_compiling = threading.Lock()
+
+# For functions that kernels call. Without wrappers for Python they compile sooner.
+subroutine = functools.partial(
+    numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+)
+
+
+class Kernel:
+    """A decorator. `kernel(tasks, *arguments)` compiles on first use, then runs every task.
+
+    The function receives the arguments as int64: a tensor as its address, None as 0.
+    """
+
+    def __init__(self, function: Callable[[int, int, Any], None]) -> None:
+        self._function = function
+        self._compiled: Any = None
+
+    def __call__(self, tasks: int, *arguments: Tensor | int | None) -> None:
+        compiled = self._compiled or self._compile()
+        values = [a.data_ptr() if isinstance(a, Tensor) else int(a or 0) for a in arguments]
+        packed = (ctypes.c_int64 * len(values))(*values)
+        threads = min(tasks, torch.get_num_threads())
+        if threads <= 1:
+            compiled.ctypes(0, tasks, packed)
+        elif parallel_for := _torch_parallel_for():
+            if parallel_for(0, tasks, 1, compiled.address, packed):
+                raise RuntimeError("torch_parallel_for failed")
+        else:
+            # A pool per call leaves no thread for a fork to lose. ctypes releases the GIL.
+            edges = [tasks * thread // threads for thread in range(threads + 1)]
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(compiled.ctypes, edges, edges[1:], [packed] * threads))
+
+    def _compile(self) -> Any:
+        with _compiling:
+            if self._compiled is None:
+                # Numba's cache watches the kernel's own file only, not the code that it calls.
+                self._function.__qualname__ = f"{self._function.__name__}_{_shared_digest()}"
+                try:
+                    jit = numba.cfunc(_SIGNATURE, cache=True, **_OPTIONS)
+                    self._compiled = jit(self._function)
+                except (RuntimeError, OSError):  # no folder is writable, or the disk is full
+                    self._compiled = numba.cfunc(_SIGNATURE, **_OPTIONS)(self._function)
+            return self._compiled
+
+
+def task_count(units: int) -> int:
+    """One task for each thread, for kernels whose tasks own scratch memory."""
+    return max(1, min(units, torch.get_num_threads()))
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+@functools.cache
+def _shared_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+
+
+@functools.cache
+def _torch_parallel_for() -> Any:
+    """The function from libtorch's stable C interface, or None where it cannot be found."""
+    folder = Path(torch.__file__).parent / "lib"
+    for name in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"):
+        try:
+            function = ctypes.CDLL(str(folder / name)).torch_parallel_for
+        except (OSError, AttributeError):
+            continue
+        function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+        function.restype = ctypes.c_int32
+        return function
+    return None

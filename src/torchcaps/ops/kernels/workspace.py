@@ -1,0 +1,86 @@
+"""Large buffers that are reused from step to step.
+
+The C allocator returns large blocks to the system, and touching a fresh one faults in every
+page, which can cost more than the arithmetic done on it. A buffer comes back here only when the
+last tensor that views it is gone, so a layer may run twice before backward, or in two threads.
+"""
+
+import math
+import os
+import threading
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SMALLEST = 1 << 16  # floats; the allocator recycles smaller blocks well
+_MOST_IDLE = 1 << 28  # floats kept while nothing uses them: 1 GiB
+_ALIGNMENT = 16  # floats in a cache line
+
+_lock = threading.Lock()
+_idle: list[np.ndarray] = []  # oldest first
+# Garbage collection can free a tensor while this thread holds the lock, so returns queue up.
+_returned: deque[np.ndarray] = deque()
+
+
+def empty(*shape: int) -> Tensor:
+    """An uninitialised, contiguous float32 tensor on the CPU."""
+    size = math.prod(shape)
+    if size < _SMALLEST:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+    buffer = _take(size + _ALIGNMENT)
+    start = -(buffer.ctypes.data // 4) % _ALIGNMENT
+    view = buffer[start : start + size].reshape(shape)
+    weakref.finalize(view, _give_back, buffer).atexit = False
+    return torch.from_numpy(view)  # its storage keeps `view` alive
+
+
+def zeros(*shape: int) -> Tensor:
+    """Like `empty`, filled with zeros."""
+    return empty(*shape).zero_()
+
+
+def release() -> None:
+    """Free every buffer that is not in use."""
+    with _lock:
+        _returned.clear()
+        _idle.clear()
+
+
+def _take(size: int) -> np.ndarray:
+    with _lock:
+        _tidy()
+        fits = [(len(b), -age) for age, b in enumerate(_idle) if size <= len(b) <= 2 * size]
+        if fits:
+            return _idle.pop(-min(fits)[1])  # the tightest, and of those the likeliest in cache
+    # Rounded up by at most an eighth, so that batches of varying size share buffers.
+    step = 1 << (size.bit_length() - 4)
+    return np.empty(-(-size // step) * step, np.float32)
+
+
+def _give_back(buffer: np.ndarray) -> None:
+    _returned.append(buffer)
+    if _lock.acquire(blocking=False):
+        try:
+            _tidy()
+        finally:
+            _lock.release()
+
+
+def _tidy() -> None:
+    while _returned:
+        _idle.append(_returned.popleft())
+    excess = sum(map(len, _idle)) - _MOST_IDLE
+    while excess > 0:
+        excess -= len(_idle.pop(0))
+
+
+def _unlock_after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)

@@ -1,0 +1,98 @@
+"""Dynamic routing: picks the fused kernel or the reference, for whole inputs or windows."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchcaps.ops.backend import takes_fused
+from torchcaps.ops.routing import fused, reference
+from torchcaps.ops.routing.settings import Settings
+from torchcaps.ops.routing.windows import WHOLE, Window
+
+# Below these sizes the reference measured faster, forward and backward, on two AVX2 cores.
+_FUSED_FROM_VOTES = 1 << 16  # floats that the reference would store
+_FUSED_FROM_WINDOWS = 3  # own weights only, where examples fill the SIMD lanes
+_FUSED_COUPLINGS_FROM_VOTES = 1 << 25  # this path is there to save memory, not time
+
+
+def route(
+    capsules: Tensor,
+    weight: Tensor,
+    settings: Settings,
+    *,
+    window: Window = WHOLE,
+    mask: Tensor | None = None,
+    vote_bias: Tensor | None = None,
+    bias: Tensor | None = None,
+    backend: str = "auto",
+) -> Tensor:
+    """Route (batch, *space, types, in_dim) to (batch, *windows, out_caps, out_dim).
+
+    `mask` is (batch, *space, types). Shapes have been checked by the caller.
+    """
+    grid = (capsules.shape[0], *window.output_size(capsules.shape[1:-2]))
+    windows = math.prod(grid)
+    children = math.prod(window.kernel_size) * capsules.shape[-2]
+    votes = windows * children * weight.shape[-3] * weight.shape[-2]
+    pays = votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or windows >= _FUSED_FROM_WINDOWS)
+    dtype = torch.promote_types(capsules.dtype, weight.dtype)
+    capsules, gate, scale = _prepare(capsules, settings, window, mask)
+    if takes_fused(backend, pays, capsules, weight, vote_bias, bias) and votes:
+        parents = fused.route(capsules, weight, settings, window, gate, scale, vote_bias, bias)
+    else:
+        parents, _ = _plain(capsules, weight, settings, window, gate, scale, vote_bias, bias)
+    return parents.to(dtype).reshape(*grid, *parents.shape[1:])
+
+
+def couplings(
+    capsules: Tensor,
+    weight: Tensor,
+    settings: Settings,
+    *,
+    mask: Tensor | None = None,
+    vote_bias: Tensor | None = None,
+    bias: Tensor | None = None,
+    backend: str = "auto",
+) -> list[Tensor]:
+    """Each iteration's c_ij for (batch, in_caps, in_dim), as (batch, in_caps, out_caps)."""
+    dtype = torch.promote_types(capsules.dtype, weight.dtype)
+    votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
+    capsules, gate, scale = _prepare(capsules, settings, WHOLE, mask)
+    pays = votes >= _FUSED_COUPLINGS_FROM_VOTES
+    if takes_fused(backend, pays, capsules, weight, vote_bias, bias) and votes:
+        found = fused.couplings(capsules, weight, settings, gate, scale, vote_bias, bias)
+    else:
+        _, found = _plain(capsules, weight, settings, WHOLE, gate, scale, vote_bias, bias)
+    return [coupling.to(dtype) for coupling in found]
+
+
+def _prepare(
+    capsules: Tensor, settings: Settings, window: Window, mask: Tensor | None
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Pad the input, and reduce mask, amendment and count scaling to a gate and a scale."""
+    mask = window.padded_mask(capsules, mask)
+    wide = torch.promote_types(capsules.dtype, torch.float32)
+    capsules, gate = reference.gated(window.pad(capsules).to(wide), mask, settings.amend)
+    if settings.count_scaling == "none":
+        return capsules, gate, None
+    if mask is None:
+        mask = torch.ones_like(capsules[..., 0], dtype=torch.bool)
+    counts = window.unfold(mask.sum(-1, keepdim=True)).sum(-1)
+    return capsules, gate, reference.count_scale(counts.to(wide), settings)
+
+
+def _plain(
+    capsules: Tensor,
+    weight: Tensor,
+    settings: Settings,
+    window: Window,
+    gate: Tensor | None,
+    scale: Tensor | None,
+    vote_bias: Tensor | None,
+    bias: Tensor | None,
+) -> tuple[Tensor, list[Tensor]]:
+    wide = torch.promote_types(capsules.dtype, weight.dtype)
+    children = window.unfold(capsules.to(wide))
+    gate = None if gate is None else window.unfold(gate)
+    return reference.route(children, weight.to(wide), settings, gate, scale, vote_bias, bias)

@@ -1,0 +1,67 @@
+"""Squash in one pass over memory.
+
+A task owns a run of capsules. Nothing is kept for backward but the input: the length is found
+again. With n = |s| and f = n / (k + n^2), the gradient is f g + s (s . g) f'(n) / n.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchcaps.ops.kernels import workspace
+from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.simd import HALF, floats, lane_sum, load_half, splat_half, store
+
+_RUN = 1024  # capsules in a task
+
+
+def forward(total: Tensor, constant: float) -> Tensor:
+    """Squash the last axis of a float32 tensor."""
+    return _run(total, None, constant)
+
+
+def backward(grad: Tensor, total: Tensor, constant: float) -> Tensor:
+    """The gradient of `forward` with respect to `total`."""
+    return _run(total, grad.contiguous(), constant)
+
+
+def _run(total: Tensor, grad: Tensor | None, constant: float) -> Tensor:
+    out = workspace.empty(*total.shape)
+    count = math.prod(total.shape[:-1])
+    boxed = torch.full((), constant, dtype=torch.float32, device="cpu")
+    _squash(-(-count // _RUN), out, total.contiguous(), grad, boxed, count, total.shape[-1])
+    return out
+
+
+@subroutine(forceinline=True)
+def _dot(a: Any, b: Any, dim: int) -> float:
+    whole = dim & -HALF
+    lanes = splat_half(0)
+    for d in range(0, whole, HALF):
+        lanes = lanes + load_half(a + d) * load_half(b + d)
+    total = float(lane_sum(lanes))
+    for d in range(whole, dim):
+        total += a[d] * b[d]
+    return total
+
+
+@Kernel
+def _squash(first: int, last: int, args: Any) -> None:
+    constant, count, dim = floats(args[3])[0], args[4], args[5]
+    whole = dim & -HALF
+    for capsule in range(first * _RUN, min(last * _RUN, count)):
+        out, total = floats(args[0]) + capsule * dim, floats(args[1]) + capsule * dim
+        square = _dot(total, total, dim)
+        length, inverse = math.sqrt(square), 1 / (constant + square)
+        source, factor, along = total, length * inverse, 0.0
+        if args[2]:
+            source = floats(args[2]) + capsule * dim
+            if length > 0:
+                along = _dot(total, source, dim) * (constant - square) * inverse * inverse / length
+        for d in range(0, whole, HALF):
+            scaled = splat_half(factor) * load_half(source + d)
+            store(out + d, scaled + splat_half(along) * load_half(total + d))
+        for d in range(whole, dim):
+            out[d] = factor * source[d] + along * total[d]
