@@ -1,0 +1,23 @@
+"""The `torchcaps` command: one file per subcommand, which parses and prints.
+
+Subcommands import the library inside their function, so that `--help` loads no torch.
+"""
+
+import click
+
+from torchcaps import __version__
+from torchcaps.cli.evaluate import evaluate
+from torchcaps.cli.messages import ReportingGroup
+from torchcaps.cli.predict import predict
+from torchcaps.cli.train import train
+
+
+@click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="torchcaps")
+def main() -> None:
+    """Train and use capsule networks. To begin: torchcaps train digits"""
+
+
+main.add_command(train)
+main.add_command(evaluate)
+main.add_command(predict)

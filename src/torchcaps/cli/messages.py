@@ -1,0 +1,67 @@
+"""How log lines, warnings and errors reach standard error."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
+
+MISTAKE = 2
+_INTERRUPTED = 130
+
+
+class ReportingGroup(click.Group):
+    """Gives every subcommand plain messages, and an exit status in place of a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with _plain_messages():
+                return super().invoke(ctx)
+        except TorchcapsError as error:
+            say(f"Error: {error}")
+            ctx.exit(MISTAKE)
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            ctx.exit(_INTERRUPTED)
+
+
+def say(message: str) -> None:
+    """Print to standard error, above a progress bar if there is one."""
+    from tqdm import tqdm
+
+    tqdm.write(message, file=sys.stderr)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    logger, handler = logging.getLogger("torchcaps"), _Handler()
+    level, show_others = logger.level, warnings.showwarning
+    said = set()
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, TorchcapsWarning):
+            show_others(message, category, *place, **more)
+        elif str(message) not in said:
+            said.add(str(message))
+            say(f"Warning: {message}")
+
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", TorchcapsWarning)
+            warnings.showwarning = show
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,101 @@
+"""Options that several subcommands share."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+
+
+def parse_value(text: str) -> Any:
+    """A value of `--set`: JSON, a Python constant, a list with commas, or else text.
+
+    Example:
+        >>> [parse_value(text) for text in ("3", "1e-3", "False", "512,1024", "(9,)", "dense")]
+        [3, 0.001, False, [512, 1024], [9], 'dense']
+    """
+    text = text.strip()
+    if text in _PYTHON_WORDS:
+        return _PYTHON_WORDS[text]
+    listed = text.removeprefix("(").removesuffix(")").rstrip(",")
+    for candidate in (text, f"[{listed}]") if text else ():
+        try:
+            return json.loads(candidate)
+        except ValueError:
+            continue
+    return text
+
+
+def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    settings = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise click.BadParameter(f"expected KEY=VALUE, such as iterations=2; got {pair!r}.")
+        settings[key.strip().replace("-", "_")] = parse_value(value)
+    return settings
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+device_option = click.option(
+    "--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: cuda if present, else cpu."
+)
+
+training_options = _together(
+    click.option("--recipe", metavar="NAME", help="How to train: default, or paper."),
+    click.option("--batch-size", type=int, metavar="N", help="Default: the recipe's."),
+    click.option(
+        "--lr", type=float, metavar="X", help="Peak learning rate. Default: the recipe's."
+    ),
+    click.option("--image-size", metavar="N|HxW", help="Resize images to this many pixels."),
+    click.option(
+        "--augment", metavar="LIST", help="none, or any of shift=2,rotate=10,scale=0.1,flip."
+    ),
+    click.option(
+        "--balance",
+        is_flag=True,
+        default=None,
+        help="Draw all classes equally often, and choose the epoch by macro-F1.",
+    ),
+    device_option,
+    click.option(
+        "--set",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_parse_settings,
+        help="Any argument of the model. May be repeated.",
+    ),
+)
+
+data_options = _together(
+    click.option(
+        "--val-fraction",
+        type=float,
+        metavar="X",
+        help="Share for validation. Default: 0.1, up to 5,000 examples. 0 keeps the last epoch.",
+    ),
+    click.option(
+        "--test-fraction",
+        type=float,
+        metavar="X",
+        help="Share for testing, if the data has no test split. Default: 0.15.",
+    ),
+    click.option(
+        "--group-column", metavar="NAME", help="Keep examples that share this value in one split."
+    ),
+    click.option(
+        "--group-pattern",
+        metavar="REGEX",
+        help="The same, by the part of each example's name (or group column) that this matches.",
+    ),
+)

@@ -1,0 +1,37 @@
+"""`torchcaps train`."""
+
+from time import monotonic
+from typing import Any
+
+import click
+
+from torchcaps.cli.allocator import tune_allocator
+from torchcaps.cli.evaluate import headline
+from torchcaps.cli.options import data_options, training_options
+
+
+@click.command()
+@click.argument("data")
+@click.option("--model", metavar="NAME", help="Default: chosen by the kind of data.")
+@click.option("--out", metavar="RUN", help="The run folder. Default: runs/<name of DATA>.")
+@click.option("--epochs", type=int, metavar="N", help="Default: the recipe's.")
+@click.option("--minutes", type=float, metavar="X", help="Fit the whole run into this time.")
+@click.option("--seed", type=int, metavar="N", help="Default: 0.")
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, with its options.")
+@click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
+@training_options
+@data_options
+def train(data: str, **options: Any) -> None:
+    """Train a classifier and save it in a run folder.
+
+    DATA is digits, mnist, fashion-mnist, or a folder of idx files.
+    """
+    started = monotonic()
+    tune_allocator()
+    from torchcaps.training import TrainOptions, run_training
+
+    outcome = run_training(data, TrainOptions.from_keywords(options), started=started)
+    state = outcome.state
+    click.echo(f"{outcome.classifier.run.path}: kept epoch {state.best_epoch} of {state.epoch}")
+    for split, figures in outcome.figures.items():
+        click.echo(headline(split, figures))

@@ -1,0 +1,29 @@
+"""From files to tensors. Nothing here knows of models.
+
+A reader gives a `Dataset` of raw examples. A `Preprocessing`, fitted on the training split,
+turns raw examples into a `Store`, which hands out batches.
+"""
+
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.image_preprocessing import ImagePreprocessing
+from torchcaps.data.preprocessing import Item, Preprocessing, Store
+from torchcaps.data.sources import read_dataset, read_recorded, source_name
+from torchcaps.data.splits import SPLITS, Split, draw_split
+
+PREPROCESSINGS: dict[str, type[Preprocessing]] = {ImagePreprocessing.kind: ImagePreprocessing}
+
+__all__ = [
+    "PREPROCESSINGS",
+    "SPLITS",
+    "DataOptions",
+    "Dataset",
+    "ImagePreprocessing",
+    "Item",
+    "Preprocessing",
+    "Split",
+    "Store",
+    "draw_split",
+    "read_dataset",
+    "read_recorded",
+    "source_name",
+]

@@ -1,0 +1,93 @@
+"""Random shifts, turns, zooms and flips of whole batches of images."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample, pad
+
+from torchcaps.errors import TorchcapsError
+
+# Name: (the amount of the bare name, the largest amount, what an amount must be).
+_AMOUNTS = {
+    "shift": (2, 10_000, "a whole number of pixels"),
+    "rotate": (10, 180, "0 to 180 degrees"),
+    "scale": (0.1, 0.9, "a share from 0 to 0.9"),
+    "flip": (1, 1, "0 or 1"),
+}
+
+
+@dataclass(frozen=True)
+class ImageAugmentation:
+    """Each image gets its own amounts, uniform within these bounds. Zeros fill the gaps.
+
+    Attributes:
+        shift: Pixels each way. Without `rotate` and `scale` they are whole, as in Sabour et al.
+        rotate: Degrees each way.
+        scale: The share by which an image may grow or shrink.
+        flip: Mirror half of the images from left to right.
+    """
+
+    shift: int = 0
+    rotate: float = 0.0
+    scale: float = 0.0
+    flip: bool = False
+
+    @classmethod
+    def parse(cls, description: str) -> Self:
+        """Read `none`, or a list of names with or without amounts.
+
+        Example:
+            >>> ImageAugmentation.parse("shift,rotate=15")
+            ImageAugmentation(shift=2, rotate=15.0, scale=0.0, flip=False)
+        """
+        amounts: dict[str, Any] = {}
+        parts = [part.strip() for part in description.lower().split(",")]
+        for part in [] if parts == ["none"] else parts:
+            name, has_amount, text = (piece.strip() for piece in part.partition("="))
+            if name not in _AMOUNTS:
+                raise TorchcapsError(
+                    f"--augment does not know {name!r}. Give none, or a list such as "
+                    "shift=2,rotate=10,scale=0.1,flip."
+                )
+            default, largest, expected = _AMOUNTS[name]
+            convert = type(getattr(cls, name))
+            try:
+                amount = float(text) if has_amount else default
+            except ValueError:
+                amount = math.nan
+            if not 0 <= amount <= largest or convert(amount) != amount:
+                raise TorchcapsError(f"--augment {name} must be {expected}; got {text!r}.")
+            amounts[name] = convert(amount)
+        return cls(**amounts)
+
+    def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Vary images of shape (batch, channels, height, width)."""
+        if self.flip:
+            mirrored = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
+            images = torch.where(mirrored.to(images.device), images.flip(3), images)
+        if self.rotate or self.scale:
+            return self._warp(images, generator)
+        return self._shift(images, generator) if self.shift else images
+
+    def _shift(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        batch, _, height, width = images.shape
+        top, left = torch.randint(2 * self.shift + 1, (2, batch), generator=generator)
+        windows = pad(images, [self.shift] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        return windows[torch.arange(batch), :, top, left].contiguous()
+
+    def _warp(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        batch, _, height, width = images.shape
+        turn, zoom, right, down = torch.rand(4, batch, generator=generator) * 2 - 1
+        angle, size = turn * math.radians(self.rotate), 1 + zoom * self.scale
+        cos, sin = angle.cos() / size, angle.sin() / size
+        # The grid runs from -1 to 1 on both axes, so a rigid turn must undo the aspect ratio.
+        rows = (
+            *(cos, -sin * height / width, right * 2 * self.shift / width),
+            *(sin * width / height, cos, down * 2 * self.shift / height),
+        )
+        matrix = torch.stack(rows, dim=1).view(batch, 2, 3).to(images)
+        grid = affine_grid(matrix, list(images.shape), align_corners=False)
+        return grid_sample(images, grid, align_corners=False)

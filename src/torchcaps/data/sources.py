@@ -1,0 +1,65 @@
+"""From what the user typed as DATA to the reader that understands it."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.idx_folder import holds_idx, read_idx_folder
+from torchcaps.data.named import NAMED
+from torchcaps.errors import TorchcapsError
+
+logger = logging.getLogger("torchcaps")
+
+
+class _Reader(NamedTuple):
+    description: str
+    accepts: Callable[[Path], bool]
+    read: Callable[[Path, DataOptions], Dataset]
+
+
+# The first that accepts a path reads it.
+_READERS = (
+    _Reader("a folder of idx files, such as train-images-idx3-ubyte", holds_idx, read_idx_folder),
+)
+
+
+def read_dataset(data: str | os.PathLike[str], options: DataOptions | None = None) -> Dataset:
+    """Read a path, or a data set by name. Readable data at a path wins over a name."""
+    path = _as_path(data)
+    name = data.lower() if isinstance(data, str) else None
+    try:
+        exists = path.exists()
+        reader = next((reader for reader in _READERS if exists and reader.accepts(path)), None)
+        if reader:
+            if name in NAMED:
+                logger.info("Reading %s, and not the data set of that name.", path.resolve())
+            return reader.read(path, options or DataOptions())
+    except OSError as error:
+        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if name in NAMED:
+        return NAMED[name]()
+    problem = f"{path} holds no data that torchcaps reads" if exists else f"{path} does not exist"
+    forms = "; ".join(reader.description for reader in _READERS)
+    raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {forms}.")
+
+
+def read_recorded(source: str, options: DataOptions) -> Dataset:
+    """Read a `Dataset.source` again, whatever the current folder holds."""
+    return NAMED[source]() if source in NAMED else read_dataset(Path(source), options)
+
+
+def source_name(data: str | os.PathLike[str]) -> str:
+    """A short name for the data, fit to name a folder."""
+    path = _as_path(data).resolve()
+    return (path.name if path.is_dir() else path.name.partition(".")[0]) or "data"
+
+
+def _as_path(data: object) -> Path:
+    if not isinstance(data, str | os.PathLike):
+        raise TorchcapsError(
+            f"data must be a path or the name of a data set; got {type(data).__name__}."
+        )
+    return Path(data).expanduser()

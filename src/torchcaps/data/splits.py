@@ -1,0 +1,202 @@
+"""Training, validation and test splits: kept where the data brings them, otherwise drawn.
+
+The drawing is our own because scikit-learn's refuses classes of one example, may leave a small
+class out of a split, and with groups can only hold out one k-th.
+"""
+
+import re
+import warnings
+from itertools import combinations
+
+import numpy as np
+
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
+
+SPLITS = ("train", "validation", "test")
+Split = dict[str, np.ndarray]
+"""The sorted example indices of each of `SPLITS`. Validation and test may be empty."""
+
+_TEST_FRACTION = 0.15
+_VAL_FRACTION = 0.1
+_MAX_VALIDATION = 5000
+
+
+def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
+    """Complete the data's splits, stratified by class and with no group in two of them."""
+    nothing = np.empty(0, dtype=np.int64)
+    split = {name: dataset.splits.get(name, nothing) for name in SPLITS}
+    groups = _groups(dataset, options)
+    if groups is not None:
+        _separate_groups(split, groups)
+    _check_trainable(dataset, split["train"])
+
+    total = len(split["train"])
+    rng = np.random.default_rng(seed)
+    for name, flag, fraction, default in (
+        ("test", "--test-fraction", options.test_fraction, _TEST_FRACTION * total),
+        (
+            "validation",
+            "--val-fraction",
+            options.val_fraction,
+            min(_VAL_FRACTION * total, _MAX_VALIDATION),
+        ),
+    ):
+        if fraction == 0 and name == "validation":
+            split[name] = nothing
+        elif name in dataset.splits:
+            if fraction is not None:
+                _warn(f"{flag} has no effect: the data brings its own {name} split.")
+        elif fraction != 0:
+            pool = split["train"]
+            quota = _quota(dataset.targets[pool], fraction * total if fraction else default, rng)
+            if groups is None:
+                held = _hold_examples(dataset.targets[pool], quota, rng)
+            else:
+                held = _hold_groups(dataset.targets[pool], groups[pool], quota, rng)
+            split["train"], split[name] = pool[~held], pool[held]
+            if not held.any():
+                units = "examples" if groups is None else "groups"
+                _warn(f"There are too few {units} per class to set aside a {name} split.")
+    _warn_of_gaps(dataset, split)
+    _warn_of_duplicates(dataset, split)
+    return split
+
+
+def _check_trainable(dataset: Dataset, train: np.ndarray) -> None:
+    if not len(train):
+        raise TorchcapsError(f"{dataset.source} has no training examples. Add a training split.")
+    present = np.unique(dataset.targets[train])
+    if len(present) < 2:
+        raise TorchcapsError(
+            f"Every training example in {dataset.source} has the label "
+            f"{dataset.labels[present[0]]!r}. A classifier needs at least two classes."
+        )
+
+
+def _quota(targets: np.ndarray, wanted: float, rng: np.random.Generator) -> np.ndarray:
+    """How many examples of each class to hold out. Every class keeps one to train on."""
+    counts = np.bincount(targets)
+    exact = counts * wanted / len(targets)
+    quota = exact.astype(np.int64)
+    by_remainder = np.lexsort((rng.random(len(counts)), quota - exact))
+    quota[by_remainder[: round(wanted) - quota.sum()]] += 1
+    # A class that is never held out could be ignored without any figure showing it.
+    return np.minimum(np.maximum(quota, counts >= 3), np.maximum(counts - 1, 0))
+
+
+def _hold_examples(targets: np.ndarray, quota: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    held = np.zeros(len(targets), dtype=bool)
+    for label, count in enumerate(quota):
+        held[rng.permutation(np.flatnonzero(targets == label))[:count]] = True
+    return held
+
+
+def _hold_groups(
+    targets: np.ndarray, groups: np.ndarray, quota: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Take groups in random order, each if it brings the classes nearer to their quota."""
+    _, groups = np.unique(groups, return_inverse=True)
+    sizes = np.zeros((groups.max() + 1, len(quota)), dtype=np.int64)  # (groups, classes)
+    np.add.at(sizes, (groups, targets), 1)
+    counts = sizes.sum(0)
+    spare = np.maximum(counts - 1, 0)
+
+    def distance(taken: np.ndarray) -> float:
+        return float(np.square((taken - quota) / np.maximum(counts, 1)).sum())
+
+    order = rng.permutation(len(sizes))
+    chosen = np.zeros(len(sizes), dtype=bool)
+    taken = np.zeros_like(quota)
+    for group in order:
+        more = taken + sizes[group]
+        if (more <= spare).all() and distance(more) < distance(taken):
+            chosen[group], taken = True, more
+    # Large groups overshoot every quota. A class still gets the one that overshoots least.
+    for label in np.flatnonzero(quota):
+        if not taken[label]:
+            fits = ~chosen & (sizes[:, label] > 0) & (taken + sizes <= spare).all(1)
+            if fits.any():
+                group = min(order[fits[order]], key=lambda group: distance(taken + sizes[group]))
+                chosen[group], taken = True, taken + sizes[group]
+    return chosen[groups]
+
+
+def _groups(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
+    """A group number per example. With a column, the pattern applies to that column."""
+    column, pattern = options.group_column, options.group_pattern
+    if column is None and pattern is None:
+        return None
+    if column is not None and column not in dataset.columns:
+        fix = f"Choose from: {', '.join(dataset.columns)}."
+        if not dataset.columns:
+            fix = (
+                "It has no columns. To give idx data one, add a file of one number per image "
+                f"to every split, such as train-{column}-idx1-int."
+            )
+        raise TorchcapsError(f"{dataset.source} has no column {column!r}. {fix}")
+    keys = dataset.names if column is None else dataset.columns[column]
+    if keys is None:
+        raise TorchcapsError(
+            f"--group-pattern needs names, and the examples of {dataset.source} have only "
+            "positions. Use --group-column: idx data takes a column from a file of one number "
+            "per image, such as train-writer-idx1-int."
+        )
+    if pattern is not None:
+        keys = [_group_key(pattern, key) for key in keys]
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _group_key(pattern: str, name: str) -> str:
+    match = re.search(pattern, name)
+    if match is None:
+        raise TorchcapsError(
+            f"--group-pattern {pattern!r} does not match {name!r}. It must match every example."
+        )
+    return repr(match.groups() or match[0])
+
+
+def _separate_groups(split: Split, groups: np.ndarray) -> None:
+    """Where the data's own splits share a group, the later split keeps it."""
+    for earlier, later in combinations(SPLITS, 2):
+        shared = np.isin(groups[split[earlier]], groups[split[later]])
+        if not shared.any():
+            continue
+        if shared.all():
+            raise TorchcapsError(
+                f"Every group of the data's {earlier} split is also in its {later} split. "
+                "Check the groups, or give the data unsplit."
+            )
+        _warn(
+            f"Leaving out {shared.sum():,} {earlier} examples whose groups are also in the "
+            f"data's {later} split."
+        )
+        split[earlier] = split[earlier][~shared]
+
+
+def _warn_of_gaps(dataset: Dataset, split: Split) -> None:
+    for name, members in split.items():
+        absent = np.setdiff1d(np.arange(len(dataset.labels)), dataset.targets[members])
+        if len(members) and len(absent):
+            shown = ", ".join(repr(dataset.labels[label]) for label in absent[:5])
+            more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
+            effect = "be learned" if name == "train" else "be measured there"
+            _warn(f"The {name} split has no example of {shown}{more}, which cannot {effect}.")
+
+
+def _warn_of_duplicates(dataset: Dataset, split: Split) -> None:
+    digests = dataset.digests
+    for earlier, later in combinations(SPLITS, 2):
+        copies = split[later][np.isin(digests[split[later]], digests[split[earlier]])]
+        if len(copies):
+            original = split[earlier][digests[split[earlier]] == digests[copies[0]]][0]
+            _warn(
+                f"The {later} split has duplicates of {earlier} examples, {len(copies):,} of its "
+                f"{len(split[later]):,}, which flatter its figures. For one, "
+                f"{dataset.name(copies[0])} equals {dataset.name(original)}."
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TorchcapsWarning, stacklevel=3)

@@ -1,0 +1,64 @@
+"""All that a run needs to go on from where it stopped."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from torch import Tensor
+
+
+@dataclass(kw_only=True)
+class TrainingState:
+    """Where a run stands. It holds no random state: each step seeds itself from its number.
+
+    Attributes:
+        step: Steps taken in all.
+        epoch: Epochs completed.
+        batch: Steps taken in the present epoch.
+        seconds: Time used, over all sittings.
+        progress: The share of the budget that is used, from 0 to 1.
+        loss_sum: The summed loss of the present epoch's examples.
+        examples: How many those are.
+        history: One row of figures per completed epoch.
+        best_epoch: The epoch whose weights are kept, counted from 1. 0 before the first.
+        finished: Whether the budget is spent and the last epoch is validated.
+    """
+
+    step: int = 0
+    epoch: int = 0
+    batch: int = 0
+    seconds: float = 0.0
+    progress: float = 0.0
+    loss_sum: float = 0.0
+    examples: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    finished: bool = False
+
+
+@dataclass(kw_only=True)
+class Checkpoint:
+    """The content of checkpoint.safetensors.
+
+    Attributes:
+        weights: The model's present state. In a finished run, that of the best epoch.
+        best: The state at the best epoch. Empty where that is `weights`, or there is none yet.
+        optimizer: Adam's state. Empty in a finished run.
+    """
+
+    state: TrainingState
+    weights: dict[str, Tensor]
+    best: dict[str, Tensor] = field(default_factory=dict)
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+
+    def flatten(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        parts = {"weights": self.weights, "best": self.best, "optimizer": self.optimizer}
+        tensors = {f"{part}/{name}": parts[part][name] for part in parts for name in parts[part]}
+        return tensors, asdict(self.state)
+
+    @classmethod
+    def unflatten(cls, tensors: dict[str, Tensor], notes: dict[str, Any]) -> Self:
+        parts: dict[str, dict[str, Tensor]] = {"weights": {}, "best": {}, "optimizer": {}}
+        for key, tensor in tensors.items():
+            part, _, name = key.partition("/")
+            parts[part][name] = tensor
+        return cls(state=TrainingState(**notes), **parts)

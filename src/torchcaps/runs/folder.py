@@ -1,0 +1,101 @@
+"""Reading a run folder. Nothing here writes, executes, or looks outside the folder."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from torchcaps.data import PREPROCESSINGS, SPLITS, DataOptions, Preprocessing, Split
+from torchcaps.errors import TorchcapsError
+from torchcaps.models import Model, create_model
+from torchcaps.runs.checkpoint import Checkpoint
+from torchcaps.runs.config import RunConfig, damaged
+from torchcaps.runs.tensors import read_tensors
+
+CONFIG = "config.json"
+SPLIT = "split.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+MODEL = "model.safetensors"
+HISTORY = "history.csv"
+
+
+class Run:
+    """A run folder whose config has been read and checked."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not (self.path / CONFIG).is_file():
+            problem = f"has no {CONFIG}" if self.path.exists() else "does not exist"
+            raise TorchcapsError(
+                f"{self.path} is not a run folder: it {problem}. "
+                "Give the folder that `torchcaps train` wrote (its --out)."
+            )
+        self.config = RunConfig.from_json(self._read(CONFIG), self.path / CONFIG)
+
+    def data_options(self) -> DataOptions:
+        try:
+            return DataOptions(**self.config.data_options)
+        except TypeError as error:
+            raise damaged(self.path / CONFIG, error) from error
+
+    def preprocessing(self) -> Preprocessing:
+        if self.config.kind not in PREPROCESSINGS:
+            raise TorchcapsError(
+                f"{self.path} takes {self.config.kind} input, which this torchcaps does not "
+                "know. Upgrade torchcaps."
+            )
+        files = {name: self._read(name) for name in self.config.files}
+        for name, content in files.items():
+            if hashlib.sha256(content).hexdigest() != self.config.files[name]:
+                raise damaged(self.path / name, "its content does not match its checksum")
+        try:
+            return PREPROCESSINGS[self.config.kind].restore(self.config.preprocessing, files)
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(self.path / CONFIG, f"preprocessing: {error}") from error
+
+    def split(self) -> Split:
+        tensors, _ = read_tensors(self.path / SPLIT, self.config)
+        if set(tensors) != set(SPLITS):
+            raise damaged(self.path / SPLIT, "it holds no split")
+        return {name: tensors[name].numpy() for name in SPLITS}
+
+    def checkpoint(self) -> Checkpoint | None:
+        """The last checkpoint, or None if the run stopped before its first."""
+        path = self.path / CHECKPOINT
+        if not path.exists() and not (self.path / MODEL).exists():
+            return None
+        try:
+            return Checkpoint.unflatten(*read_tensors(path, self.config))
+        except (KeyError, TypeError) as error:
+            raise damaged(path, "it holds no checkpoint") from error
+
+    def weights(self) -> tuple[dict[str, Tensor], bool]:
+        """The weights of the best epoch so far, and whether training has finished."""
+        if not (self.path / MODEL).exists():
+            raise TorchcapsError(
+                f"{self.path} has no {MODEL}: training stopped early, or the file was removed. "
+                "Repeat `torchcaps train` with --resume."
+            )
+        weights, notes = read_tensors(self.path / MODEL, self.config)
+        return weights, bool(notes.get("finished"))
+
+    def model(self, weights: dict[str, Tensor]) -> Model:
+        """The run's model with these weights, in evaluation mode."""
+        with torch.random.fork_rng(devices=[]):
+            model = create_model(self.config.model, **self.config.arguments)
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise damaged(self.path, f"its weights do not fit the model in {CONFIG}") from error
+        return model.eval()
+
+    def _read(self, name: str) -> bytes:
+        path = self.path / name
+        if not path.is_file():
+            raise damaged(self.path, f"{name} is missing")
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error

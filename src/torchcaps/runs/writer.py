@@ -1,0 +1,180 @@
+"""Writing a run folder so that it is whole whenever the process dies.
+
+A file is written in a scratch folder, flushed to disk and renamed into place. A new run has
+several files, so they are first gathered in a folder of their own. Renaming that folder is the
+moment at which the new run replaces an old one; whoever next holds the lock completes the move.
+"""
+
+import csv
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from filelock import FileLock, Timeout
+
+from torchcaps.data import Split
+from torchcaps.errors import TorchcapsError
+from torchcaps.runs.checkpoint import Checkpoint
+from torchcaps.runs.config import FORMAT, RunConfig
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, SPLIT, Run
+from torchcaps.runs.tensors import is_ours, write_tensors
+
+_LOCK = ".torchcaps-lock"
+_SCRATCH = ".torchcaps-scratch"
+_INCOMING = ".torchcaps-incoming"
+_CHANGING = (MODEL, CHECKPOINT, HISTORY)
+
+
+class RunWriter:
+    """The only writer of a run folder, for the length of a `with` block.
+
+    A folder that does not exist is not made before `start`, so a mistake leaves nothing behind.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._lock = FileLock(self.path / _LOCK, blocking=False)
+
+    def __enter__(self) -> Self:
+        if self.path.exists():
+            self._acquire()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._lock.is_locked:
+            shutil.rmtree(self.path / _SCRATCH, ignore_errors=True)
+            self._lock.release()
+
+    def holds_run(self) -> bool:
+        """Whether torchcaps has written a run here, even one that is now damaged."""
+        with suppress(OSError):
+            if f'"{FORMAT}"'.encode() in (self.path / CONFIG).read_bytes():
+                return True
+        return is_ours(self.path / SPLIT) or is_ours(self.path / CHECKPOINT)
+
+    def check_vacant(self, *, overwrite: bool, files: Sequence[str] = ()) -> None:
+        """Refuse to replace a run unasked, and other people's files at all."""
+        if self.holds_run():
+            if not overwrite:
+                raise TorchcapsError(
+                    f"{self.path} already holds a run. Continue it with --resume, replace it "
+                    "with --overwrite, or choose another --out."
+                )
+            # A damaged config no longer lists its files; `files` are then taken to be among them.
+            listed = _listed_files(self.path)
+            names = [name for name in files if listed is not None and name not in listed]
+        else:
+            names = [CONFIG, SPLIT, *_CHANGING, *files]
+        if foreign := [name for name in names if (self.path / name).exists()]:
+            raise TorchcapsError(
+                f"{self.path} holds {', '.join(foreign)}, which no torchcaps run wrote and "
+                "which would be lost. Choose another --out."
+            )
+
+    def start(
+        self, config: RunConfig, split: Split, files: Mapping[str, bytes], *, overwrite: bool
+    ) -> None:
+        """Begin a new run, in place of an old one if `overwrite`."""
+        if not self._lock.is_locked:
+            self._acquire()
+        self.check_vacant(overwrite=overwrite, files=list(files))
+        with self._writing():
+            scratch = self._scratch()
+            indices = {name: torch.tensor(members) for name, members in split.items()}
+            write_tensors(scratch / SPLIT, indices, config, {})
+            for name, content in {**files, CONFIG: config.to_json()}.items():
+                (scratch / name).write_bytes(content)
+            for file in scratch.iterdir():
+                _flush(file)
+            scratch.rename(self.path / _INCOMING)
+            self._move_in()
+
+    def save(self, config: RunConfig, checkpoint: Checkpoint) -> None:
+        """Replace the checkpoint."""
+        tensors, notes = checkpoint.flatten()
+        with self._replacing(CHECKPOINT) as path:
+            write_tensors(path, tensors, config, notes)
+
+    def publish(self, config: RunConfig, checkpoint: Checkpoint, *, weights: bool = True) -> None:
+        """Replace the files that derive from a saved checkpoint."""
+        state = checkpoint.state
+        if state.history:
+            with self._replacing(HISTORY) as path:
+                _write_history(path, state.history)
+        if weights:
+            with self._replacing(MODEL) as path:
+                notes = {"epoch": state.best_epoch, "finished": state.finished}
+                write_tensors(path, checkpoint.best or checkpoint.weights, config, notes)
+
+    def _acquire(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise TorchcapsError(f"{self.path} is a file. --out must be a folder.")
+        with self._writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise TorchcapsError(
+                    f"Another process is training in {self.path}. Wait for it, or choose "
+                    "another --out."
+                ) from None
+            shutil.rmtree(self.path / _SCRATCH, ignore_errors=True)
+            if (self.path / _INCOMING).is_dir():
+                self._move_in()
+
+    def _move_in(self) -> None:
+        """Complete `start`. Safe to repeat from any point, because the config moves last."""
+        incoming = self.path / _INCOMING
+        if (incoming / CONFIG).exists():
+            stale = (_listed_files(self.path) or set()) - (_listed_files(incoming) or set())
+            for name in (*_CHANGING, *stale):
+                (self.path / name).unlink(missing_ok=True)
+            for file in sorted(incoming.iterdir(), key=lambda file: file.name == CONFIG):
+                file.replace(self.path / file.name)
+        incoming.rmdir()
+
+    def _scratch(self) -> Path:
+        (self.path / _SCRATCH).mkdir(exist_ok=True)
+        return self.path / _SCRATCH
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[Path]:
+        with self._writing():
+            partial = self._scratch() / name
+            yield partial
+            _flush(partial)
+            partial.replace(self.path / name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TorchcapsError(
+                f"Cannot write to {self.path}: {error.strerror or error}. What was saved before "
+                "is whole. Free some space or mend the permissions, or choose another --out."
+            ) from error
+
+
+def _listed_files(folder: Path) -> set[str] | None:
+    try:
+        return set(Run(folder).config.files)
+    except TorchcapsError:
+        return None
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _write_history(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    # Fixed headings and numbers only: nothing from the data, which a spreadsheet might execute.
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, fieldnames=list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)

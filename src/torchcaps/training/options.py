@@ -1,0 +1,107 @@
+"""The options of `train`, checked before any work is done."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Self
+
+import torch
+
+from torchcaps.data import DataOptions
+from torchcaps.errors import TorchcapsError
+
+
+def flag(name: str) -> str:
+    """How the command line spells an option."""
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(kw_only=True)
+class TrainOptions:
+    """What the user asked for. None leaves the choice to the recipe, or to the resumed run."""
+
+    model: str | None = None
+    out: str | os.PathLike[str] | None = None
+    epochs: int | None = None
+    minutes: float | None = None
+    seed: int | None = None
+    resume: bool = False
+    overwrite: bool = False
+    recipe: str | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    image_size: tuple[int, int] | None = None
+    augment: str | None = None
+    balance: bool | None = None
+    device: str | torch.device | None = None
+    set: Mapping[str, Any] = field(default_factory=dict)
+    progress: bool = True
+    data: DataOptions = field(default_factory=DataOptions)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """From the flat keywords of `torchcaps.train`, among them the data options."""
+        of_data = [field.name for field in fields(DataOptions)]
+        own = [field.name for field in fields(cls) if field.name != "data"]
+        for name in keywords:
+            if name not in own + of_data:
+                close = get_close_matches(name, own + of_data, n=1)
+                fix = f"Did you mean {close[0]!r}?" if close else "Model arguments go in set={...}."
+                raise TorchcapsError(f"train has no option {name!r}. {fix}")
+        given = {name: value for name, value in keywords.items() if value is not None}
+        data = DataOptions(**{name: given.pop(name) for name in of_data if name in given})
+        return cls(data=data, **given)
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.minutes is not None:
+            raise TorchcapsError("Give --epochs or --minutes, not both.")
+        if self.resume and self.overwrite:
+            raise TorchcapsError("Give --resume or --overwrite, not both.")
+        self.epochs = _whole("epochs", self.epochs, least=1)
+        self.batch_size = _whole("batch_size", self.batch_size, least=1)
+        self.seed = _whole("seed", self.seed, least=0)
+        self.minutes = _positive("minutes", self.minutes)
+        self.lr = _positive("lr", self.lr)
+        self.image_size = _size(self.image_size)
+        for name, expected, example in (
+            ("model", str, "a name"),
+            ("recipe", str, "a name"),
+            ("augment", str, "text such as 'shift=2,flip' or 'none'"),
+            ("balance", bool, "True or False"),
+            ("out", (str, os.PathLike), "a path"),
+            ("set", Mapping, "a dict of model arguments"),
+        ):
+            if (value := getattr(self, name)) is not None and not isinstance(value, expected):
+                raise TorchcapsError(f"{name} must be {example}; got {value!r}.")
+
+
+def _whole(name: str, value: Any, *, least: int) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, Integral) or int(value) < least:
+        raise TorchcapsError(f"{flag(name)} must be a whole number from {least} up; got {value!r}.")
+    return int(value)
+
+
+def _positive(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise TorchcapsError(f"{flag(name)} must be a number above 0; got {value!r}.")
+    return float(value)
+
+
+def _size(value: Any) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    match = re.fullmatch(r"\s*([1-9]\d*)\s*(?:[xX×,]\s*([1-9]\d*)\s*)?", text)
+    if not match:
+        raise TorchcapsError(
+            f"--image-size must be a number of pixels, or HEIGHTxWIDTH; got {value!r}."
+        )
+    return int(match[1]), int(match[2] or match[1])

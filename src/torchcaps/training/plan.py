@@ -1,0 +1,164 @@
+"""Settling everything about a run before it writes anything."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from torchcaps.data import Dataset, ImagePreprocessing, Preprocessing, Split, draw_split
+from torchcaps.errors import TorchcapsError
+from torchcaps.models import (
+    Recipe,
+    check_memory,
+    choose_image_size,
+    default_model,
+    model_class,
+    resolve_arguments,
+    smallest_image_size,
+)
+from torchcaps.runs import RunConfig
+from torchcaps.training.options import TrainOptions
+
+logger = logging.getLogger("torchcaps")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The `training` part of a run's config. One of `epochs` and `minutes` is set."""
+
+    recipe_name: str
+    epochs: int | None
+    minutes: float | None
+    balance: bool
+    recipe: Recipe
+
+    @classmethod
+    def of(cls, config: RunConfig) -> "Settings":
+        return cls(**{**config.training, "recipe": Recipe(**config.training["recipe"])})
+
+    @property
+    def criterion(self) -> str:
+        """The validation figure that chooses the epoch. Accuracy would let a small class go."""
+        return "macro_f1" if self.balance else "accuracy"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run's config, with the objects that it describes."""
+
+    config: RunConfig
+    dataset: Dataset
+    split: Split
+    preprocessing: Preprocessing
+
+
+def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
+    """Combine the data, the model's recipe and the user's options, and check the result."""
+    name = options.model or default_model(dataset.kind)
+    model = model_class(name)
+    if model.kind != dataset.kind:
+        raise TorchcapsError(
+            f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
+            "Choose another --model."
+        )
+    recipe_name = options.recipe or "default"
+    if recipe_name not in model.recipes:
+        raise TorchcapsError(
+            f"{name} has no recipe {recipe_name!r}. Choose from: {', '.join(model.recipes)}."
+        )
+    changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
+    recipe = replace(
+        model.recipes[recipe_name],
+        **{key: value for key, value in changes.items() if value is not None},
+    )
+
+    seed = options.seed or 0
+    split = draw_split(dataset, options.data, seed)
+    train = split["train"]
+    arguments = {**recipe.arguments, **options.set, "num_classes": len(dataset.labels)}
+    preprocessing = _FIT[dataset.kind](dataset, train, name, arguments, options)
+    preprocessing.augmentation(recipe.augment)
+    from_data = {"num_classes": len(dataset.labels), **preprocessing.model_arguments()}
+    if clash := from_data.keys() & options.set.keys():
+        raise TorchcapsError(f"{min(clash)} follows from the data. Leave it out of --set.")
+    arguments = resolve_arguments(name, {**arguments, **from_data})
+    check_memory(name, arguments, batch_size=min(recipe.batch_size, len(train)))
+
+    epochs = options.epochs
+    if epochs is None and options.minutes is None:
+        steps_per_epoch = math.ceil(len(train) / recipe.batch_size)
+        epochs = max(recipe.epochs or 1, math.ceil(recipe.min_steps / steps_per_epoch))
+    settings = Settings(
+        recipe_name=recipe_name,
+        epochs=epochs,
+        minutes=options.minutes,
+        balance=bool(options.balance),
+        recipe=replace(recipe, arguments={}),  # They are among the model's arguments by now.
+    )
+    _mention_imbalance(dataset, train, settings)
+    files = preprocessing.files()
+    config = RunConfig(
+        model=name,
+        arguments=as_stored(arguments),
+        labels=list(dataset.labels),
+        kind=dataset.kind,
+        preprocessing=as_stored(preprocessing.settings()),
+        files={file: hashlib.sha256(content).hexdigest() for file, content in files.items()},
+        source=dataset.source,
+        fingerprint=dataset.fingerprint,
+        data_options=as_stored(asdict(options.data)),
+        seed=seed,
+        training=as_stored(asdict(settings)),
+    )
+    return Plan(config, dataset, split, preprocessing)
+
+
+def as_stored(value: Any) -> Any:
+    """A value as it comes back from JSON, so that new and resumed runs see the same."""
+    return json.loads(json.dumps(value, default=lambda number: number.item()))
+
+
+def image_size(
+    name: str, arguments: Mapping[str, Any], own: tuple[int, int], asked: tuple[int, int] | None
+) -> tuple[int, int]:
+    """The size at which a model trains on images of size `own`."""
+    if asked is None:
+        return choose_image_size(name, own, arguments)
+    smallest = smallest_image_size(name, arguments)
+    return max(asked[0], smallest), max(asked[1], smallest)
+
+
+def _fit_images(
+    dataset: Dataset, train: np.ndarray, name: str, arguments: dict[str, Any], options: TrainOptions
+) -> Preprocessing:
+    shape = dataset.inputs.shape[1:]
+    arguments = resolve_arguments(name, {**arguments, "input_shape": shape})
+    size = image_size(name, arguments, shape[1:], options.image_size)
+    wanted = options.image_size or shape[1:]
+    if size[0] > wanted[0] or size[1] > wanted[1]:
+        logger.info(
+            "Images of %dx%d are too small for the kernels of %s; enlarging them to %dx%d.",
+            *(*wanted, name, *size),
+        )
+    elif size != wanted:
+        logger.info("Resizing images from %dx%d to %dx%d; --image-size overrides.", *wanted, *size)
+    return ImagePreprocessing.fit(dataset, train, size)
+
+
+# Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
+_FIT: dict[str, Callable[..., Preprocessing]] = {"image": _fit_images}
+
+
+def _mention_imbalance(dataset: Dataset, train: np.ndarray, settings: Settings) -> None:
+    _, counts = np.unique(dataset.targets[train], return_counts=True)
+    if not settings.balance and counts.max() >= 10 * counts.min():
+        logger.info(
+            "Classes have from %d to %d training examples; --balance keeps the small ones "
+            "from being ignored.",
+            *(counts.min(), counts.max()),
+        )

@@ -1,0 +1,67 @@
+"""Settings of the whole process that training borrows, and gives back."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def flushed_denormals() -> Iterator[None]:
+    """Treat denormal numbers as zero. Adam's moments decay into them, and they are slow."""
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
+
+
+@contextmanager
+def borrowed_rng(device: torch.device) -> Iterator[None]:
+    """Restore torch's global generators, of the CPU and of `device`, on leaving."""
+    if device.type == "cpu":
+        fork = torch.random.fork_rng(devices=[])
+    else:
+        fork = torch.random.fork_rng(devices=[device], device_type=device.type)
+    with fork:
+        yield
+
+
+def seed_step(seed: int, step: int, device: torch.device) -> torch.Generator:
+    """Seed the global generators from the step alone, so that a resumed run draws the same.
+
+    Step 0 stands for the initial weights. Returns the CPU's generator.
+    """
+    value = int(np.random.SeedSequence([seed, 2, step]).generate_state(1)[0])
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(value).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+    return torch.default_generator.manual_seed(value)
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C into an event, so that the step can end and be saved.
+
+    A second one interrupts at once. A handler of the caller's own is left in place.
+    """
+    asked = threading.Event()
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield asked
+        return
+
+    def note(*_: object) -> None:
+        asked.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield asked
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

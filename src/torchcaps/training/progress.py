@@ -1,0 +1,60 @@
+"""The progress bar. Where standard error is no terminal, a line now and then takes its place."""
+
+import sys
+from collections import deque
+from time import monotonic
+
+from tqdm import tqdm
+
+from torchcaps.runs import TrainingState
+from torchcaps.training.budget import Budget
+
+_FIRST_LINE_SECONDS = 1.0
+_LINE_SECONDS = 20.0
+
+
+class Progress:
+    """Shows the epoch, the loss, the rate and the time left."""
+
+    def __init__(self, budget: Budget, epochs: int | None, *, shown: bool) -> None:
+        self._budget = budget
+        self._of_epochs = f"/{epochs}" if epochs else ""
+        self._bar = tqdm(
+            total=1.0,
+            desc="starting",
+            bar_format="{percentage:3.0f}%|{bar}| {desc}",
+            dynamic_ncols=True,
+            leave=False,
+            miniters=0,
+            disable=None if shown else True,
+        )
+        self._lines = shown and self._bar.disable
+        self._next_line = 0.0
+        self._recent: deque[tuple[float, int]] = deque(maxlen=200)
+
+    def update(self, state: TrainingState, examples: int) -> None:
+        """Note a step of so many examples."""
+        now = monotonic()
+        first = not self._recent
+        self._recent.append((now, examples))
+        seconds = now - self._recent[0][0]
+        if first:  # It may have compiled kernels, so rates count from its end.
+            self._next_line = now + _FIRST_LINE_SECONDS
+        if seconds <= 0:
+            return
+        rate = (sum(count for _, count in self._recent) - self._recent[0][1]) / seconds
+        left = self._budget.seconds_left((len(self._recent) - 1) / seconds)
+        text = (
+            f"epoch {state.epoch + 1}{self._of_epochs}, step {state.step}, "
+            f"loss {state.loss_sum / state.examples:.4f}, {rate:,.0f} examples/s, "
+            f"{tqdm.format_interval(left)} left"
+        )
+        if not self._bar.disable:
+            self._bar.set_description_str(text, refresh=False)
+            self._bar.update(min(state.progress, 0.9999) - self._bar.n)
+        elif self._lines and now >= self._next_line:
+            self._next_line = now + _LINE_SECONDS
+            print(f"{state.progress:4.0%} {text}", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        self._bar.close()

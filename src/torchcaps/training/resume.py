@@ -1,0 +1,70 @@
+"""Taking up a run again, provided that its data and options are still the same."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from torchcaps.data import Preprocessing, read_dataset
+from torchcaps.errors import TorchcapsError
+from torchcaps.models import resolve_arguments
+from torchcaps.runs import Run
+from torchcaps.training.options import TrainOptions, flag
+from torchcaps.training.plan import Plan, Settings, as_stored, image_size
+
+
+def plan_resumption(run: Run, data: str | os.PathLike[str], options: TrainOptions) -> Plan:
+    """The run's own plan. Options that are given must agree with it."""
+    preprocessing = run.preprocessing()
+    changes = [
+        f"{name} {'unset' if stored is None else stored} (now {given})"
+        for name, given, stored in _compare(run, preprocessing, options)
+        if as_stored(given) != stored
+    ]
+    if changes:
+        raise TorchcapsError(
+            f"Cannot resume {run.path} with other options: it has {', '.join(changes)}. "
+            "Leave them out, or start again with --overwrite."
+        )
+    dataset = read_dataset(data, run.data_options())
+    if dataset.fingerprint != run.config.fingerprint:
+        raise TorchcapsError(
+            f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
+            f"began with in {run.config.source}. Give that data, or start again with --overwrite."
+        )
+    return Plan(run.config, dataset, run.split(), preprocessing)
+
+
+def _compare(
+    run: Run, preprocessing: Preprocessing, options: TrainOptions
+) -> Iterator[tuple[str, Any, Any]]:
+    """Each option that the user gave: its flag, its value, and the run's value."""
+    config, settings = run.config, Settings.of(run.config)
+    stored = {
+        "model": config.model,
+        "seed": config.seed,
+        "recipe": settings.recipe_name,
+        "epochs": settings.epochs,
+        "minutes": settings.minutes,
+        "balance": settings.balance,
+        "lr": settings.recipe.lr,
+        "batch_size": settings.recipe.batch_size,
+    }
+    for name, value in stored.items():
+        if (given := getattr(options, name)) is not None:
+            yield flag(name), given, value
+    for name, given in asdict(options.data).items():
+        if given is not None:
+            yield flag(name), given, config.data_options.get(name)
+    if options.augment is not None:
+        parse = preprocessing.augmentation
+        if parse(options.augment) != parse(settings.recipe.augment):
+            yield "--augment", options.augment, settings.recipe.augment
+    if options.image_size is not None and "input_shape" in config.arguments:
+        _, height, width = config.arguments["input_shape"]
+        size = image_size(config.model, config.arguments, (height, width), options.image_size)
+        yield "--image-size", "{}x{}".format(*size), f"{height}x{width}"
+    if options.set and options.model in (None, config.model):
+        arguments = resolve_arguments(config.model, {**config.arguments, **options.set})
+        for key in options.set:
+            yield f"--set {key}", arguments[key], config.arguments.get(key)
