@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch.nn.functional import interpolate
 from torchcaps.data.augment import ImageAugmentation
 from torchcaps.data.dataset import Dataset
 from torchcaps.data.images import decode_image, find_images
+from torchcaps.data.paths import as_path
 from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing, Store
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
@@ -125,13 +125,13 @@ class ImagePreprocessing(Preprocessing):
         return inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
 
     def gather(self, argument: str) -> Iterator[Item]:
-        path = Path(argument).expanduser()
+        path = as_path(argument, "INPUT")
         if not path.is_dir():
             yield Item(argument, path)
             return
         files = list(find_images(path))
         if not files:
-            yield Item(argument, error=f"{path} holds no image files.")
+            raise TorchcapsError(f"{path} holds no image files.")
         yield from (Item(str(file), file) for file in files)
 
     def _span(self, pixels: np.ndarray, *, whole_set: bool) -> tuple[float, float]:

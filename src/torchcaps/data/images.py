@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -57,13 +58,15 @@ def decode_image(image: Any, channels: int) -> np.ndarray:
         channels: How many are expected, which settles an array's ambiguous layout.
     """
     if isinstance(image, str | os.PathLike):
-        return _from_file(Path(image).expanduser())
+        return _from_file(as_path(image, "An image"))
     if isinstance(image, Image.Image):
         return _from_pil(image, getattr(image, "filename", "") or "The image")
     return _from_array(image, channels)
 
 
 def _from_file(path: Path) -> np.ndarray:
+    if path.is_dir():
+        raise TorchcapsError(f"{path} is a folder. Give its files, or use predict_files.")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our limit is lower.

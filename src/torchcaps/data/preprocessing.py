@@ -88,4 +88,7 @@ class Preprocessing(ABC):
 
     @abstractmethod
     def gather(self, argument: str) -> Iterator[Item]:
-        """The inputs that one INPUT of `torchcaps predict` stands for."""
+        """The inputs that one INPUT of `torchcaps predict` stands for.
+
+        Raises TorchcapsError if it stands for none.
+        """

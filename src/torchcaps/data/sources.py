@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import holds_idx, read_idx_folder
 from torchcaps.data.named import NAMED
+from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -28,7 +29,7 @@ _READERS = (
 
 def read_dataset(data: str | os.PathLike[str], options: DataOptions | None = None) -> Dataset:
     """Read a path, or a data set by name. Readable data at a path wins over a name."""
-    path = _as_path(data)
+    path = as_path(data, "DATA")
     name = data.lower() if isinstance(data, str) else None
     try:
         exists = path.exists()
@@ -53,13 +54,5 @@ def read_recorded(source: str, options: DataOptions) -> Dataset:
 
 def source_name(data: str | os.PathLike[str]) -> str:
     """A short name for the data, fit to name a folder."""
-    path = _as_path(data).resolve()
+    path = as_path(data, "DATA").resolve()
     return (path.name if path.is_dir() else path.name.partition(".")[0]) or "data"
-
-
-def _as_path(data: object) -> Path:
-    if not isinstance(data, str | os.PathLike):
-        raise TorchcapsError(
-            f"data must be a path or the name of a data set; got {type(data).__name__}."
-        )
-    return Path(data).expanduser()

@@ -21,6 +21,7 @@ from torchcaps.models import Model
 from torchcaps.runs import Run
 
 _T = TypeVar("_T")
+_Path = str | os.PathLike[str]
 
 
 class Prediction(NamedTuple):
@@ -73,12 +74,13 @@ class Classifier:
         chunks = self._apply(inputs, "capsules")
         return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels), 0)
 
-    def predict_files(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Prediction]:
+    def predict_files(self, paths: _Path | Iterable[_Path]) -> Iterator[Prediction]:
         """Classify files and the content of folders, in order and in flat memory.
 
         An input that cannot be read gives a prediction with an `error`, and the rest go on.
         """
-        items = (item for path in paths for item in self.preprocessing.gather(os.fspath(path)))
+        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+        items = (item for path in paths for item in self._gather(os.fspath(path)))
         for chunk in _chunks(map(self._encode_item, items)):
             usable = [item.raw for item in chunk if item.error is None]
             scores = self._forward(usable, "scores") if usable else torch.empty(0, len(self.labels))
@@ -115,6 +117,12 @@ class Classifier:
 
     def _name(self, scores: Tensor) -> list[str]:
         return [self.labels[index] for index in metrics.decide(scores.numpy())]
+
+    def _gather(self, argument: str) -> Iterator[Item]:
+        try:
+            yield from self.preprocessing.gather(argument)
+        except TorchcapsError as error:
+            yield Item(argument, error=str(error))
 
     def _encode_item(self, item: Item) -> Item:
         if item.error is not None:

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from torchcaps.data import PREPROCESSINGS, SPLITS, DataOptions, Preprocessing, Split
+from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import Model, create_model
 from torchcaps.runs.checkpoint import Checkpoint
@@ -25,7 +25,7 @@ class Run:
     """A run folder whose config has been read and checked."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path, "The run")
         if not (self.path / CONFIG).is_file():
             problem = f"has no {CONFIG}" if self.path.exists() else "does not exist"
             raise TorchcapsError(

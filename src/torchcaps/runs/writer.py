@@ -17,6 +17,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from torchcaps.data import Split
+from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
@@ -36,7 +37,7 @@ class RunWriter:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path, "--out")
         self._lock = FileLock(self.path / _LOCK, blocking=False)
 
     def __enter__(self) -> Self:

@@ -28,7 +28,7 @@ from torchcaps.training.sampling import epoch_batches
 
 logger = logging.getLogger("torchcaps")
 
-# Well under a minute, as a step and a validation may pass before the clock is read again.
+# Well under a minute, as a slow step may pass before the clock is read again.
 SAVE_SECONDS = 30.0
 # An epoch's end is saved too, unless epochs are so short that saving would exceed this share.
 SAVING_SHARE = 0.03
@@ -164,8 +164,9 @@ class Trainer:
         if not len(indices):
             return {}
         began = monotonic()
-        if began - self._saved_at + len(indices) * (self._budget.scoring_seconds or 0) > 50:
-            self._save()  # A long validation would put more than a minute at risk.
+        expected = len(indices) * (self._budget.scoring_seconds or 0)
+        if began + expected - self._saved_at > SAVE_SECONDS:
+            self._save()
             began = monotonic()
         scores = apply_model(self._model, self.store, indices)
         self._budget.scoring_seconds = (monotonic() - began) / len(indices)
@@ -176,7 +177,7 @@ class Trainer:
     def _snapshot(self) -> dict[str, Tensor]:
         """A copy of the model's state, which is never allowed to hold NaN."""
         state = self._model.state_dict()
-        if any(tensor.sum().isnan() or tensor.sum().isinf() for tensor in state.values()):
+        if not all(tensor.sum().isfinite() for tensor in state.values()):
             raise self._diverged("weights")
         return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 

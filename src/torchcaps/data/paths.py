@@ -1,0 +1,19 @@
+"""Paths as users give them."""
+
+import os
+from pathlib import Path
+
+from torchcaps.errors import TorchcapsError
+
+
+def as_path(value: object, role: str) -> Path:
+    """A path with `~` expanded. `role` names it in the error if it is none."""
+    if not isinstance(value, str | os.PathLike):
+        raise TorchcapsError(f"{role} must be a name or a path; got {type(value).__name__}.")
+    # Unlike Path.expanduser, this lets a file be called ~draft.png.
+    path = Path(os.path.expanduser(value))  # noqa: PTH111
+    try:
+        path.exists()
+    except OSError as error:  # Too long a name, or a parent that may not be entered.
+        raise TorchcapsError(f"Cannot reach {path}: {error.strerror}.") from error
+    return path

@@ -1,0 +1,82 @@
+"""What only a process of its own can show: its imports, its allocator and its death."""
+
+import platform
+import signal
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+import torchcaps
+from torchcaps.runs import Run
+
+LIST_IMPORTS = """
+import sys
+from torchcaps.cli import main
+main(sys.argv[1:], standalone_mode=False)
+print(*sys.modules)
+"""
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
+def test_help_loads_no_torch(arguments):
+    assert not {"torch", "numpy"} & set(python("-c", LIST_IMPORTS, *arguments).split())
+
+
+def test_predicting_a_few_inputs_loads_nothing_heavy(finished_run, tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCHCAPS_BACKEND", raising=False)
+    Image.new("L", (30, 30)).save(tmp_path / "a.png")
+    loaded = set(python("-c", LIST_IMPORTS, "predict", finished_run, tmp_path / "a.png").split())
+    assert "torch" in loaded
+    assert not {"numba", "sklearn", "matplotlib", "torch._dynamo"} & loaded
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_allocator_is_tuned_unless_the_user_did(monkeypatch):
+    code = "from torchcaps.cli.allocator import tune_allocator; print(tune_allocator())"
+    for name in ("GLIBC_TUNABLES", "MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"):
+        monkeypatch.delenv(name, raising=False)
+    assert python("-c", code) == "True\n"
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "65536")
+    assert python("-c", code) == "False\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.usefixtures("reference_backend")
+def test_ctrl_c_then_kill_9_then_resume_equals_an_unbroken_run(tmp_path, bars_folder, tiny):
+    out = tmp_path / "broken"
+    command = [sys.executable, "-m", "torchcaps", "train", bars_folder, "--out", out]
+    options = ["--epochs=30", "--batch-size=16", "--lr=0.01", "--augment=none", "--device=cpu"]
+    options += [f"--set={key}={value}" for key, value in tiny["set"].items()]
+
+    def stop(arguments, how):
+        with subprocess.Popen(
+            command + arguments,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A shell that runs the tests in the background has them ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            said = ""
+            for line in process.stderr:
+                if line.startswith("epoch") and "\nepoch" not in said:
+                    process.send_signal(how)
+                said += line
+        return process.returncode, said
+
+    status, said = stop(options, signal.SIGINT)
+    step = Run(out).checkpoint().state.step
+    assert status == 130 and f"Saved at step {step};" in said and "Traceback" not in said
+    status, said = stop(["--resume", "--device=cpu"], signal.SIGKILL)
+    assert status == -signal.SIGKILL and f"resuming {out} from step {step}\n" in said
+
+    torchcaps.train(bars_folder, out=out, resume=True, device="cpu")
+    torchcaps.train(bars_folder, out=tmp_path / "whole", epochs=30, **tiny)
+    weights = [(run / "model.safetensors").read_bytes() for run in (out, tmp_path / "whole")]
+    assert weights[0] == weights[1]

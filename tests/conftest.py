@@ -1,0 +1,98 @@
+"""Small data sets and a tiny trained run, shared by the tests."""
+
+import gzip
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared"
+TINY = {"conv_channels": 8, "primary_types": 2, "decoder_widths": [16]}
+_IDX_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
+
+
+def _write_idx(path, array):
+    header = bytes([0, 0, _IDX_CODES[array.dtype.name], array.ndim])
+    content = header + struct.pack(f">{array.ndim}I", *array.shape)
+    content += array.astype(array.dtype.newbyteorder(">")).tobytes()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    return path
+
+
+def _bars(counts, seed=0):
+    """Noisy 20x20 images in which the height of a bright bar tells the class."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(np.arange(len(counts)), counts)).astype(np.uint8)
+    images = rng.integers(0, 20, (len(labels), 20, 20), dtype=np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[3 + 5 * label : 6 + 5 * label, 3:17] += 200
+    return images, labels
+
+
+def _write_bars(folder, train=(40, 40, 40), test=(34, 34, 33), seed=0):
+    for offset, (split, counts) in enumerate({"train": train, "t10k": test}.items()):
+        if counts:
+            images, labels = _bars(counts, 2 * seed + offset)
+            _write_idx(folder / f"{split}-images-idx3-ubyte.gz", images)
+            _write_idx(folder / f"{split}-labels-idx1-ubyte.gz", labels)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def write_idx():
+    return _write_idx
+
+
+@pytest.fixture(scope="session")
+def bars():
+    return _bars
+
+
+@pytest.fixture(scope="session")
+def write_bars():
+    return _write_bars
+
+
+@pytest.fixture(scope="session")
+def bars_folder(tmp_path_factory):
+    """Three classes; 120 training and 101 test images. Not to be changed."""
+    return _write_bars(tmp_path_factory.mktemp("data") / "bars")
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Options of `train` for a model that learns the bars in a fraction of a second."""
+    return {"set": TINY, "batch_size": 16, "lr": 0.01, "augment": "none", "device": "cpu"}
+
+
+@pytest.fixture
+def reference_backend(monkeypatch):
+    """Spares a test that is not about kernels the wait for their compilation."""
+    monkeypatch.setenv("TORCHCAPS_BACKEND", "reference")
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, bars_folder, tiny):
+    """Not to be changed: see `run_copy`."""
+    import torchcaps
+
+    out = tmp_path_factory.mktemp("runs") / "bars"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHCAPS_BACKEND", "reference")
+        torchcaps.train(bars_folder, out=out, epochs=6, **tiny)
+    return out
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the real data sets in ../shared/data")
+    return SHARED / "data"

@@ -1,0 +1,50 @@
+import pytest
+import torch
+
+from torchcaps import TorchcapsError
+from torchcaps.data.augment import ImageAugmentation
+
+
+def augment(description, images):
+    return ImageAugmentation.parse(description)(images, torch.Generator().manual_seed(0))
+
+
+def test_shift_is_by_whole_pixels_with_zero_fill():
+    images = torch.ones(400, 2, 7, 9)
+    images[:, :, 3, 4] = 5
+    shifted = augment("shift=2", images)
+    assert shifted.unique().tolist() == [0, 1, 5]
+    assert torch.equal(shifted[:, 0], shifted[:, 1])
+    places = {(y - 3, x - 4) for _, y, x in (shifted[:, 0] == 5).nonzero().tolist()}
+    assert places == {(y, x) for y in range(-2, 3) for x in range(-2, 3)}
+
+
+def test_rotation_is_rigid_on_an_oblong_image():
+    images = torch.zeros(100, 1, 21, 41)
+    images[:, 0, 10, 28] = 1
+    turned = augment("rotate=180", images)[:, 0]
+    weights = turned / turned.sum((1, 2), keepdim=True)
+    down = weights.sum(2) @ (torch.arange(21.0) - 10)
+    right = weights.sum(1) @ (torch.arange(41.0) - 20)
+    assert (down.hypot(right) - 8).abs().max() < 0.3
+    assert down.min() < -7 and down.max() > 7
+
+
+def test_scale_stays_within_its_bounds():
+    images = torch.zeros(100, 1, 40, 40)
+    images[..., 10:30, 10:30] = 1
+    sides = augment("scale=0.2", images).sum((1, 2, 3)).sqrt() / 20
+    assert 0.78 < sides.min() < 0.85 and 1.15 < sides.max() < 1.22
+
+
+def test_flip_mirrors_about_half():
+    images = torch.arange(4.0).expand(200, 1, 2, 4)
+    first_pixels = augment("flip", images)[:, 0, 0, 0]
+    assert first_pixels.unique().tolist() == [0, 3]
+    assert 70 < (first_pixels == 3).sum() < 130
+
+
+@pytest.mark.parametrize("text", ["blur", "", "shift=1.5", "shift=-1", "scale=2", "rotate=x"])
+def test_mistakes(text):
+    with pytest.raises(TorchcapsError, match="--augment"):
+        ImageAugmentation.parse(text)
