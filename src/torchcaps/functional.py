@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
@@ -30,6 +29,7 @@ def squash(total: Tensor, *, dim: int = -1, constant: float = 1.0) -> Tensor:
         constant: Replaces the 1. The released code of Zhao et al. (2018) uses 0.5.
 
     Example:
+        >>> import torch
         >>> squash(torch.tensor([[0.0, 3.0]]))  # length 3 becomes 9/10
         tensor([[0.0000, 0.9000]])
     """
@@ -78,6 +78,7 @@ def dynamic_routing(
         The parents v, (batch, out_caps, out_dim).
 
     Example:
+        >>> import torch
         >>> dynamic_routing(torch.randn(2, 32, 8), torch.randn(32, 10, 16, 8)).shape
         torch.Size([2, 10, 16])
     """
@@ -140,6 +141,7 @@ def margin_loss(
         reduction: Over the batch: "mean", "sum" or "none".
 
     Example:
+        >>> import torch
         >>> margin_loss(torch.tensor([[0.5, 0.3]]), torch.tensor([0]))  # 0.4^2 + 0.5 * 0.2^2
         tensor(0.1800)
     """

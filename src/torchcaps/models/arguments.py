@@ -1,4 +1,4 @@
-"""Checks model arguments against a constructor's signature, since they come from users and files."""
+"""Checks model arguments, which come from users and files, against a constructor's signature."""
 
 import difflib
 import inspect

@@ -26,7 +26,9 @@ from torchcaps.ops.kernels.transpose import transposed
 class TiledConv:
     """The tables for one shape of convolution. They never change, so calls share them."""
 
-    def __init__(self, batch: int, in_channels: int, out_channels: int, down: Axis, across: Axis):
+    def __init__(
+        self, batch: int, in_channels: int, out_channels: int, down: Axis, across: Axis
+    ) -> None:
         self.batch, self.down, self.across = batch, down, across
         self.in_channels, self.out_channels = in_channels, out_channels
         self.wide_in, self.wide_out = round_up(in_channels, LANES), round_up(out_channels, LANES)

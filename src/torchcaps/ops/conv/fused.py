@@ -98,7 +98,7 @@ def _patches_backward_fake(
 
 
 def _remember_patches(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    stride, padding, relu = ctx.options = inputs[3:]
+    ctx.options, relu = inputs[3:], inputs[-1]
     ctx.save_for_backward(output if relu else None, *inputs[:3])
 
 

@@ -9,6 +9,7 @@ same bits on every run.
 import ctypes
 import functools
 import hashlib
+import struct
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,16 +34,17 @@ subroutine = functools.partial(
 class Kernel:
     """A decorator. `kernel(tasks, *arguments)` compiles on first use, then runs every task.
 
-    The function receives the arguments as int64: a tensor as its address, None as 0.
+    The function receives the arguments as int64: a tensor as its address, None as 0, and a float
+    as its bits, which `simd.real` reads.
     """
 
     def __init__(self, function: Callable[[int, int, Any], None]) -> None:
         self._function = function
         self._compiled: Any = None
 
-    def __call__(self, tasks: int, *arguments: Tensor | int | None) -> None:
+    def __call__(self, tasks: int, *arguments: Tensor | float | None) -> None:
         compiled = self._compiled or self._compile()
-        values = [a.data_ptr() if isinstance(a, Tensor) else int(a or 0) for a in arguments]
+        values = [a if isinstance(a, int) else _as_integer(a) for a in arguments]
         packed = (ctypes.c_int64 * len(values))(*values)
         threads = min(tasks, torch.get_num_threads())
         if threads <= 1:
@@ -69,6 +71,12 @@ class Kernel:
             return self._compiled
 
 
+def _as_integer(argument: Tensor | float | None) -> int:
+    if isinstance(argument, float):
+        return int(struct.unpack("q", struct.pack("d", argument))[0])
+    return 0 if argument is None else argument.data_ptr()
+
+
 def task_count(units: int) -> int:
     """One task for each thread, for kernels whose tasks own scratch memory."""
     return max(1, min(units, torch.get_num_threads()))
@@ -80,7 +88,7 @@ def round_up(size: int, multiple: int) -> int:
 
 @functools.cache
 def _shared_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 

@@ -1,6 +1,7 @@
 """A matrix product for operands that already sit in cache, callable from inside a kernel."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -24,54 +25,102 @@ _ROWS = types.Tuple([FLOATS, _SIZE])
 _STRIDED = types.Tuple([FLOATS, _SIZE, _SIZE])
 _SIGNATURE = types.void(_ROWS, _STRIDED, _ROWS, types.UniTuple(_SIZE, 3), types.boolean)
 
+# Sums as short as a capsule spend as long on addresses as on arithmetic. The usual layouts get
+# a copy of the code in which those are constants. Any other takes the general code.
+_SPECIAL_CASES = (
+    {"depth": 8, "a_row": 8, "a_step": 1},
+    {"depth": 16, "a_row": 16, "a_step": 1},
+    {"a_row": 1, "a_step": 8, "b_row": LANES},
+    {"a_row": 1},
+    {"a_step": 1},
+)
 
-def _emit_tile(builder: Any, args: Any, row: Any, column: Any, height: int, width: int) -> None:
-    """`height` rows by `width` columns of the result, held in registers over the whole depth."""
-    c, c_row, a, a_row, a_step, b, b_row, _, _, depth, accumulate = args
-    rows = [builder.add(row, row.type(offset)) for offset in range(height)]
-    targets = [builder.gep(c, [builder.add(builder.mul(r, c_row), column)]) for r in rows]
-    sources = [builder.gep(a, [builder.mul(r, a_row)]) for r in rows]
+
+class _Operands(NamedTuple):
+    """LLVM values. Strides are in floats."""
+
+    c: Any
+    c_row: Any
+    a: Any
+    a_row: Any
+    a_step: Any
+    b: Any
+    b_row: Any
+    rows: Any
+    columns: Any
+    depth: Any
+    add: Any
+
+
+def _moved(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
+    count = stride.type(count) if isinstance(count, int) else count
+    return builder.gep(pointer, [builder.mul(stride, count)])
+
+
+def _emit_tile(builder: Any, at: _Operands, height: int, width: int) -> None:
+    """The first `height` rows and `width` columns, held in registers over the whole depth."""
+    targets = [_moved(builder, at.c, at.c_row, row) for row in range(height)]
     zero = ir.Constant(ir.VectorType(FLOAT, width), None)
-    sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
-    with builder.if_then(accumulate):
+    sums = [cgutils.alloca_once_value(builder, zero) for _ in targets]
+    with builder.if_then(at.add):
         for target, total in zip(targets, sums, strict=True):
             builder.store(emit_load(builder, target, width), total)
-    with cgutils.for_range(builder, depth) as loop:
-        place = builder.add(builder.mul(loop.index, b_row), column)
-        right = emit_load(builder, builder.gep(b, [place]), width)
-        for source, total in zip(sources, sums, strict=True):
-            left = builder.load(builder.gep(source, [builder.mul(loop.index, a_step)]))
-            left = emit_splat(builder, left, width)
+
+    def step(index: Any) -> None:
+        right = emit_load(builder, _moved(builder, at.b, at.b_row, index), width)
+        column = _moved(builder, at.a, at.a_step, index)
+        for row, total in enumerate(sums):
+            left = emit_splat(builder, builder.load(_moved(builder, column, at.a_row, row)), width)
             builder.store(emit_fma(builder, left, right, builder.load(total)), total)
+
+    if isinstance(at.depth, ir.Constant):
+        for index in range(at.depth.constant):
+            step(index)
+    else:
+        with cgutils.for_range(builder, at.depth) as loop:
+            step(loop.index)
     for target, total in zip(targets, sums, strict=True):
         emit_store(builder, target, builder.load(total))
 
 
-def _emit_columns(builder: Any, args: Any, column: Any, width: int, heights: list[int]) -> None:
+def _emit_panel(builder: Any, at: _Operands, column: Any, width: int, heights: list[int]) -> None:
     """All rows of `width` columns, in the tallest tiles that fit."""
-    rows = args[7]
-    start = rows.type(0)
+    size = at.rows.type
+    at = at._replace(c=builder.gep(at.c, [column]), b=builder.gep(at.b, [column]))
+    start = size(0)
     for height in heights:
-        step = rows.type(height)
-        stop = builder.sub(rows, builder.srem(builder.sub(rows, start), step))
-        with cgutils.for_range_slice(builder, start, stop, step) as (row, _):
-            _emit_tile(builder, args, row, column, height, width)
+        stop = builder.and_(at.rows, size(-height))
+        with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
+            c, a = _moved(builder, at.c, at.c_row, row), _moved(builder, at.a, at.a_row, row)
+            _emit_tile(builder, at._replace(c=c, a=a), height, width)
         start = stop
+
+
+def _emit_product(builder: Any, at: _Operands) -> None:
+    size = at.columns.type
+    whole = builder.and_(at.columns, size(-LANES))
+    # Two multiply-add units of latency four need eight independent registers.
+    with cgutils.for_range_slice(builder, size(0), whole, size(LANES)) as (column, _):
+        _emit_panel(builder, at, column, LANES, [4, 1])
+    with builder.if_then(builder.icmp_signed("<", whole, at.columns)):
+        _emit_panel(builder, at, whole, HALF, [8, 1])
 
 
 @intrinsic
 def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        args = [item for group in operands[:4] for item in cgutils.unpack_tuple(builder, group)]
-        args.append(operands[4])
-        columns = args[8]
-        size = columns.type
-        whole = builder.and_(columns, size(-LANES))
-        # Two multiply-add units of latency four need at least eight independent registers.
-        with cgutils.for_range_slice(builder, size(0), whole, size(LANES)) as (column, _):
-            _emit_columns(builder, args, column, LANES, [4, 2, 1])
-        with builder.if_then(builder.icmp_signed("<", whole, columns)):
-            _emit_columns(builder, args, whole, HALF, [8, 2, 1])
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = [item for group in args[:4] for item in cgutils.unpack_tuple(builder, group)]
+        at = _Operands(*values, add=args[4])  # type: ignore[misc]
+        done = builder.append_basic_block()
+        for case in _SPECIAL_CASES:
+            known = {name: at.rows.type(value) for name, value in case.items()}
+            tests = [builder.icmp_signed("==", getattr(at, name), known[name]) for name in known]
+            with builder.if_then(functools.reduce(builder.and_, tests)):
+                _emit_product(builder, at._replace(**known))
+                builder.branch(done)
+        _emit_product(builder, at)
+        builder.branch(done)
+        builder.position_at_end(done)
         return context.get_dummy_value()
 
     return _SIGNATURE, emit

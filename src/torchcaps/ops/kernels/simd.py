@@ -64,9 +64,14 @@ def emit_splat(builder: Any, scalar: Any, width: int) -> Any:
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    signature = ir.FunctionType(a.type, [a.type] * 3)
-    name = f"llvm.fmuladd.v{a.type.count}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [a, b, c])
+    return _emit_call(builder, "fmuladd", a, b, c)
+
+
+def _emit_call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    name = f"llvm.{name}.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
 
 
 def _emit_max(builder: Any, a: Any, b: Any) -> Any:
@@ -154,6 +159,26 @@ def store(typer: Any, pointer: Any, vector: Any) -> Any:
 def maximum(typer: Any, a: Any, b: Any) -> Any:
     """The larger value in each lane."""
     return a(a, b), lambda context, builder, signature, args: _emit_max(builder, *args)
+
+
+@intrinsic
+def real(typer: Any, argument: Any) -> Any:
+    """A kernel's argument that was passed as a float."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.DoubleType())
+
+    return types.float64(types.int64), emit
+
+
+@intrinsic
+def sqrt(typer: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _emit_call(builder, "sqrt", *args)
+
+    return vector(vector), emit
 
 
 @intrinsic

@@ -10,9 +10,8 @@ from torchcaps.ops.routing import fused, reference
 from torchcaps.ops.routing.settings import Settings
 from torchcaps.ops.routing.windows import WHOLE, Window
 
-# Below these sizes the reference measured faster, forward and backward, on two AVX2 cores.
-_FUSED_FROM_VOTES = 1 << 16  # floats that the reference would store
-_FUSED_FROM_WINDOWS = 3  # own weights only, where examples fill the SIMD lanes
+_FUSED_FROM_VOTES = 1 << 15  # floats; below this the gain is under a millisecond
+_FUSED_FROM_BATCH = 4  # with own weights, where examples fill 16 SIMD lanes; measured on AVX2
 _FUSED_COUPLINGS_FROM_VOTES = 1 << 25  # this path is there to save memory, not time
 
 
@@ -32,10 +31,9 @@ def route(
     `mask` is (batch, *space, types). Shapes have been checked by the caller.
     """
     grid = (capsules.shape[0], *window.output_size(capsules.shape[1:-2]))
-    windows = math.prod(grid)
     children = math.prod(window.kernel_size) * capsules.shape[-2]
-    votes = windows * children * weight.shape[-3] * weight.shape[-2]
-    pays = votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or windows >= _FUSED_FROM_WINDOWS)
+    votes = math.prod(grid) * children * weight.shape[-3] * weight.shape[-2]
+    pays = votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or grid[0] >= _FUSED_FROM_BATCH)
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     capsules, gate, scale = _prepare(capsules, settings, window, mask)
     if takes_fused(backend, pays, capsules, weight, vote_bias, bias) and votes:

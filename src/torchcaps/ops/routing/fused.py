@@ -61,34 +61,42 @@ def _window(kernel_size: list[int], stride: list[int]) -> Window:
 
 
 def _on_cpu(capsules: Tensor, *arguments: Any) -> Any:
-    from torchcaps.ops.routing import cpu  # loads Numba
+    from torchcaps.ops.routing import cpu_own, cpu_shared  # loads Numba
 
     weight, gate, bias, scale, kernel_size, stride, iterations, leaky, constant = arguments
     settings = Settings(iterations, leaky, squash_constant=constant)
-    return cpu.Router(capsules, weight, gate, bias, scale, _window(kernel_size, stride), settings)
+    router = cpu_shared.SharedRouter if weight.ndim == 3 else cpu_own.OwnRouter
+    return router(capsules, weight, gate, bias, scale, _window(kernel_size, stride), settings)
 
 
 def _forward_fake(capsules: Tensor, weight: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     kernel_size, stride, iterations = arguments[3:6]
-    grid = _window(kernel_size, stride).output_size(capsules.shape[1:-2])
-    windows = capsules.shape[0] * math.prod(grid)
-    out_caps, out_dim, in_dim = weight.shape[-3:]
-    pooled_dim = (in_dim + 7) // 8 * 8 if weight.ndim == 3 else 0
+    batch, (out_caps, out_dim, in_dim) = capsules.shape[0], weight.shape[-3:]
+    grid = math.prod(_window(kernel_size, stride).output_size(capsules.shape[1:-2]))
+    state: tuple[int, ...]
+    kept: tuple[int, ...]
+    if weight.ndim == 3:
+        state = (out_caps, batch * grid, out_dim)
+        kept = (iterations, out_caps, batch * grid, (in_dim + 7) // 8 * 8)
+    else:
+        groups = (batch + 15) // 16
+        state = (groups * grid, out_caps, out_dim, 16)
+        kept = (groups, math.prod(capsules.shape[1:]), 16)
     return (
-        capsules.new_empty(windows, out_caps, out_dim),
-        capsules.new_empty(2 * iterations - 1, out_caps, windows, out_dim),
-        capsules.new_empty(iterations, out_caps, windows, pooled_dim),
+        capsules.new_empty(batch * grid, out_caps, out_dim),
+        capsules.new_empty(2 * iterations - 1, *state),
+        capsules.new_empty(kept),
     )
 
 
 def _backward_cpu(
-    grad: Tensor, state: Tensor, pooled: Tensor, gate_grad: bool, *arguments: Any
+    grad: Tensor, state: Tensor, kept: Tensor, gate_grad: bool, *arguments: Any
 ) -> tuple[Tensor, ...]:
-    return _on_cpu(*arguments).backward(grad, state, pooled, gate_grad)
+    return _on_cpu(*arguments).backward(grad, state.contiguous(), kept.contiguous(), gate_grad)
 
 
 def _backward_fake(
-    grad: Tensor, state: Tensor, pooled: Tensor, gate_grad: bool, *arguments: Any
+    grad: Tensor, state: Tensor, kept: Tensor, gate_grad: bool, *arguments: Any
 ) -> tuple[Tensor, ...]:
     capsules, weight, _, bias = arguments[:4]
     return (
@@ -107,7 +115,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 
 def _differentiate(ctx: Any, grad: Tensor | None, *unused: None) -> tuple[Any, ...]:
-    state, pooled, *tensors = ctx.saved_tensors
+    state, kept, *tensors = ctx.saved_tensors
     needed = ctx.needs_input_grad[:4]
     kernel_size, stride, iterations, leaky, constant = ctx.options
 
@@ -121,7 +129,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, *unused: None) -> tuple[Any, .
     if grad is not None and torch.is_grad_enabled():
         grads = reference_gradients(plain, tensors[:4], grad)
     elif grad is not None:
-        found = _route_backward(grad, state, pooled, needed[2], *tensors, *ctx.options)
+        found = _route_backward(grad, state, kept, needed[2], *tensors, *ctx.options)
         grads = [tensor if wanted else None for tensor, wanted in zip(found, needed, strict=True)]
     # Autograd mirrors each argument's structure, and an empty list counts as a list of tensors.
     return (*grads, *([] if flag == [] else None for flag in ctx.needs_input_grad[4:]))
@@ -137,7 +145,7 @@ _route = library.define(
     _forward_fake,
 )
 _route_backward = library.define(
-    f"route_backward(Tensor grad, Tensor state, Tensor pooled, bool gate_grad, {_ARGUMENTS})"
+    f"route_backward(Tensor grad, Tensor state, Tensor kept, bool gate_grad, {_ARGUMENTS})"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     _backward_cpu,
     _backward_fake,

@@ -1,5 +1,6 @@
 """Which children belong to which window of a capsule convolution."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -53,20 +54,22 @@ class Window(NamedTuple):
         complete = self.unfold(reach[..., None]).all(-1)
         return complete.reshape(len(mask), *self.output_size(mask.shape[1:]))
 
-    def locate(self, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """Where windows lie in a contiguous, padded (batch, *space, types), in capsules.
 
-        Returns:
-            The first capsule of each window, and the distance from it to each offset.
-        """
-        batch, *space, types = shape
-        starts = torch.arange(batch, device="cpu") * (math.prod(space) * types)
-        offsets = torch.zeros(1, dtype=torch.int64, device="cpu")
-        for axis, (size, step) in enumerate(zip(self.kernel_size, self.stride, strict=True)):
-            places = torch.arange(space[axis], device="cpu") * math.prod(space[axis + 1 :]) * types
-            starts = (starts[:, None] + places[: space[axis] - size + 1 : step]).flatten()
-            offsets = (offsets[:, None] + places[:size]).flatten()
-        return starts, offsets
+@functools.lru_cache(maxsize=256)
+def locate(window: Window, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Where windows lie in a contiguous, padded (batch, *space, types), in capsules.
+
+    Returns:
+        The first capsule of each window, and the distance from it to each offset.
+    """
+    batch, *space, types = shape
+    starts = torch.arange(batch, device="cpu") * (math.prod(space) * types)
+    offsets = torch.zeros(1, dtype=torch.int64, device="cpu")
+    for axis, (size, step) in enumerate(zip(window.kernel_size, window.stride, strict=True)):
+        places = torch.arange(space[axis], device="cpu") * math.prod(space[axis + 1 :]) * types
+        starts = (starts[:, None] + places[: space[axis] - size + 1 : step]).flatten()
+        offsets = (offsets[:, None] + places[:size]).flatten()
+    return starts, offsets
 
 
 # Dense routing is the case of no spatial axes: one window per example, holding every child.

@@ -7,12 +7,11 @@ again. With n = |s| and f = n / (k + n^2), the gradient is f g + s (s . g) f'(n)
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, subroutine
-from torchcaps.ops.kernels.simd import HALF, floats, lane_sum, load_half, splat_half, store
+from torchcaps.ops.kernels.simd import HALF, floats, lane_sum, load_half, real, splat_half, store
 
 _RUN = 1024  # capsules in a task
 
@@ -30,8 +29,7 @@ def backward(grad: Tensor, total: Tensor, constant: float) -> Tensor:
 def _run(total: Tensor, grad: Tensor | None, constant: float) -> Tensor:
     out = workspace.empty(*total.shape)
     count = math.prod(total.shape[:-1])
-    boxed = torch.full((), constant, dtype=torch.float32, device="cpu")
-    _squash(-(-count // _RUN), out, total.contiguous(), grad, boxed, count, total.shape[-1])
+    _squash(-(-count // _RUN), out, total.contiguous(), grad, constant, count, total.shape[-1])
     return out
 
 
@@ -49,7 +47,7 @@ def _dot(a: Any, b: Any, dim: int) -> float:
 
 @Kernel
 def _squash(first: int, last: int, args: Any) -> None:
-    constant, count, dim = floats(args[3])[0], args[4], args[5]
+    constant, count, dim = real(args[3]), args[4], args[5]
     whole = dim & -HALF
     for capsule in range(first * _RUN, min(last * _RUN, count)):
         out, total = floats(args[0]) + capsule * dim, floats(args[1]) + capsule * dim
