@@ -51,7 +51,7 @@ def test_evaluate(finished_run, bars_folder):
 
 def test_predict_keeps_the_order_of_folders_files_and_lines(finished_run, pictures):
     result = torchcaps(
-        "predict", finished_run, pictures, "-", "--json", stdin=f"{pictures / 'a.PNG'}\r\n\n"
+        "predict", finished_run, pictures, "-", "--json", stdin=f"\ufeff{pictures / 'a.PNG'}\r\n\n"
     )
     rows = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.exit_code == 0

@@ -10,6 +10,7 @@ import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.models import model_class
 from torchcaps.runs import Run
+from torchcaps.training.process import flushed_denormals
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 
@@ -44,7 +45,21 @@ def test_the_process_is_left_as_it_was(tmp_path, bars_folder, tiny):
         torchcaps.train(bars_folder, out=tmp_path, epochs=2, **{**tiny, "augment": "shift=1"})
     assert torch.equal(torch.get_rng_state(), rng)
     assert signal.getsignal(signal.SIGINT) is handler
-    assert sys.float_info.min / 2 > 0
+    assert surviving_denormals() == 1
+
+
+def surviving_denormals():
+    """Their share in a product that is large enough for every thread to take a part."""
+    denormals = torch.full((2**20,), 1000, dtype=torch.int32).view(torch.float32)
+    return ((denormals * 2).view(torch.int32) != 0).float().mean()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reaching torch's threads is tried on Linux")
+def test_denormals_are_flushed_on_every_thread():
+    assert surviving_denormals() == 1
+    with flushed_denormals():
+        assert surviving_denormals() == 0
+    assert surviving_denormals() == 1
 
 
 def test_best_validation_epoch_is_kept_and_ties_go_to_the_later(

@@ -1,6 +1,8 @@
 """`torchcaps predict`."""
 
+import codecs
 import json
+import os
 import sys
 from collections.abc import Iterator
 
@@ -38,6 +40,9 @@ def predict(run: str, inputs: tuple[str, ...], as_json: bool, device: str) -> No
 def _expand(inputs: tuple[str, ...]) -> Iterator[str]:
     for argument in inputs:
         if argument == "-":
-            yield from (line.rstrip("\r\n") for line in sys.stdin if line.strip())
+            # As bytes, because a file's name need not be valid text. Windows may add a BOM.
+            for piece in sys.stdin.buffer:
+                lines = piece.removeprefix(codecs.BOM_UTF8).splitlines()
+                yield from (os.fsdecode(line.strip()) for line in lines if line.strip())
         else:
             yield argument

@@ -69,7 +69,6 @@ def run_training(
             writer.check_vacant(overwrite=options.overwrite)
             plan = plan_run(read_dataset(data, options.data), options)
 
-        # Entered before torch's first parallel work, as its threads inherit the denormal mode.
         with flushed_denormals(), borrowed_rng(device), torch.enable_grad():
             if checkpoint:
                 model = run.model(checkpoint.weights)

@@ -1,5 +1,6 @@
 """Settings of the whole process that training borrows, and gives back."""
 
+import ctypes
 import signal
 import sys
 import threading
@@ -14,11 +15,22 @@ import torch
 def flushed_denormals() -> Iterator[None]:
     """Treat denormal numbers as zero. Adam's moments decay into them, and they are slow."""
     was_flushing = sys.float_info.min / 2 == 0
-    torch.set_flush_denormal(True)
+    _set_flushing(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(was_flushing)
+        _set_flushing(was_flushing)
+
+
+def _set_flushing(mode: bool) -> None:
+    """The mode belongs to a thread, and torch sets only the caller's: visit its pool too."""
+    torch.set_flush_denormal(mode)
+    parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+    if parallel_for is not None:
+        task_type = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+        task = task_type(lambda first, last, context: torch.set_flush_denormal(mode))
+        parallel_for.argtypes = [ctypes.c_int64] * 3 + [task_type, ctypes.c_void_p]
+        parallel_for(0, torch.get_num_threads(), 1, task, None)
 
 
 @contextmanager
