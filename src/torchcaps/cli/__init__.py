@@ -6,6 +6,7 @@ Subcommands import the library inside their function, so that `--help` loads no 
 import click
 
 from torchcaps import __version__
+from torchcaps.cli.bench import bench
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
@@ -21,3 +22,4 @@ def main() -> None:
 main.add_command(train)
 main.add_command(evaluate)
 main.add_command(predict)
+main.add_command(bench)

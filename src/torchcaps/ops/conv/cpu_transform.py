@@ -46,9 +46,8 @@ class Transform(NamedTuple):
 
     @classmethod
     def of(cls, down: np.ndarray, across: np.ndarray, *rest: Any) -> "Transform":
-        return cls(
-            *(torch.from_numpy(m.astype(np.float32, order="C")) for m in (down, across)), *rest
-        )
+        first, second = (torch.from_numpy(m.astype(np.float32, order="C")) for m in (down, across))
+        return cls(first, second, *rest)
 
     def adjoint(self) -> "Transform":
         """The transform that carries gradients the other way."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_input
 
 from torchcaps.ops import library
 from torchcaps.ops.backend import reference_gradients
@@ -111,7 +112,7 @@ def _differentiate_patches(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     grad_images = None
     if ctx.needs_input_grad[0]:  # rare in a first layer, so left to torch
         passed = (torch.where(out > 0, grad, 0) if relu else grad).permute(0, 3, 1, 2)
-        grad_images = torch.nn.grad.conv2d_input(images.shape, weight, passed, stride, padding)
+        grad_images = conv2d_input(images.shape, weight, passed, stride, padding)
     return grad_images, grads[0], None if bias is None else grads[1], None, None, None
 
 

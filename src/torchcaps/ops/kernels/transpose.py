@@ -38,7 +38,7 @@ def _block(typer: Any, out: Any, out_row: Any, source: Any, source_row: Any) -> 
             return builder.gep(pointer, [builder.mul(stride, stride.type(index))])
 
         picks = ir.VectorType(ir.IntType(32), HALF)
-        rows = [emit_load(builder, row(*args[2:], index), HALF) for index in range(HALF)]
+        rows = [emit_load(builder, row(args[2], args[3], index), HALF) for index in range(HALF)]
         for gap, low, high in _ROUNDS:
             pairs = [(rows[index & ~gap], rows[index | gap]) for index in range(HALF)]
             rows = [
@@ -46,7 +46,7 @@ def _block(typer: Any, out: Any, out_row: Any, source: Any, source_row: Any) -> 
                 for index, pair in enumerate(pairs)
             ]
         for index, vector in zip(_RESULT_ORDER, rows, strict=True):
-            emit_store(builder, row(*args[:2], index), vector)
+            emit_store(builder, row(args[0], args[1], index), vector)
         return context.get_dummy_value()
 
     return types.void(FLOATS, types.int64, FLOATS, types.int64), emit

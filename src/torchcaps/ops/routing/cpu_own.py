@@ -98,7 +98,8 @@ class OwnRouter:
         overlap = self.capsules.ndim > 3  # windows may share a child, or leave one out
         grad_weight = workspace.empty(*self.weight.shape[:3], round_up(self.in_dim, HALF))
         kernels.finish(
-            *(self.tasks, *common, records, torch.tensor(history, device="cpu"), iterations - 1),
+            self.tasks,
+            *(*common, records, torch.tensor(history, device="cpu"), iterations - 1),
             *(grad_children.zero_() if overlap else grad_children, overlap, grad_weight, grad_gate),
         )
         shape = self.capsules.shape

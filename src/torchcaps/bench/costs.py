@@ -1,0 +1,101 @@
+"""What the speed costs or saves besides time: memory, rounding error and compilation."""
+
+import copy
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from torchcaps import __version__
+from torchcaps.bench import yardstick
+from torchcaps.bench.speed import PAPER, forward_and_backward
+from torchcaps.functional import dynamic_routing
+from torchcaps.models import Model, create_model
+from torchcaps.ops.backend import use_backend
+
+
+def machine() -> dict[str, Any]:
+    """What the figures were measured on."""
+    name = _proc_field("cpuinfo", "model name") or platform.processor() or platform.machine()
+    return {
+        "cpu": name,
+        "simd": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+        "torchcaps": __version__,
+    }
+
+
+def extra_memory_mb(side: str) -> float:
+    """The rise of the process's peak over routing 128x1152x8 to 100x16, forward and backward."""
+    route: Any = dynamic_routing if side == "torchcaps" else yardstick.route
+    forward_and_backward(route, *PAPER._replace(batch=16, in_caps=64).tensors())  # loads code
+    tensors = PAPER._replace(out_caps=100).tensors()
+    before = psutil.Process().memory_info().rss
+    forward_and_backward(route, *tensors)
+    return (_peak_bytes() - before) / 1e6
+
+
+def relative_errors() -> dict[str, float]:
+    """The largest |fused - float64| / |float64| among the output and all gradients."""
+    tensors = PAPER.tensors()
+    upstream = torch.randn(PAPER.batch, PAPER.out_caps, PAPER.out_dim)
+
+    def routed(route: Any, dtype: torch.dtype) -> list[Tensor]:
+        inputs = [tensor.to(dtype) for tensor in tensors]
+        out = route(*inputs)
+        return [out, *torch.autograd.grad(out, inputs, upstream.to(dtype))]
+
+    routing = _worst(routed(dynamic_routing, torch.float32), routed(yardstick.route, torch.float64))
+    model = create_model("capsnet")
+    images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
+    fast = _outputs_and_gradients(model, images, target)
+    with use_backend("reference"):
+        exact = _outputs_and_gradients(copy.deepcopy(model).double(), images.double(), target)
+    return {"routing": routing, "whole model": _worst(fast, exact)}
+
+
+def compile_wait() -> float:
+    """How much longer CapsNet's first forward and backward pass takes than its second."""
+    model = create_model("capsnet")
+    images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
+    seconds = []
+    for _ in range(2):
+        start = perf_counter()
+        _outputs_and_gradients(model, images, target)
+        seconds.append(perf_counter() - start)
+    return seconds[0] - seconds[1]
+
+
+def _outputs_and_gradients(model: Model, images: Tensor, target: Tensor) -> list[Tensor]:
+    out = model(images, target)
+    return [*out, *torch.autograd.grad(model.loss(out, images, target), list(model.parameters()))]
+
+
+@torch.no_grad()
+def _worst(found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
+    return max(float((a - b).norm() / b.norm()) for a, b in zip(found, exact, strict=True))
+
+
+def _peak_bytes() -> int:
+    # On Linux, getrusage's peak may be the parent process's.
+    if peak := _proc_field("self/status", "VmHWM"):
+        return 1024 * int(peak.split()[0])
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
+
+
+def _proc_field(file: str, field: str) -> str | None:
+    path = Path("/proc", file)
+    match = re.search(rf"^{field}\s*:\s*(.+)$", path.read_text(), re.M) if path.exists() else None
+    return match[1] if match else None

@@ -1,0 +1,110 @@
+"""Times torchcaps and the yardstick in turns, so that both meet the same machine."""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchcaps.bench import yardstick
+from torchcaps.functional import dynamic_routing, margin_loss
+from torchcaps.models import create_model
+
+_LEAST_SECONDS = 1.5  # quick cases get more rounds
+
+
+class Shape(NamedTuple):
+    """The sizes of a routing problem."""
+
+    batch: int
+    in_caps: int
+    in_dim: int
+    out_caps: int
+    out_dim: int
+    shared: bool = False
+
+    def __str__(self) -> str:
+        return "{}x{}x{} to {}x{}".format(*self) + ", shared" * self.shared
+
+    def tensors(self) -> tuple[Tensor, Tensor]:
+        """Random capsules and weights that want gradients."""
+        capsules = yardstick.squash(0.4 * torch.randn(self.batch, self.in_caps, self.in_dim))
+        own = () if self.shared else (self.in_caps,)
+        weight = torch.randn(*own, self.out_caps, self.out_dim, self.in_dim).mul_(0.1)
+        return capsules.requires_grad_(), weight.requires_grad_()
+
+
+PAPER = Shape(128, 1152, 8, 10, 16)
+SHAPES = (
+    PAPER,
+    Shape(50, 1152, 8, 10, 16),
+    Shape(64, 512, 8, 10, 16),
+    Shape(64, 2048, 4, 10, 8),
+    Shape(64, 256, 8, 43, 16),
+    Shape(100, 300, 16, 5, 32),
+    Shape(77, 601, 6, 13, 10),
+    Shape(128, 1152, 8, 10, 16, shared=True),
+    Shape(50, 736, 16, 3, 16, shared=True),
+    # The least favourable kinds: votes that fit in the processor's cache, and a tiny layer.
+    Shape(50, 1152, 8, 2, 16),
+    Shape(50, 32, 8, 10, 16),
+)
+
+
+def compare(
+    theirs: Callable[[], object], ours: Callable[[], object], rounds: int
+) -> dict[str, float]:
+    """Median times, after two calls of each to warm up, and their ratio."""
+    times: tuple[list[float], list[float]] = ([], [])
+    while len(times[0]) < 2 + rounds or sum(times[0][2:]) < _LEAST_SECONDS:
+        for function, seconds in zip((theirs, ours), times, strict=True):
+            start = perf_counter()
+            function()
+            seconds.append(perf_counter() - start)
+    slow, fast = (1e3 * median(seconds[2:]) for seconds in times)
+    return {"yardstick_ms": slow, "torchcaps_ms": fast, "ratio": slow / fast}
+
+
+def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> None:
+    out = function(*tensors)
+    torch.autograd.grad(out, tensors, torch.ones_like(out))
+
+
+def routing(rounds: int) -> dict[str, dict[str, float]]:
+    """Routing, forward and backward, at each of `SHAPES`."""
+    results = {}
+    for shape in SHAPES:
+        tensors = shape.tensors()
+        theirs = partial(forward_and_backward, yardstick.route, *tensors)
+        ours = partial(forward_and_backward, dynamic_routing, *tensors)
+        results[f"routing {shape}"] = compare(theirs, ours, rounds)
+    return results
+
+
+def model(rounds: int) -> dict[str, dict[str, float]]:
+    """CapsNet's training step, with fused Adam on both sides, and its inference."""
+    images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
+    theirs, ours = yardstick.CapsNet(), create_model("capsnet")
+
+    def trainer(network: torch.nn.Module) -> Callable[[], None]:
+        # A small rate keeps random labels from driving the weights towards denormal numbers.
+        optimizer = torch.optim.Adam(network.parameters(), lr=1e-5, fused=True)
+
+        def step() -> None:
+            optimizer.zero_grad()
+            scores, *_, drawn = network(images, target)
+            error = (drawn - images).square().sum() / len(images)
+            (margin_loss(scores, target) + 0.0005 * error).backward()
+            optimizer.step()
+
+        return step
+
+    results = {"training step, batch 128": compare(trainer(theirs), trainer(ours), rounds)}
+    with torch.inference_mode():
+        for batch in (128, 1):
+            sides = partial(theirs, images[:batch]), partial(ours, images[:batch])
+            results[f"inference, batch {batch}"] = compare(*sides, rounds)
+    return results

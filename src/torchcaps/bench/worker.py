@@ -1,0 +1,24 @@
+"""Runs one group of measurements, named on the command line, and prints it as JSON."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchcaps.bench import costs, speed
+
+_MEASUREMENTS: dict[str, Callable[..., Any]] = {
+    "machine": costs.machine,
+    "routing": speed.routing,
+    "model": speed.model,
+    "memory": costs.extra_memory_mb,
+    "error": costs.relative_errors,
+    "compile": costs.compile_wait,
+}
+
+if __name__ == "__main__":
+    name, *arguments = json.loads(sys.argv[1])
+    torch.manual_seed(0)
+    print(json.dumps(_MEASUREMENTS[name](*arguments)))

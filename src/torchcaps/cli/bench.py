@@ -1,0 +1,51 @@
+"""`torchcaps bench`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from torchcaps.bench import GROUPS, run
+
+
+@click.command()
+@click.option(
+    "--only", multiple=True, type=click.Choice(GROUPS), help="Run just this. May be repeated."
+)
+@click.option(
+    "--rounds", type=click.IntRange(1), default=5, metavar="N", help="Timings of each side."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def bench(only: tuple[str, ...], rounds: int, as_json: bool) -> None:
+    """Measure torchcaps against plain PyTorch.
+
+    It takes a few minutes and about 5 GB of memory. Leave the machine idle meanwhile.
+    """
+    report = run(only or GROUPS, rounds=rounds)
+    click.echo(json.dumps(report) if as_json else "\n".join(describe(report)))
+
+
+def describe(report: dict[str, Any]) -> Iterator[str]:
+    """The report as lines for a terminal."""
+    yield "torchcaps {torchcaps}, torch {torch}, {cpu} ({simd}), {threads} threads".format(
+        **report["machine"]
+    )
+    if speeds := report.get("speed"):
+        width = max(map(len, speeds))
+        allocators = next(iter(speeds.values()))
+        yield "\n" + " " * width + "".join(f"{name + ' allocator':>32}" for name in allocators)
+        yield " " * width + f"{'plain ms':>13}{'ours ms':>10}{'ratio':>9}" * len(allocators)
+        cell = "{yardstick_ms:13.1f}{torchcaps_ms:10.1f}{ratio:8.1f}x"
+        for name, row in speeds.items():
+            yield name.ljust(width) + "".join(cell.format(**times) for times in row.values())
+    for key, title, form in (
+        ("extra_memory_mb", "Extra peak memory, routing 128x1152x8 to 100x16", "{:.0f} MB"),
+        ("relative_error", "Relative error against float64", "{:.1e}"),
+        ("compile_wait_s", "Compile wait, by the state of the cache", "{:.1f} s"),
+    ):
+        if key in report:
+            figures = ", ".join(
+                f"{name} {form.format(value)}" for name, value in report[key].items()
+            )
+            yield f"\n{title}: {figures}"

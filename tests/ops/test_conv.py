@@ -1,0 +1,79 @@
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torchcaps.ops.conv import choose, conv2d
+
+# Kernel, stride, padding, and how much the input exceeds the kernel.
+axes = st.tuples(st.integers(1, 10), st.integers(1, 4), st.integers(0, 5), st.integers(0, 30))
+
+
+def check(agree, method, batch, channels, filters, down, across, extras):
+    torch.manual_seed(0)
+    kernel, stride, padding, excess = zip(down, across, strict=True)
+    size = [max(1, k + e - p) for k, p, e in zip(kernel, padding, excess, strict=True)]
+    with_bias, channels_last, relu = extras
+    images = torch.randn(batch, channels, *size)
+    if channels_last:
+        images = images.contiguous(memory_format=torch.channels_last)
+    bias = torch.randn(filters) if with_bias else None
+    convolve = partial(conv2d, stride=stride, padding=padding, relu=relu)
+    tensors = [images, torch.randn(filters, channels, *kernel), bias]
+    agree(partial(convolve, method=method), partial(convolve, method="direct"), tensors, 3e-4)
+
+
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(
+    st.integers(1, 3),
+    st.sampled_from([1, 5, 16, 80]),
+    st.sampled_from([1, 7, 16, 64]),
+    axes,
+    axes,
+    st.tuples(st.booleans(), st.booleans(), st.just(False)),
+)
+def test_tiled_agrees_with_torch(agree, batch, channels, filters, down, across, extras):
+    check(agree, "tiled", batch, channels, filters, down, across, extras)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(
+    st.integers(1, 3),
+    st.integers(1, 4),
+    st.sampled_from([16, 48]),
+    axes,
+    axes,
+    st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+def test_patches_agree_with_torch(agree, batch, channels, filters, down, across, extras):
+    check(agree, "patches", batch, channels, filters, down, across, extras)
+
+
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_tiled_with_one_argument_frozen(frozen):
+    tensors = [torch.randn(2, 16, 20, 20), torch.randn(16, 16, 9, 9)]
+    wanted = tensors[1 - frozen].requires_grad_()
+    fast, direct = (
+        torch.autograd.grad(conv2d(*tensors, stride=(2, 2), method=method).sum(), wanted)[0]
+        for method in ("tiled", "direct")
+    )
+    assert (fast - direct).norm() < 1e-4 * direct.norm()
+
+
+@pytest.mark.parametrize(
+    ("images", "weight", "stride", "method"),
+    [
+        ((128, 256, 20, 20), (256, 256, 9, 9), 2, "tiled"),
+        ((8, 256, 88, 56), (256, 256, 9, 9), 2, "tiled"),
+        ((1, 256, 20, 20), (256, 256, 9, 9), 2, "direct"),
+        ((128, 256, 20, 20), (256, 256, 1, 1), 1, "direct"),
+        ((128, 64, 32, 32), (256, 64, 8, 8), 8, "direct"),
+        ((128, 64, 40, 40), (64, 64, 15, 15), 1, "direct"),
+        ((128, 1, 28, 28), (256, 1, 9, 9), 1, "patches"),
+        ((128, 1, 28, 28), (250, 1, 9, 9), 1, "direct"),
+    ],
+)
+def test_shapes_choose_the_method(images, weight, stride, method):
+    assert choose(images, weight, (stride, stride), (0, 0)) == method
