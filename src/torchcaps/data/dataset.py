@@ -1,5 +1,6 @@
 """Labelled examples as a reader found them, before any preprocessing."""
 
+import codecs
 import hashlib
 import json
 import re
@@ -7,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,14 +17,53 @@ from torchcaps.errors import TorchcapsError
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """How to read and split data. None leaves the choice to torchcaps."""
+    """How to read and split data. None leaves the choice to torchcaps.
 
+    Attributes:
+        text_column: Names or numbers (from 1) of the columns to join into the text. One name or
+            a list may be given, and becomes a tuple. An entry such as "subject,body" means
+            several columns, unless the table has a column of exactly that name.
+        label_column: Likewise. Several columns mean one column per label.
+        label_separator: What stands between the labels in one cell. "none" forbids splitting.
+        sheet: The name or number (from 1) of a workbook's sheet.
+        encoding: Of text files, by any name that Python knows.
+    """
+
+    SPLITTING: ClassVar[tuple[str, ...]] = (
+        "val_fraction",
+        "test_fraction",
+        "group_column",
+        "group_pattern",
+    )
+    """The fields that concern splitting. The others concern reading."""
+
+    text_column: tuple[str | int, ...] | None = None
+    label_column: tuple[str | int, ...] | None = None
+    label_separator: str | None = None
+    sheet: str | int | None = None
+    encoding: str | None = None
     val_fraction: float | None = None
     test_fraction: float | None = None
     group_column: str | None = None
     group_pattern: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "text_column", _columns(self.text_column, "--text-column"))
+        object.__setattr__(self, "label_column", _columns(self.label_column, "--label-column"))
+        separator = self.label_separator
+        if separator is not None and not (isinstance(separator, str) and separator):
+            raise TorchcapsError(
+                f"--label-separator must be what stands between labels, or none; got {separator!r}."
+            )
+        if self.sheet is not None and not _is_name_or_number(self.sheet):
+            raise TorchcapsError(f"--sheet must be a name or a number from 1; got {self.sheet!r}.")
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)  # Refuses codecs such as zip.
+            except (LookupError, TypeError, ValueError) as error:
+                raise TorchcapsError(
+                    f"--encoding {self.encoding!r} is unknown. Try utf-8, cp1252 or gb18030."
+                ) from error
         shares = {"--val-fraction": self.val_fraction, "--test-fraction": self.test_fraction}
         for flag, share in shares.items():
             if share is not None and not (isinstance(share, Real) and 0 <= share < 1):
@@ -41,6 +81,19 @@ class DataOptions:
                 ) from error
 
 
+def _is_name_or_number(value: object) -> bool:
+    return bool(value.strip()) if isinstance(value, str) else type(value) is int and value >= 1
+
+
+def _columns(given: object, flag: str) -> tuple[str | int, ...] | None:
+    if given is None:
+        return None
+    columns: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(map(_is_name_or_number, columns)):
+        raise TorchcapsError(f"{flag} takes names of columns, or numbers from 1; got {given!r}.")
+    return columns or None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
     """Raw examples and their labels.
@@ -49,12 +102,15 @@ class Dataset:
         kind: The kind of input, which selects the preprocessing and the models.
         source: What reads it again: an absolute path, or the name of a data set.
         inputs: One raw input per example. Images in one array are
-            (examples, channels, height, width).
-        targets: Indices into `labels`. Shape (examples,).
+            (examples, channels, height, width). Texts are a list of strings.
+        targets: With one label each, int64 indices into `labels`, of shape (examples,).
+            With several, booleans of shape (examples, classes).
         labels: The names of the classes.
         splits: The examples of each split that the data brings. Unsplit data is all `train`.
         names: What the user calls each example. None where examples have only a position.
         columns: Further values per example, by column name, that can define groups.
+        reading: What the reader chose, such as a table's columns, in values fit for JSON.
+            Given as `hint`, it makes a reader choose the same in another file.
     """
 
     kind: str
@@ -65,6 +121,12 @@ class Dataset:
     splits: Mapping[str, np.ndarray]
     names: Sequence[str] | None = None
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an example may have any number of labels."""
+        return self.targets.ndim == 2
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -2,14 +2,15 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import holds_idx, read_idx_folder
 from torchcaps.data.named import NAMED
 from torchcaps.data.paths import as_path
+from torchcaps.data.tables import is_table, read_tables
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -18,17 +19,32 @@ logger = logging.getLogger("torchcaps")
 class _Reader(NamedTuple):
     description: str
     accepts: Callable[[Path], bool]
-    read: Callable[[Path, DataOptions], Dataset]
+    read: Callable[[Path, DataOptions, Mapping[str, Any] | None], Dataset]
 
 
 # The first that accepts a path reads it.
 _READERS = (
-    _Reader("a folder of idx files, such as train-images-idx3-ubyte", holds_idx, read_idx_folder),
+    _Reader(
+        "a folder of idx files, such as train-images-idx3-ubyte",
+        holds_idx,
+        lambda path, options, hint: read_idx_folder(path, options),
+    ),
+    _Reader("a table of texts and labels", is_table, read_tables),
 )
 
 
-def read_dataset(data: str | os.PathLike[str], options: DataOptions | None = None) -> Dataset:
-    """Read a path, or a data set by name. Readable data at a path wins over a name."""
+def read_dataset(
+    data: str | os.PathLike[str],
+    options: DataOptions | None = None,
+    *,
+    hint: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Read a path, or a data set by name. Readable data at a path wins over a name.
+
+    Args:
+        hint: An earlier `Dataset.reading`. It decides what `options` leaves open, as far as the
+            data has the same columns.
+    """
     path = as_path(data, "DATA")
     name = data.lower() if isinstance(data, str) else None
     try:
@@ -37,7 +53,7 @@ def read_dataset(data: str | os.PathLike[str], options: DataOptions | None = Non
         if reader:
             if name in NAMED:
                 logger.info("Reading %s, and not the data set of that name.", path.resolve())
-            return reader.read(path, options or DataOptions())
+            return reader.read(path, options or DataOptions(), hint)
     except OSError as error:
         raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
     if name in NAMED:
@@ -47,9 +63,11 @@ def read_dataset(data: str | os.PathLike[str], options: DataOptions | None = Non
     raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {forms}.")
 
 
-def read_recorded(source: str, options: DataOptions) -> Dataset:
+def read_recorded(
+    source: str, options: DataOptions, *, hint: Mapping[str, Any] | None = None
+) -> Dataset:
     """Read a `Dataset.source` again, whatever the current folder holds."""
-    return NAMED[source]() if source in NAMED else read_dataset(Path(source), options)
+    return NAMED[source]() if source in NAMED else read_dataset(Path(source), options, hint=hint)
 
 
 def source_name(data: str | os.PathLike[str]) -> str:
