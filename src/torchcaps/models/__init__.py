@@ -11,6 +11,7 @@ from torchcaps.models.registry import (
     model_class,
     resolve_arguments,
     smallest_image_size,
+    text_arguments,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "model_class",
     "resolve_arguments",
     "smallest_image_size",
+    "text_arguments",
 ]

@@ -1,11 +1,12 @@
 """What every model offers, so that one loop can train them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
+from torchcaps.errors import TorchcapsError
 from torchcaps.models.recipe import Recipe
 
 
@@ -36,6 +37,15 @@ class Trace(NamedTuple):
     branch_weights: Tensor | None = None
 
 
+def class_length(classes: int) -> float:
+    """The length at which class capsules start.
+
+    With many classes, long capsules make the margin loss of the absent ones shrink the whole
+    network before it has learned anything, so the lengths start with a bounded sum.
+    """
+    return min(0.6, 2.5 / classes)
+
+
 class Model(nn.Module, ABC):
     """A classifier whose constructor takes keyword arguments that JSON can hold.
 
@@ -43,11 +53,13 @@ class Model(nn.Module, ABC):
         kind: The input that it reads.
         recipes: Ways to train it, by name. There is always a `default`.
         shrink_hint: The options that make it smaller, for the error when it would not fit.
+        presets: Named sets of arguments, chosen by the argument `preset`.
     """
 
     kind: ClassVar[Literal["image", "text"]]
     recipes: ClassVar[Mapping[str, Recipe]]
     shrink_hint: ClassVar[str]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     @abstractmethod
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
@@ -69,6 +81,17 @@ class Model(nn.Module, ABC):
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
         """The shortest side of an image that fits, and the side to enlarge smaller ones to."""
         return 1, 1
+
+    @classmethod
+    def derive(
+        cls, arguments: Mapping[str, Any], lengths: Sequence[int], multi_label: bool
+    ) -> dict[str, Any]:
+        """Arguments that follow from the training texts' token counts and kind of labels."""
+        return {}
+
+    def load_vectors(self, vectors: Tensor, found: Tensor) -> None:
+        """Start from word vectors (vocab_size, dim), for the words where `found` is true."""
+        raise TorchcapsError(f"{type(self).__name__} takes no word vectors")
 
     def working_bytes(self, batch_size: int) -> int:
         """Roughly the memory that a training step needs beside parameters and optimiser."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
-from torchcaps.models.base import Model, Output, Trace
+from torchcaps.models.base import Model, Output, Trace, class_length
 from torchcaps.models.decoder import MaskedDecoder
 from torchcaps.models.recipe import Recipe
 from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d
@@ -118,6 +118,7 @@ class CapsNet(Model):
             class_dim,
             routing=DynamicRouting(iterations, leaky=leaky),
             bias=class_bias,
+            initial_length=class_length(num_classes),
         )
         self.decoder = (
             MaskedDecoder(num_classes, class_dim, decoder_widths, input_shape) if decoder else None

@@ -1,7 +1,7 @@
 """Models by name."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,12 +10,20 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.models.arguments import bind
 from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
+from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.memory import refuse_if_too_large
+from torchcaps.models.text_capsules import CapsuleA, CapsuleB
+from torchcaps.models.text_cnn import TextCNN
 
 _MODELS: dict[str, type[Model]] = {
+    "bilstm": BiLSTM,
     "capsnet": CapsNet,
+    "capsule-a": CapsuleA,
+    "capsule-b": CapsuleB,
+    "lstm": LSTM,
+    "text-cnn": TextCNN,
 }
-_DEFAULTS = {"image": "capsnet"}
+_DEFAULTS = {"image": "capsnet", "text": "capsule-b"}
 
 
 def list_models() -> list[str]:
@@ -51,7 +59,18 @@ def default_model(kind: str) -> str:
 
 def resolve_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Check the arguments and add every default, so that a stored run outlives changed defaults."""
-    return bind(name, model_class(name), arguments)
+    constructor = model_class(name)
+    preset = constructor.presets.get(str(arguments.get("preset", "default")), {})
+    return bind(name, constructor, {**preset, **arguments})
+
+
+def text_arguments(
+    name: str, arguments: Mapping[str, Any], *, lengths: Sequence[int], multi_label: bool
+) -> dict[str, Any]:
+    """`arguments`, and those that the model derives from its training texts."""
+    resolved = resolve_arguments(name, {"vocab_size": 2, **arguments})
+    derived = model_class(name).derive(resolved, lengths, multi_label)
+    return {**derived, **{key: value for key, value in arguments.items() if value is not None}}
 
 
 def check_memory(name: str, arguments: Mapping[str, Any], *, batch_size: int) -> None:

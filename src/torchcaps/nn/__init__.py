@@ -1,5 +1,6 @@
 """Capsule layers, routings and losses."""
 
+from torchcaps.nn.conv import ConvCaps1d, ConvCaps2d
 from torchcaps.nn.dense import DenseCaps
 from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.nn.losses import MarginLoss, SpreadLoss
@@ -7,6 +8,8 @@ from torchcaps.nn.primary import PrimaryCaps1d, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.nn.routing import Routing
 
 __all__ = [
+    "ConvCaps1d",
+    "ConvCaps2d",
     "DenseCaps",
     "DynamicRouting",
     "MarginLoss",

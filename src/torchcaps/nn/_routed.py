@@ -1,6 +1,7 @@
 """What routed layers share: their parameters and their copy of the routing."""
 
 import copy
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,12 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.nn.routing import Routing
 
+# Squash is quadratic near zero, so layers that only preserve lengths let them collapse with
+# depth. Taking 0.5 to 0.6 makes them settle near 0.75 instead.
+INITIAL_LENGTH = 0.6
 
-class RoutedLayer(nn.Module):
+
+class RoutedLayer(nn.Module, ABC):
     """Holds `weight`, `vote_bias`, `bias` and `routing`."""
 
     def __init__(
@@ -20,14 +25,17 @@ class RoutedLayer(nn.Module):
         routing: Routing | None,
         vote_bias: bool,
         bias: bool,
+        initial_length: float,
     ) -> None:
         super().__init__()
         if routing is not None and not isinstance(routing, Routing):
             raise TorchcapsError(
                 f"routing must be a torchcaps.nn.Routing, such as DynamicRouting(); got {routing!r}"
             )
+        if not 0 < initial_length < 1:
+            raise TorchcapsError(f"initial_length must be between 0 and 1; got {initial_length}")
         *own, out_caps, out_dim, in_dim = weight_shape
-        self._children = children
+        self._children, self._initial_length = children, initial_length
         self.weight = nn.Parameter(torch.empty(weight_shape))
         self.vote_bias = nn.Parameter(torch.empty(weight_shape[:-1])) if vote_bias else None
         self.bias = nn.Parameter(torch.empty(out_caps, out_dim)) if bias else None
@@ -39,11 +47,20 @@ class RoutedLayer(nn.Module):
         """Draw weights at the scale that the routing asks for, and zero the biases."""
         if self.weight.is_meta:
             return
-        std = self.routing.weight_std(self._children, *self.weight.shape[-3:-1])
+        out_caps, out_dim = self.weight.shape[-3:-1]
+        std = self.routing.weight_std(self._children, out_caps, out_dim, self._initial_length)
         nn.init.normal_(self.weight, std=std)
         for bias in self._biases().values():
             if bias is not None:
                 nn.init.zeros_(bias)
+
+    @abstractmethod
+    def couplings(self, x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        """The couplings of each iteration."""
+
+    def coupling(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The couplings of the last iteration, which made the output."""
+        return self.couplings(x, mask)[-1]
 
     def _biases(self) -> dict[str, Tensor | None]:
         return {"vote_bias": self.vote_bias, "bias": self.bias}

@@ -5,7 +5,7 @@ import math
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.nn._routed import RoutedLayer
+from torchcaps.nn._routed import INITIAL_LENGTH, RoutedLayer
 from torchcaps.nn._sizes import check_positive
 from torchcaps.nn.routing import Routing
 from torchcaps.ops.routing.checks import full_mask
@@ -27,6 +27,7 @@ class DenseCaps(RoutedLayer):
         bias: Learn a bias that is added before each squash.
         expected_caps: With `in_caps=None`, a typical number of children. It only sets the scale
             of the initial weights.
+        initial_length: Parents start about this long, given children of length 1/2.
 
     Example:
         >>> import torch
@@ -45,12 +46,14 @@ class DenseCaps(RoutedLayer):
         vote_bias: bool = False,
         bias: bool = False,
         expected_caps: int = 32,
+        initial_length: float = INITIAL_LENGTH,
     ) -> None:
         children = expected_caps if in_caps is None else in_caps
         check_positive(expected_caps=expected_caps, in_caps=children)
         check_positive(in_dim=in_dim, out_caps=out_caps, out_dim=out_dim)
         own = () if in_caps is None else (in_caps,)
-        super().__init__((*own, out_caps, out_dim, in_dim), children, routing, vote_bias, bias)
+        shape = (*own, out_caps, out_dim, in_dim)
+        super().__init__(shape, children, routing, vote_bias, bias, initial_length)
         self.in_caps, self.in_dim, self.out_caps, self.out_dim = in_caps, in_dim, out_caps, out_dim
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -62,10 +65,6 @@ class DenseCaps(RoutedLayer):
         """The couplings of each iteration, as (batch, in_caps, out_caps)."""
         children, mask = self._flatten(x, mask)
         return self.routing.couplings(children, self.weight, mask=mask, **self._biases())
-
-    def coupling(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The couplings of the last iteration, which made the output."""
-        return self.couplings(x, mask)[-1]
 
     def _flatten(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         children = math.prod(x.shape[1:-1])

@@ -11,11 +11,9 @@ from torchcaps.ops import routing
 from torchcaps.ops.backend import Backend, check_backend
 from torchcaps.ops.routing.checks import check_arguments, full_mask
 from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, Settings
+from torchcaps.ops.routing.windows import Window
 
-# Squash is quadratic near zero, so a layer that only preserves lengths lets them collapse with
-# depth. Taking 0.5 to 0.6 makes them settle near 0.75 instead.
 _CHILD_LENGTH = 0.5
-_PARENT_LENGTH = 0.6
 
 
 class DynamicRouting(Routing):
@@ -47,6 +45,21 @@ class DynamicRouting(Routing):
         options = self._checked(capsules, weight, mask, vote_bias, bias)
         return routing.route(capsules, weight, self.settings, **options)
 
+    def over_windows(
+        self, capsules: Tensor, weight: Tensor, window: Window, mask: Tensor | None, **biases: Any
+    ) -> Tensor:
+        if type(self).forward is not DynamicRouting.forward:  # a subclass's own algorithm
+            return super().over_windows(capsules, weight, window, mask, **biases)
+        return routing.route(
+            capsules,
+            weight,
+            self.settings,
+            window=window,
+            mask=mask,
+            backend=self.backend,
+            **biases,
+        )
+
     def couplings(
         self,
         capsules: Tensor,
@@ -59,12 +72,12 @@ class DynamicRouting(Routing):
         options = self._checked(capsules, weight, mask, vote_bias, bias)
         return routing.couplings(capsules, weight, self.settings, **options)
 
-    def weight_std(self, in_caps: int, out_caps: int, out_dim: int) -> float:
+    def weight_std(self, in_caps: int, out_caps: int, out_dim: int, length: float) -> float:
         """Solve, by bisection, for the deviation at which `_expected_length` is on target."""
         low, high = 1e-6, 1e6
         for _ in range(40):
             std = math.sqrt(low * high)
-            if self._expected_length(std, in_caps, out_caps, out_dim) < _PARENT_LENGTH:
+            if self._expected_length(std, in_caps, out_caps, out_dim) < length:
                 low = std
             else:
                 high = std

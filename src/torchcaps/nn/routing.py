@@ -2,8 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor, nn
+
+from torchcaps.ops.routing.windows import Window
 
 
 class Routing(nn.Module, ABC):
@@ -16,9 +19,9 @@ class Routing(nn.Module, ABC):
     def build(self, in_caps: int | None, in_dim: int, out_caps: int, out_dim: int) -> None:
         """Create parameters, or refuse the shapes. `in_caps` is None where weights are shared."""
 
-    def weight_std(self, in_caps: int, out_caps: int, out_dim: int) -> float:
-        """The deviation of initial weights at which parents start at a middling length."""
-        return 2.4 * out_caps / math.sqrt(in_caps * out_dim)
+    def weight_std(self, in_caps: int, out_caps: int, out_dim: int, length: float) -> float:
+        """The deviation of weights at which children of length 1/2 give parents of `length`."""
+        return 2 * out_caps * math.sqrt(length / (1 - length) / (in_caps * out_dim))
 
     @abstractmethod
     def forward(
@@ -34,6 +37,17 @@ class Routing(nn.Module, ABC):
 
         The arguments are those of `torchcaps.functional.dynamic_routing`.
         """
+
+    def over_windows(
+        self, capsules: Tensor, weight: Tensor, window: Window, mask: Tensor | None, **biases: Any
+    ) -> Tensor:
+        """Route each window of (batch, *space, types, in_dim), for a convolutional layer.
+
+        This copies the windows and calls `forward`. Override it to read them in place.
+        """
+        children, mask = window.children(capsules, mask)
+        parents = self(children, weight, mask=mask, **biases)
+        return parents.unflatten(0, (capsules.shape[0], *window.output_size(capsules.shape[1:-2])))
 
     def couplings(
         self,

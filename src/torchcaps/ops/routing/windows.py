@@ -43,6 +43,11 @@ class Window(NamedTuple):
         windows = windows.movedim(tuple(range(-axes, 0)), tuple(range(1 + axes, 1 + 2 * axes)))
         return windows.flatten(1 + axes, 1 + 2 * axes).flatten(0, axes)
 
+    def children(self, capsules: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The capsules and mask of every window, as one batch for dense routing."""
+        mask = self.padded_mask(capsules, mask)
+        return self.unfold(self.pad(capsules)), None if mask is None else self.unfold(mask)
+
     def output_mask(self, mask: Tensor) -> Tensor:
         """From (batch, *space), the windows that each example would have without batch padding."""
         # The layer's own padding surrounds the real part of each example, wherever that ends.

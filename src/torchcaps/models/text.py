@@ -1,0 +1,156 @@
+"""What the text models share: word vectors, the length of each text, and the baselines' head."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.functional import margin_loss
+from torchcaps.models.base import Model, Output
+from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.targets import multi_hot, reduce_losses
+
+Embeddings = Literal["tuned", "frozen", "random"]
+TYPICAL_TOKENS = 100  # for estimates of memory
+_VECTOR_RMS = 0.5  # of a component; pretrained vectors of any origin are scaled to this
+
+
+class WordVectors(nn.Module):
+    """An embedding whose last `fixed_words` rows are never trained.
+
+    Those are words known only from a file of vectors. Kept apart, they cost the optimiser
+    nothing. Id 0 is padding, a zero vector unless `blank_padding` is off.
+    """
+
+    fixed: Tensor
+
+    def __init__(
+        self,
+        vocab_size: int,
+        fixed_words: int,
+        dim: int,
+        mode: Embeddings,
+        std: float,
+        blank_padding: bool = True,
+    ) -> None:
+        super().__init__()
+        check_positive(vocab_size=vocab_size, embedding_dim=dim)
+        if not 0 <= fixed_words < vocab_size:
+            raise TorchcapsError(f"fixed_words must be below vocab_size; got {fixed_words}")
+        if not std > 0:
+            raise TorchcapsError(f"embedding_std must be positive; got {std}")
+        self.rms = std  # of a typical word's components, before training
+        self.mode, self.padding_id = mode, 0 if blank_padding else None
+        self.weight = nn.Parameter(torch.empty(vocab_size - fixed_words, dim), mode != "frozen")
+        self.register_buffer("fixed", torch.zeros(fixed_words, dim))
+        if not self.weight.is_meta:
+            with torch.no_grad():
+                self.weight.uniform_(-std * 3**0.5, std * 3**0.5)
+                self.weight[0] *= not blank_padding
+
+    @torch.no_grad()
+    def load(self, vectors: Tensor, found: Tensor) -> None:
+        trained, dim = self.weight.shape
+        shape = (trained + len(self.fixed), dim)
+        if vectors.shape != shape or found.shape != shape[:1]:
+            raise TorchcapsError(
+                f"vectors must be {shape} and found {shape[:1]}; "
+                f"got {tuple(vectors.shape)} and {tuple(found.shape)}"
+            )
+        if self.mode == "random" or not found.any():
+            return
+        vectors = vectors * (_VECTOR_RMS / vectors[found].square().mean().sqrt().clamp(min=1e-12))
+        self.rms = _VECTOR_RMS
+        for table, start in ((self.weight[1:], 1), (self.fixed, trained)):
+            rows = slice(start, start + len(table))
+            table.copy_(torch.where(found[rows, None], vectors[rows], table))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(batch, tokens) to (batch, tokens, dim)."""
+        trained = len(self.weight)
+        try:
+            if not len(self.fixed):
+                return embedding(tokens, self.weight, self.padding_id)
+            is_fixed = tokens >= trained
+            own = embedding(tokens.masked_fill(is_fixed, 0), self.weight, self.padding_id)
+            fixed = embedding((tokens - trained).clamp(min=0), self.fixed)
+        except IndexError as error:
+            raise TorchcapsError(
+                f"token ids must be from 0 to {trained + len(self.fixed) - 1}; "
+                f"got {int(tokens.min())} to {int(tokens.max())}"
+            ) from error
+        return torch.where(is_fixed[..., None], fixed, own)
+
+
+def text_lengths(tokens: Tensor) -> Tensor:
+    """Where each text ends: after its last token that is not padding. Shape (batch,)."""
+    if tokens.ndim != 2 or tokens.dtype not in (torch.int64, torch.int32):
+        raise TorchcapsError(
+            f"a text model expects int64 (batch, tokens); got {tokens.dtype} {tuple(tokens.shape)}"
+        )
+    return ((tokens != 0).flip(1).cumsum(1) > 0).sum(1)
+
+
+def prefix_mask(lengths: Tensor, size: int) -> Tensor:
+    """(batch, size), true in each row's first `lengths` places."""
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
+
+
+def make_dropout(rate: float) -> nn.Dropout:
+    if not 0 <= rate < 1:
+        raise TorchcapsError(f"a dropout rate must be at least 0 and below 1; got {rate}")
+    return nn.Dropout(rate)
+
+
+class TextModel(Model):
+    """A model of token ids. It has an `embedding`."""
+
+    kind = "text"
+    embedding: WordVectors
+
+    def load_vectors(self, vectors: Tensor, found: Tensor) -> None:
+        self.embedding.load(vectors, found)
+
+
+class TextBaseline(TextModel):
+    """An ordinary network, whose scores are a softmax, or sigmoids with several labels.
+
+    With `loss="margin"` it has sigmoids and the capsules' loss, as in Zhao et al.'s transfer
+    experiment.
+    """
+
+    def __init__(self, multi_label: bool, loss: Literal["cross-entropy", "margin"]) -> None:
+        super().__init__()
+        self.margin = loss == "margin"
+        self.sigmoids = multi_label or self.margin
+
+    def _output(self, logits: Tensor) -> Output:
+        return Output(logits.sigmoid() if self.sigmoids else logits.softmax(1), None, None)
+
+    def loss(
+        self,
+        out: Output,
+        inputs: Tensor,
+        target: Tensor,
+        progress: float = 1.0,
+        *,
+        class_weight: Tensor | None = None,
+    ) -> Tensor:
+        if self.margin:
+            return margin_loss(out.scores, target, class_weight=class_weight)
+        scores = out.scores.float()
+        present = multi_hot(target, scores)
+        # Unlike binary_cross_entropy, this lets NaN through to the loop's check.
+        losses = -(present * (scores + 1e-30).log()).sum(1)
+        if self.sigmoids:
+            losses = losses - ((1 - present) * (1 - scores + 1e-7).log()).sum(1)
+        return reduce_losses(losses, present, class_weight)
+
+    @classmethod
+    def derive(
+        cls, arguments: Mapping[str, Any], lengths: Sequence[int], multi_label: bool
+    ) -> dict[str, Any]:
+        return {"multi_label": multi_label}

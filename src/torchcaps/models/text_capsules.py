@@ -1,0 +1,325 @@
+"""Capsule-A and Capsule-B: Zhao et al. (2018), "Investigating Capsule Networks with Dynamic
+Routing for Text Classification"."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import Any, ClassVar, Literal, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.functional import margin_loss, spread_loss
+from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.recipe import Recipe
+from torchcaps.models.text import (
+    TYPICAL_TOKENS,
+    Embeddings,
+    TextModel,
+    WordVectors,
+    make_dropout,
+    text_lengths,
+)
+from torchcaps.nn import ConvCaps1d, DenseCaps, DynamicRouting, PrimaryCaps1d
+from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.routing.settings import CountScaling
+from torchcaps.ops.targets import multi_hot, reduce_losses
+
+_CODE_LENGTH = 200
+_PUBLISHED = {
+    "filters": 32,
+    "primary_types": 32,
+    "conv_types": 16,
+    "dim": 16,
+    "pad_ends": False,
+    "count_scaling": "none",
+    "embedding_std": 0.25 / math.sqrt(3),
+    "embedding_dropout": 0.0,
+    "dropout": 0.0,
+}
+_PAPER = _PUBLISHED | {
+    "shared": False,
+    "vote_bias": True,
+    "leaky": True,
+    "amend": True,
+    "squash_constant": 1.0,
+    "negative_weight": 0.5,
+}
+_CODE = _PUBLISHED | {
+    "stride": 2,
+    "primary_types": 16,
+    "shared": True,
+    "vote_bias": False,
+    "leaky": False,
+    "amend": False,
+    "squash_constant": 0.5,
+    "negative_weight": 0.25,
+    "embeddings": "frozen",
+    "mask_padding": False,
+    "init": "xavier",
+}
+
+
+class _Branch(nn.Module):
+    """The layers for one size of n-gram."""
+
+    def __init__(
+        self, ngrams: nn.Conv1d, primary: PrimaryCaps1d, conv: ConvCaps1d | None, classes: DenseCaps
+    ) -> None:
+        super().__init__()
+        self.ngrams, self.primary, self.conv, self.classes = ngrams, primary, conv, classes
+
+    def children_of_classes(self, primary: Tensor) -> Tensor:
+        return primary if self.conv is None else self.conv(primary)
+
+
+class CapsuleB(TextModel):
+    """For each size of n-gram: a convolution, primary, convolutional and class capsules.
+
+    The branches' class capsules are averaged, and then measured.
+
+    Args:
+        vocab_size: Token ids, of which 0 is padding.
+        num_classes: The number of scores.
+        preset: `paper` or `code`: other defaults, from the publication or its released program.
+        fixed_words: The last so many ids keep the vectors that they are loaded with.
+        embedding_dim: Components of a word's vector.
+        embeddings: `tuned` or `frozen`; `random` is trained, but ignores pretrained vectors.
+        embedding_std: Of the initial vectors of words that have no pretrained one.
+        embedding_dropout: On the components of word vectors.
+        kernel_sizes: The n of each branch's n-grams. None: 3 for Capsule-A; 3, 4, 5 for B.
+        filters: Of the n-gram convolution.
+        stride: Of the n-gram convolution.
+        dropout: On the n-gram features.
+        primary_types: Primary capsules at each position.
+        conv_types: Convolutional capsules at each position. 0 leaves that layer out.
+        conv_kernel_size: Positions in a window of that layer.
+        dim: Components of every capsule.
+        shared: One matrix per parent. Otherwise one per child and parent, which fixes `length`.
+        vote_bias: Learn a bias for the votes.
+        orphan: One more class capsule, for words that speak for no class.
+        iterations: Of routing.
+        leaky: The leaky softmax.
+        amend: Multiply couplings by their child's length.
+        squash_constant: See `squash`.
+        count_scaling: How the class layer allows for a text's length. See `dynamic_routing`.
+        loss: `spread` raises its margin from 0.2 to 0.9; `cross-entropy` has lengths as logits.
+        negative_weight: Of the margin loss.
+        pad_ends: Surround each text with blanks, so that its first and last words count fully.
+        mask_padding: Off, padding is a word like any other, which fixes `length`.
+        length: Pad or cut every text to so many tokens. None: any length where that is possible,
+            and otherwise the longest training text.
+        typical_length: Tokens in a typical text. It sets the scale of initial weights.
+        init: `scaled` derives initial weights from the sizes; `xavier` is the released code's.
+    """
+
+    _kernel_sizes: ClassVar[tuple[int, ...]] = (3, 4, 5)
+    shrink_hint = "a smaller --batch-size or --max-length, or --set primary_types=4"
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": _PAPER, "code": _CODE}
+    recipes: ClassVar[Mapping[str, Recipe]] = {
+        "default": Recipe(lr=3e-3, batch_size=50, epochs=6, min_steps=400),
+        **{
+            name: Recipe(
+                lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"preset": name}
+            )
+            for name in presets
+        },
+    }
+
+    def __init__(
+        self,
+        *,
+        vocab_size: int,
+        num_classes: int = 2,
+        preset: Literal["default", "paper", "code"] = "default",
+        fixed_words: int = 0,
+        embedding_dim: int = 64,
+        embeddings: Embeddings = "tuned",
+        embedding_std: float = 0.1,
+        embedding_dropout: float = 0.0,
+        kernel_sizes: Sequence[int] | None = None,
+        filters: int = 64,
+        stride: int = 1,
+        dropout: float = 0.0,
+        primary_types: int = 8,
+        conv_types: int = 8,
+        conv_kernel_size: int = 3,
+        dim: int = 16,
+        shared: bool = True,
+        vote_bias: bool = False,
+        orphan: bool = True,
+        iterations: int = 3,
+        leaky: bool = True,
+        amend: bool = True,
+        squash_constant: float = 0.5,
+        count_scaling: CountScaling = "sqrt",
+        loss: Literal["margin", "spread", "cross-entropy"] = "margin",
+        negative_weight: float = 0.5,
+        pad_ends: bool = True,
+        mask_padding: bool = True,
+        length: int | None = None,
+        typical_length: int = 20,
+        init: Literal["scaled", "xavier"] = "scaled",
+    ) -> None:
+        super().__init__()
+        sizes = self._kernel_sizes if kernel_sizes is None else tuple(kernel_sizes)
+        if min(sizes, default=0) < 1:
+            raise TorchcapsError(f"kernel_sizes must be positive integers; got {kernel_sizes}")
+        if length is None and not (shared and mask_padding):
+            length = _CODE_LENGTH
+        check_positive(num_classes=num_classes, filters=filters, stride=stride, dim=dim)
+        check_positive(typical_length=typical_length, length=1 if length is None else length)
+        self.length, self.mask_padding, self.orphan = length, mask_padding, orphan
+        self.stride, self.loss_name, self.negative_weight = stride, loss, negative_weight
+        self.embedding = WordVectors(
+            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std, mask_padding
+        )
+        self.embedding_dropout, self.dropout = (
+            make_dropout(embedding_dropout),
+            make_dropout(dropout),
+        )
+        window = conv_kernel_size if conv_types else 1
+        # The tokens that one child of the class layer sees, and the blanks around each text.
+        self.reach = [size + (window - 1) * stride for size in sizes]
+        self.ends = [reach // 2 if pad_ends else 0 for reach in self.reach]
+        options: dict[str, Any] = {
+            "leaky": leaky,
+            "amend": amend,
+            "squash_constant": squash_constant,
+        }
+        self.branches = nn.ModuleList()
+        for size, reach, end in zip(sizes, self.reach, self.ends, strict=True):
+            ngrams = nn.Conv1d(embedding_dim, filters, size, stride)
+            primary = PrimaryCaps1d(filters, primary_types, dim, 1, squash_constant=squash_constant)
+            conv = None
+            if conv_types:
+                conv = ConvCaps1d(
+                    *(primary_types, dim, conv_types, dim, window),
+                    shared=shared,
+                    routing=DynamicRouting(iterations, **options),
+                    vote_bias=vote_bias,
+                )
+            positions = max((length or typical_length) + 2 * end - reach, 0) // stride + 1
+            children = positions * (conv_types or primary_types)
+            classes = DenseCaps(
+                *(None if shared else children, dim, num_classes + orphan, dim),
+                routing=DynamicRouting(iterations, count_scaling=count_scaling, **options),
+                vote_bias=vote_bias,
+                expected_caps=children,
+                initial_length=class_length(num_classes + orphan),
+            )
+            self.branches.append(_Branch(ngrams, primary, conv, classes))
+        self.init = init
+        if not self.embedding.weight.is_meta:
+            self._initialise()
+
+    def _initialise(self) -> None:
+        for branch in self._branches():
+            assert branch.ngrams.bias is not None
+            nn.init.zeros_(branch.ngrams.bias)
+            if self.init == "scaled":
+                terms = branch.ngrams.weight[0].numel()
+                nn.init.normal_(branch.ngrams.weight, std=1 / math.sqrt(terms) / self.embedding.rms)
+                continue
+            nn.init.xavier_uniform_(branch.ngrams.weight)
+            nn.init.xavier_uniform_(branch.primary.weight)
+            for layer in filter(None, (branch.conv, branch.classes)):
+                out_caps, out_dim, in_dim = layer.weight.shape[-3:]
+                bound = math.sqrt(6 / (in_dim + out_caps * out_dim))
+                nn.init.uniform_(layer.weight, -bound, bound)
+
+    def load_vectors(self, vectors: Tensor, found: Tensor) -> None:
+        before = self.embedding.rms
+        super().load_vectors(vectors, found)
+        if self.init == "scaled":  # so that capsules start as long as they would have
+            for branch in self._branches():
+                branch.ngrams.weight.detach().mul_(before / self.embedding.rms)
+
+    def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
+        capsules = self._class_capsules(inputs)[:, int(self.orphan) :]
+        return Output(torch.linalg.vector_norm(capsules, dim=-1), capsules, None)
+
+    def loss(
+        self,
+        out: Output,
+        inputs: Tensor,
+        target: Tensor,
+        progress: float = 1.0,
+        *,
+        class_weight: Tensor | None = None,
+    ) -> Tensor:
+        scores = out.scores
+        if self.loss_name == "spread":  # the paper's 0.1 an epoch, over its 20 epochs
+            margin = min(0.9, 0.2 + 2 * progress)
+            return spread_loss(scores, target, margin=margin, class_weight=class_weight)
+        if self.loss_name == "margin":
+            weights: dict[str, Any] = {"negative_weight": self.negative_weight}
+            return margin_loss(scores, target, **weights, class_weight=class_weight)
+        present = multi_hot(target, scores)
+        return reduce_losses(-(present * scores.log_softmax(1)).sum(1), present, class_weight)
+
+    def trace(self, inputs: Tensor) -> Trace:
+        """The couplings of each branch's `conv` and `classes`.
+
+        The orphan, if there is one, is parent 0 of `classes`, whose children run over positions
+        and then types.
+        """
+        couplings = {}
+        for index, (branch, capsules, mask) in enumerate(self._primary_capsules(inputs)):
+            if branch.conv is not None:
+                couplings[f"branches.{index}.conv"] = branch.conv.couplings(capsules)
+            found = branch.classes.couplings(branch.children_of_classes(capsules), mask)
+            couplings[f"branches.{index}.classes"] = found
+        return Trace(couplings)
+
+    def _class_capsules(self, inputs: Tensor) -> Tensor:
+        found = [
+            branch.classes(branch.children_of_classes(capsules), mask)
+            for branch, capsules, mask in self._primary_capsules(inputs)
+        ]
+        return torch.stack(found).mean(0)
+
+    def _primary_capsules(self, inputs: Tensor) -> Iterator[tuple[_Branch, Tensor, Tensor | None]]:
+        """Each branch, its primary capsules, and the mask over the positions that reach classes.
+
+        Those positions see only a text and its own blanks, so nothing before needs a mask.
+        """
+        lengths = text_lengths(inputs)
+        if self.length is not None:
+            inputs = pad(inputs, (0, self.length - inputs.shape[1]))
+            lengths = text_lengths(inputs)
+        width, before = inputs.shape[1], max(self.ends)
+        words = self.embedding(pad(inputs, (before, before + max(self.reach))))
+        words = self.embedding_dropout(words).mT
+        for branch, reach, end in zip(self._branches(), self.reach, self.ends, strict=True):
+            padded = words.narrow(2, before - end, torch.sym_max(width + 2 * end, reach))
+            capsules = branch.primary(self.dropout(branch.ngrams(padded).relu()))
+            starts = torch.arange(0, padded.shape[2] - reach + 1, self.stride, device=words.device)
+            # However short a text, its first position counts.
+            mask = starts <= (lengths[:, None] + 2 * end - reach).clamp(min=0)
+            yield branch, capsules, mask if self.mask_padding else None
+
+    def _branches(self) -> list[_Branch]:
+        return cast(list[_Branch], list(self.branches))
+
+    @classmethod
+    def derive(
+        cls, arguments: Mapping[str, Any], lengths: Sequence[int], multi_label: bool
+    ) -> dict[str, Any]:
+        derived = {"typical_length": max(1, round(median(lengths)))}
+        if not (arguments["shared"] and arguments["mask_padding"]):
+            derived["length"] = max(1, int(max(lengths)))
+        return derived
+
+    def working_bytes(self, batch_size: int) -> int:
+        primary, conv = self._branches()[0].primary, self._branches()[0].conv
+        floats = primary.out_dim * (8 * primary.out_types + 12 * (conv.out_types if conv else 0))
+        return 4 * floats * len(self.branches) * batch_size * (self.length or TYPICAL_TOKENS)
+
+
+class CapsuleA(CapsuleB):
+    """Capsule-B with one branch, over 3-grams."""
+
+    _kernel_sizes = (3,)
