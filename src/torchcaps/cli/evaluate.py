@@ -1,13 +1,15 @@
 """`torchcaps evaluate`."""
 
 import json
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from torchcaps.cli.allocator import tune_allocator
-from torchcaps.cli.options import data_options, device_option
+from torchcaps.cli.messages import printable
+from torchcaps.cli.options import data_options, device_option, threshold_option
 
 _RATES = ("precision", "recall", "f1", "auroc")
 
@@ -21,6 +23,7 @@ _RATES = ("precision", "recall", "f1", "auroc")
     type=click.Choice(["train", "validation", "test", "all"]),
     help="Default: test, or all of DATA if it has no test split.",
 )
+@threshold_option
 @device_option
 @data_options
 def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **options: Any) -> None:
@@ -33,16 +36,29 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
         click.echo(json.dumps(report))
         return
     click.echo(headline(report["split"], report) + "\n")
-    width = max(len(label) for label in ["label", *report["per_class"]])
-    click.echo("label".ljust(width) + "".join(f"{name:>11}" for name in (*_RATES, "support")))
+    table = [["label", *_RATES, "support"]]
     for label, row in report["per_class"].items():
         cells = ["-" if row[name] is None else f"{row[name]:.4f}" for name in _RATES]
-        click.echo(label.ljust(width) + "".join(f"{cell:>11}" for cell in (*cells, row["support"])))
+        table.append([printable(label), *cells, str(row["support"])])
+    width = max(_columns(label) for label, *_ in table)
+    for label, *cells in table:
+        padding = " " * (width - _columns(label))
+        click.echo(label + padding + "".join(f"{cell:>11}" for cell in cells))
+
+
+def _columns(text: str) -> int:
+    """The width in a terminal, where a Chinese character takes two columns."""
+    visible = (one for one in text if not unicodedata.combining(one))
+    return sum(2 if unicodedata.east_asian_width(one) in "WF" else 1 for one in visible)
 
 
 def headline(split: str, figures: Mapping[str, Any]) -> str:
     """The main figures of a split, on one line."""
-    return (
-        f"{split}: accuracy {figures['accuracy']:.2%}, macro-F1 {figures['macro_f1']:.4f} "
-        f"({figures['examples']:,} examples)"
-    )
+    if "accuracy" in figures:
+        main = f"accuracy {figures['accuracy']:.2%}"
+    else:
+        main = (
+            f"exact match {figures['exact_match']:.2%}, precision {figures['precision']:.4f}, "
+            f"recall {figures['recall']:.4f}, F1 {figures['f1']:.4f}"
+        )
+    return f"{split}: {main}, macro-F1 {figures['macro_f1']:.4f} ({figures['examples']:,} examples)"

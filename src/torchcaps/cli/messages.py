@@ -1,6 +1,7 @@
 """How log lines, warnings and errors reach standard error."""
 
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 MISTAKE = 2
 _INTERRUPTED = 130
+# Control codes, line separators, marks that reorder the rest of a line, and undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class ReportingGroup(click.Group):
@@ -30,11 +33,21 @@ class ReportingGroup(click.Group):
             ctx.exit(_INTERRUPTED)
 
 
+def printable(text: str) -> str:
+    r"""Text from a user's files, on one line and unable to command the terminal.
+
+    Example:
+        >>> print(printable("red\x1b[31m\ttext"))
+        red\x1b[31m\ttext
+    """
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
 def say(message: str) -> None:
     """Print to standard error, above a progress bar if there is one."""
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 class _Handler(logging.Handler):

@@ -59,7 +59,15 @@ training_options = _together(
     ),
     click.option("--image-size", metavar="N|HxW", help="Resize images to this many pixels."),
     click.option(
-        "--augment", metavar="LIST", help="none, or any of shift=2,rotate=10,scale=0.1,flip."
+        "--vectors", metavar="FILE", help="Pretrained word vectors: GloVe, word2vec or fastText."
+    ),
+    click.option(
+        "--max-length", type=int, metavar="N", help="Cut texts to this many tokens. Default: 1000."
+    ),
+    click.option(
+        "--augment",
+        metavar="LIST",
+        help="none; for images any of shift=2,rotate=10,scale=0.1,flip; for text dropout=0.1.",
     ),
     click.option(
         "--balance",
@@ -77,7 +85,35 @@ training_options = _together(
     ),
 )
 
+threshold_option = click.option(
+    "--threshold",
+    type=float,
+    metavar="X",
+    help="Give every label that scores at least this. Default: the run's own rule.",
+)
+
+reading_options = _together(
+    click.option(
+        "--text-column",
+        multiple=True,
+        metavar="NAME",
+        help="A table's column of text, by name or number. Repeat it to join several.",
+    ),
+    click.option(
+        "--label-column",
+        multiple=True,
+        metavar="NAME",
+        help="Its column of labels. Repeat it where each label has a column.",
+    ),
+    click.option(
+        "--label-separator", metavar="TEXT", help="What stands between labels in a cell, or none."
+    ),
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number."),
+    click.option("--encoding", metavar="NAME", help="Of text files. Default: detected."),
+)
+
 data_options = _together(
+    reading_options,
     click.option(
         "--val-fraction",
         type=float,

@@ -1,48 +1,111 @@
 """`torchcaps predict`."""
 
 import codecs
+import io
 import json
 import os
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from torchcaps.cli.messages import MISTAKE, say
+from torchcaps.cli.messages import MISTAKE, printable, say
+from torchcaps.cli.options import reading_options, threshold_option
+from torchcaps.errors import TorchcapsError
+
+if TYPE_CHECKING:
+    from torchcaps.data import Item
+    from torchcaps.inference import Prediction
 
 
 @click.command()
 @click.argument("run")
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@click.option("--text", "texts", multiple=True, help="A text to classify. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@threshold_option
 @click.option("--device", default="cpu", metavar="NAME", help="Default: cpu.")
-def predict(run: str, inputs: tuple[str, ...], as_json: bool, device: str) -> None:
-    """Classify image files, or all that are in a folder.
+@reading_options
+def predict(
+    run: str,
+    inputs: tuple[str, ...],
+    texts: tuple[str, ...],
+    as_json: bool,
+    device: str,
+    **options: Any,
+) -> None:
+    """Classify images, texts, .txt files, the rows of tables, or all that is in a folder.
 
-    An INPUT of - reads paths from standard input, one a line. A file that cannot be read gets
-    an error line, the rest go on, and the exit status is 2.
+    An INPUT of - reads lines from standard input: texts for a text run, otherwise paths. A file
+    that cannot be read gets an error line, the rest go on, and the exit status is 2.
     """
+    if not inputs and not texts:
+        raise click.UsageError('Give an INPUT, or --text "...".')
+    from torchcaps.data import Item
     from torchcaps.inference import load
 
+    classifier = load(run, device=device)
+    reads_text = classifier.preprocessing.lines_are_inputs
+    if texts and not reads_text:
+        raise TorchcapsError(
+            f"--text is for text, but {run} takes {classifier.run.config.kind} input. Give files."
+        )
+
+    def expand() -> Iterator["str | Item"]:
+        yield from (Item(text, text) for text in texts)
+        for argument in inputs:
+            if argument != "-":
+                yield argument
+            else:
+                yield from _piped_texts(options["encoding"]) if reads_text else _piped_paths()
+
     failed = False
-    for name, label, scores, error in load(run, device=device).predict_files(_expand(inputs)):
-        if label is None or scores is None:
+    for prediction in classifier.predict_files(expand(), **options):
+        if prediction.error is not None:
             failed = True
-            say(f"Error: {error}")
-        elif as_json:
-            click.echo(json.dumps({"input": name, "label": label, "scores": scores}))
+            say(f"Error: {prediction.error}")
         else:
-            click.echo(f"{click.format_filename(name)}\t{label}\t{scores[label]:.4f}")
+            click.echo(_as_json(prediction) if as_json else _as_line(prediction))
     if failed:
         raise click.exceptions.Exit(MISTAKE)
 
 
-def _expand(inputs: tuple[str, ...]) -> Iterator[str]:
-    for argument in inputs:
-        if argument == "-":
-            # As bytes, because a file's name need not be valid text. Windows may add a BOM.
-            for piece in sys.stdin.buffer:
-                lines = piece.removeprefix(codecs.BOM_UTF8).splitlines()
-                yield from (os.fsdecode(line.strip()) for line in lines if line.strip())
-        else:
-            yield argument
+def _as_json(prediction: "Prediction") -> str:
+    keys = ("input", "row", "label", "labels", "scores")
+    values = prediction._asdict()
+    return json.dumps({key: values[key] for key in keys if values[key] is not None})
+
+
+def _as_line(prediction: "Prediction") -> str:
+    name = prediction.input if prediction.row is None else f"{prediction.input}:{prediction.row}"
+    labels = (prediction.labels or []) if prediction.label is None else [prediction.label]
+    scores = (f"{(prediction.scores or {})[label]:.4f}" for label in labels)
+    return "\t".join(map(printable, (name, "|".join(labels), "|".join(scores))))
+
+
+def _piped_paths() -> Iterator[str]:
+    # As bytes, because a file's name need not be valid text. Windows may add a BOM.
+    for piece in sys.stdin.buffer:
+        lines = piece.removeprefix(codecs.BOM_UTF8).splitlines()
+        yield from (os.fsdecode(line.strip()) for line in lines if line.strip())
+
+
+def _piped_texts(encoding: str | None) -> Iterator["Item"]:
+    """Empty lines are texts too, so that the output's lines match the input's."""
+    from torchcaps.data import Item
+
+    encoding = encoding or "utf-8"
+    problem = f"is not {encoding}. Give its --encoding."
+    lines = io.TextIOWrapper(sys.stdin.buffer, encoding, errors="surrogateescape")
+    try:
+        for number, line in enumerate(lines, 1):
+            text = line.removeprefix("\ufeff").removesuffix("\n")
+            if text.encode(errors="ignore").decode() == text:
+                yield Item(text, text)
+            else:
+                yield Item("-", error=f"Line {number} of standard input {problem}")
+    except UnicodeError:
+        yield Item("-", error=f"Standard input {problem}")
+    finally:
+        lines.detach()

@@ -24,7 +24,8 @@ from torchcaps.cli.options import data_options, training_options
 def train(data: str, **options: Any) -> None:
     """Train a classifier and save it in a run folder.
 
-    DATA is digits, mnist, fashion-mnist, or a folder of idx files.
+    DATA is a table of texts and labels (CSV, TSV, xlsx, JSON Lines, fastText), a folder of such
+    tables, of .txt files per class or of idx files, or a name such as digits, mnist or trec.
     """
     started = monotonic()
     tune_allocator()

@@ -9,8 +9,12 @@ from torchcaps.data.image_preprocessing import ImagePreprocessing
 from torchcaps.data.preprocessing import Item, Preprocessing, Store
 from torchcaps.data.sources import read_dataset, read_recorded, source_name
 from torchcaps.data.splits import SPLITS, Split, draw_split
+from torchcaps.data.text.preprocessing import TextPreprocessing
 
-PREPROCESSINGS: dict[str, type[Preprocessing]] = {ImagePreprocessing.kind: ImagePreprocessing}
+PREPROCESSINGS: dict[str, type[Preprocessing]] = {
+    ImagePreprocessing.kind: ImagePreprocessing,
+    TextPreprocessing.kind: TextPreprocessing,
+}
 
 __all__ = [
     "PREPROCESSINGS",
@@ -22,6 +26,7 @@ __all__ = [
     "Preprocessing",
     "Split",
     "Store",
+    "TextPreprocessing",
     "draw_split",
     "read_dataset",
     "read_recorded",

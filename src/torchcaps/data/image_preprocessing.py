@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from torchcaps.data.augment import ImageAugmentation
-from torchcaps.data.dataset import Dataset
+from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images import decode_image, find_images
 from torchcaps.data.paths import as_path
 from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing, Store
@@ -124,7 +124,9 @@ class ImagePreprocessing(Preprocessing):
             return [inputs] if single else inputs
         return inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
 
-    def gather(self, argument: str) -> Iterator[Item]:
+    def gather(
+        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
+    ) -> Iterator[Item]:
         path = as_path(argument, "INPUT")
         if not path.is_dir():
             yield Item(argument, path)

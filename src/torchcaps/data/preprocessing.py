@@ -1,5 +1,6 @@
 """What a kind of input must offer, so that one loop and one classifier serve them all."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.data.dataset import Dataset
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.errors import TorchcapsWarning
 
 Augmentation = Callable[[Tensor, torch.Generator], Tensor]
 """Varies a batch at random. Two that do the same compare equal."""
@@ -20,6 +22,14 @@ class Item(NamedTuple):
     name: str
     raw: Any = None
     error: str | None = None
+    row: int | None = None
+
+    def place(self) -> str:
+        """How a message points to it. A text given directly is its own name, so may be long."""
+        if self.row is not None:
+            return f"{self.name} row {self.row}"
+        own_name = isinstance(self.raw, str) and self.raw == self.name
+        return repr(self.name[:40]) if own_name else self.name
 
 
 class Store(ABC):
@@ -32,22 +42,33 @@ class Store(ABC):
     def batch(self, indices: np.ndarray) -> Tensor:
         """The model's input for these examples."""
 
-    def arrange(
-        self, indices: np.ndarray, batch_size: int, rng: np.random.Generator | None = None
-    ) -> list[np.ndarray]:
-        """Divide `indices` into batches, each given as positions in `indices`.
+    def sizes(self, indices: np.ndarray) -> np.ndarray | None:
+        """The length of each of these examples, if a batch pads them to its longest."""
+        return None
 
-        A store of ragged inputs overrides this to bring similar lengths together, and shuffles
-        its batches if it is given `rng`. The number of batches must not depend on the order.
+    def was_truncated(self, indices: np.ndarray) -> np.ndarray:
+        """Which of these examples lost their end."""
+        return np.zeros(len(indices), dtype=bool)
+
+    def arrange(self, indices: np.ndarray, batch_size: int) -> list[np.ndarray]:
+        """Divide `indices` into batches for scoring, each given as positions in `indices`.
+
+        A store of ragged inputs overrides this to bring similar lengths together, and to put
+        fewer of the long ones in a batch.
         """
         positions = np.arange(len(indices))
         return [positions[start : start + batch_size] for start in positions[::batch_size]]
 
 
 class Preprocessing(ABC):
-    """The one way from raw inputs to a model's input, fitted on training data and saved."""
+    """The one way from raw inputs to a model's input, fitted on training data and saved.
+
+    Attributes:
+        lines_are_inputs: Whether a string is itself an input. Otherwise it is a path.
+    """
 
     kind: ClassVar[str]
+    lines_are_inputs: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -87,8 +108,29 @@ class Preprocessing(ABC):
         """The single raw inputs in what a Python caller passed, which may be just one."""
 
     @abstractmethod
-    def gather(self, argument: str) -> Iterator[Item]:
+    def gather(
+        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
+    ) -> Iterator[Item]:
         """The inputs that one INPUT of `torchcaps predict` stands for.
 
-        Raises TorchcapsError if it stands for none.
+        `reading` is the training data's. Raises TorchcapsError if it stands for none.
         """
+
+    def describe_truncation(self) -> str:
+        """What happens to an input that is too long."""
+        return "cut short"
+
+    def warn_of_truncation(self, count: int, total: int, first: str) -> None:
+        """Say that `count` of `total` inputs were too long, and name the first."""
+        warnings.warn(
+            f"Truncated {count:,} of {total:,} inputs: they are {self.describe_truncation()}. "
+            f"The first is {first}.",
+            TorchcapsWarning,
+            stacklevel=2,
+        )
+
+    def check_truncation(self, dataset: Dataset, store: Store, indices: np.ndarray) -> None:
+        """Warn if any of these examples were too long."""
+        truncated = indices[store.was_truncated(indices)]
+        if len(truncated):
+            self.warn_of_truncation(len(truncated), len(indices), dataset.name(truncated[0]))

@@ -11,6 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.targets import class_counts, has_class, strata
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 SPLITS = ("train", "validation", "test")
@@ -32,6 +33,7 @@ def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
     _check_trainable(dataset, split["train"])
 
     total = len(split["train"])
+    classes = strata(dataset.targets)
     rng = np.random.default_rng(seed)
     for name, flag, fraction, default in (
         ("test", "--test-fraction", options.test_fraction, _TEST_FRACTION * total),
@@ -49,11 +51,11 @@ def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
                 _warn(f"{flag} has no effect: the data brings its own {name} split.")
         elif fraction != 0:
             pool = split["train"]
-            quota = _quota(dataset.targets[pool], fraction * total if fraction else default, rng)
+            quota = _quota(classes[pool], fraction * total if fraction else default, rng)
             if groups is None:
-                held = _hold_examples(dataset.targets[pool], quota, rng)
+                held = _hold_examples(classes[pool], quota, rng)
             else:
-                held = _hold_groups(dataset.targets[pool], groups[pool], quota, rng)
+                held = _hold_groups(classes[pool], groups[pool], quota, rng)
             split["train"], split[name] = pool[~held], pool[held]
             if not held.any():
                 units = "examples" if groups is None else "groups"
@@ -66,11 +68,13 @@ def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
 def _check_trainable(dataset: Dataset, train: np.ndarray) -> None:
     if not len(train):
         raise TorchcapsError(f"{dataset.source} has no training examples. Add a training split.")
-    present = np.unique(dataset.targets[train])
-    if len(present) < 2:
+    targets = dataset.targets[train]
+    if (targets == targets[0]).all():
+        present = np.flatnonzero(class_counts(targets, len(dataset.labels)))
+        shown = " and ".join(f"the label {dataset.labels[label]!r}" for label in present[:5])
         raise TorchcapsError(
-            f"Every training example in {dataset.source} has the label "
-            f"{dataset.labels[present[0]]!r}. A classifier needs at least two classes."
+            f"Every training example in {dataset.source} has {shown or 'no label'}, from "
+            f"{dataset.name(train[0])} on. A classifier needs at least two classes."
         )
 
 
@@ -177,12 +181,19 @@ def _separate_groups(split: Split, groups: np.ndarray) -> None:
 
 def _warn_of_gaps(dataset: Dataset, split: Split) -> None:
     for name, members in split.items():
-        absent = np.setdiff1d(np.arange(len(dataset.labels)), dataset.targets[members])
+        absent = np.flatnonzero(class_counts(dataset.targets[members], len(dataset.labels)) == 0)
         if len(members) and len(absent):
             shown = ", ".join(repr(dataset.labels[label]) for label in absent[:5])
             more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
             effect = "be learned" if name == "train" else "be measured there"
-            _warn(f"The {name} split has no example of {shown}{more}, which cannot {effect}.")
+            message = f"The {name} split has no example of {shown}{more}, which cannot {effect}."
+            holders = np.flatnonzero(has_class(dataset.targets, absent[0]))
+            if name == "train" and len(holders):
+                message += (
+                    f" In {dataset.source}, {dataset.name(holders[0])} has the label "
+                    f"{dataset.labels[absent[0]]!r}; such examples count as mistakes."
+                )
+            _warn(message)
 
 
 def _warn_of_duplicates(dataset: Dataset, split: Split) -> None:

@@ -1,9 +1,10 @@
 """A trained model together with its preprocessing and its labels."""
 
+import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,53 +12,76 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from torchcaps.data import Item
+from torchcaps.data import DataOptions, Item
+from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import metrics
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.scoring import BATCH_SIZE, apply_model
-from torchcaps.inference.selection import select
+from torchcaps.inference.selection import Data, given_options, select
+from torchcaps.inference.thresholds import DEFAULT, uniform
 from torchcaps.models import Model
 from torchcaps.runs import Run
 
+logger = logging.getLogger("torchcaps")
+
 _T = TypeVar("_T")
 _Path = str | os.PathLike[str]
+_Output = Literal["scores", "capsules"]
 
 
 class Prediction(NamedTuple):
-    """The answer for one input: a label and every class's score, or else an error."""
+    """The answer for one input: `label` or `labels` and every class's score, or else an error.
+
+    Attributes:
+        input: A path, or a text that was given directly.
+        row: Where the input is a table, the row.
+    """
 
     input: str
     label: str | None = None
     scores: dict[str, float] | None = None
     error: str | None = None
+    labels: list[str] | None = None
+    row: int | None = None
 
 
 class Classifier:
     """Classifies raw inputs. `torchcaps.train` and `torchcaps.load` return one.
 
     Its methods take several inputs or just one, and always answer with one entry per input.
-    Images may be paths, PIL images, arrays or tensors, of any size.
+    Images may be paths, PIL images, arrays or tensors, of any size. Texts are strings.
 
     Attributes:
         labels: The class names, in the order of the scores.
         model: The PyTorch model, in evaluation mode.
         preprocessing: What turns raw inputs into the model's.
         run: The run folder that it came from.
+        thresholds: The score from which each label is given, if the run was trained on several
+            labels per example. Otherwise None.
     """
 
-    def __init__(self, run: Run, model: Model) -> None:
+    def __init__(self, run: Run, model: Model, thresholds: Sequence[float] | None = None) -> None:
         self.run = run
         self.model = model.eval()
         self.labels = list(run.config.labels)
         self.preprocessing = run.preprocessing()
+        self.thresholds: dict[str, float] | None = None
+        if run.config.multi_label:
+            values = thresholds or [DEFAULT] * len(self.labels)
+            self.thresholds = dict(zip(self.labels, values, strict=True))
 
     def __repr__(self) -> str:
         return f"<Classifier {self.run.config.model}, {len(self.labels)} labels, {self.run.path}>"
 
-    def predict(self, inputs: Any) -> list[str]:
-        """The label of each input."""
-        return self._name(self.scores(inputs))
+    def predict(self, inputs: Any, *, threshold: float | None = None) -> list[Any]:
+        """The label of each input; or a list of labels each, if it may have several.
+
+        Args:
+            threshold: Give every label whose score reaches this, in place of the run's own rule.
+        """
+        thresholds = self._thresholds(threshold)
+        return self._name(self.scores(inputs), thresholds)
 
     def scores(self, inputs: Any) -> Tensor:
         """The length of each class's capsule, from 0 to 1. Shape (inputs, classes)."""
@@ -65,7 +89,12 @@ class Classifier:
         return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels))
 
     def probabilities(self, inputs: Any) -> Tensor:
-        """The scores, scaled to sum to one. They are not calibrated. Shape (inputs, classes)."""
+        """The scores, scaled to sum to one unless labels are independent. They are not calibrated.
+
+        Shape (inputs, classes).
+        """
+        if self.thresholds is not None:
+            return self.scores(inputs)
         scores = self.scores(inputs).clamp_min(1e-30)
         return scores / scores.sum(dim=1, keepdim=True)
 
@@ -74,80 +103,153 @@ class Classifier:
         chunks = self._apply(inputs, "capsules")
         return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels), 0)
 
-    def predict_files(self, paths: _Path | Iterable[_Path]) -> Iterator[Prediction]:
-        """Classify files and the content of folders, in order and in flat memory.
+    def predict_files(
+        self,
+        paths: _Path | Iterable[_Path | Item],
+        *,
+        threshold: float | None = None,
+        **options: Any,
+    ) -> Iterator[Prediction]:
+        """Classify files, the content of folders and the rows of tables, in order.
 
         An input that cannot be read gives a prediction with an `error`, and the rest go on.
+
+        Args:
+            paths: One path or several. An `Item` among them is classified as it is.
+            threshold: As in `predict`.
+            **options: For text: `text_column`, `sheet` and `encoding`. By default a table's text
+                is in the same columns as in training.
         """
+        thresholds = self._thresholds(threshold)
+        known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]
+        given = given_options(options, known)
+        if given and not self.preprocessing.lines_are_inputs:
+            raise TorchcapsError(
+                f"--{min(given).replace('_', '-')} is for text, but {self.run.path} takes "
+                f"{self.run.config.kind} input. Leave it out."
+            )
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-        items = (item for path in paths for item in self._gather(os.fspath(path)))
-        for chunk in _chunks(map(self._encode_item, items)):
-            usable = [item.raw for item in chunk if item.error is None]
-            scores = self._forward(usable, "scores") if usable else torch.empty(0, len(self.labels))
-            answers = zip(self._name(scores), scores.tolist(), strict=True)
-            for item in chunk:
-                if item.error is None:
-                    label, row = next(answers)
-                    yield Prediction(item.name, label, dict(zip(self.labels, row, strict=True)))
-                else:
-                    yield Prediction(item.name, error=item.error)
+        data_options = DataOptions(**given)
+        items = (item for path in paths for item in self._gather(path, data_options))
+        return self._predict_items(items, thresholds)
 
     def evaluate(
         self,
-        data: str | os.PathLike[str] | None = None,
+        data: Data | None = None,
         *,
         split: str | None = None,
+        threshold: float | None = None,
         **options: Any,
     ) -> dict[str, Any]:
         """Figures on labelled data, as `torchcaps evaluate --json` prints them.
 
         Args:
-            data: A path or the name of a data set. Default: the run's own data, which is
-                recognised by its content and always split as it was in training.
+            data: A path, the name of a data set, or a `Dataset`. Default: the run's own data,
+                which is recognised by its content and always split as it was in training.
             split: `train`, `validation`, `test` or `all`. Default: `test`, or `all` for other
                 data that has no test split.
-            **options: The data options of `train`. Given any, other data is split by them.
+            threshold: As in `predict`. It brings the figures of several labels per example.
+            **options: The data options of `train`. Given any that concern splits, other data is
+                split by them.
         """
+        thresholds = self._thresholds(threshold)
         chosen = select(self.run, data, split, options)
+        if chosen.dataset.multi_label and thresholds is None:
+            thresholds = self._thresholds(DEFAULT)
+            logger.info(
+                "The run was trained on one label per example, and this data has several: giving "
+                "every label that scores at least %g. --threshold overrides.",
+                DEFAULT,
+            )
+        targets = chosen.targets
+        if thresholds is not None:
+            targets = multi_hot(targets, len(self.labels))
         store = self.preprocessing.encode_dataset(chosen.dataset)
+        self.preprocessing.check_truncation(chosen.dataset, store, chosen.indices)
         with tqdm(total=len(chosen.indices), unit="ex", leave=False, disable=None, delay=1) as bar:
             scores = apply_model(self.model, store, chosen.indices, on_batch=bar.update).numpy()
-        metrics.warn_if_collapsed(scores, chosen.targets, self.labels)
-        return {"split": chosen.split, **metrics.report(scores, chosen.targets, self.labels)}
+        if threshold is None:
+            metrics.warn_if_collapsed(scores, targets, self.labels, thresholds)
+        return {"split": chosen.split, **metrics.report(scores, targets, self.labels, thresholds)}
 
-    def _name(self, scores: Tensor) -> list[str]:
-        return [self.labels[index] for index in metrics.decide(scores.numpy())]
+    def _thresholds(self, override: float | None) -> np.ndarray | None:
+        if override is not None:
+            return uniform(override, len(self.labels))
+        if self.thresholds is None:
+            return None
+        return np.array([self.thresholds[label] for label in self.labels])
 
-    def _gather(self, argument: str) -> Iterator[Item]:
+    def _name(self, scores: Tensor, thresholds: np.ndarray | None) -> list[Any]:
+        decided = metrics.decide(scores.numpy(), thresholds)
+        if thresholds is None:
+            return [self.labels[index] for index in decided]
+        return [list(compress(self.labels, row)) for row in decided]
+
+    def _gather(self, path: _Path | Item, options: DataOptions) -> Iterator[Item]:
+        if isinstance(path, Item):
+            yield path
+            return
+        argument = os.fspath(path)
         try:
-            yield from self.preprocessing.gather(argument)
+            yield from self.preprocessing.gather(argument, options, self.run.config.reading)
         except TorchcapsError as error:
             yield Item(argument, error=str(error))
 
-    def _encode_item(self, item: Item) -> Item:
+    def _predict_items(
+        self, items: Iterator[Item], thresholds: np.ndarray | None
+    ) -> Iterator[Prediction]:
+        key = "label" if thresholds is None else "labels"
+        for chunk, scores in self._forward(map(self._encode_item, items), "scores"):
+            answers = zip(self._name(scores, thresholds), scores.tolist(), strict=True)
+            for item in chunk:
+                if item.error is None:
+                    answer, values = next(answers)
+                    by_label = dict(zip(self.labels, values, strict=True))
+                    yield Prediction(item.name, scores=by_label, row=item.row, **{key: answer})
+                else:
+                    yield Prediction(item.name, error=item.error, row=item.row)
+
+    def _encode_item(self, item: Item) -> tuple[Item, Any]:
         if item.error is not None:
-            return item
+            return item, None
         try:
-            return item._replace(raw=self.preprocessing.encode(item.raw))
+            return item, self.preprocessing.encode(item.raw)
         except TorchcapsError as error:
-            reason = str(error)
-            return item._replace(
-                error=reason if str(item.raw) in reason else f"{item.name}: {reason}"
-            )
+            reason = str(error) if str(item.raw) in str(error) else f"{item.name}: {error}"
+            return item._replace(error=reason), None
 
-    def _apply(self, inputs: Any, output: Literal["scores", "capsules"]) -> list[Tensor]:
-        encoded = map(self.preprocessing.encode, self.preprocessing.separate(inputs))
-        return [self._forward(chunk, output) for chunk in _chunks(encoded)]
+    def _apply(self, inputs: Any, output: _Output) -> list[Tensor]:
+        encoded = (
+            (Item(f"inputs[{index}]"), self.preprocessing.encode(raw))
+            for index, raw in enumerate(self.preprocessing.separate(inputs))
+        )
+        return [result for _, result in self._forward(encoded, output)]
 
-    def _forward(self, encoded: list[Any], output: Literal["scores", "capsules"]) -> Tensor:
-        store = self.preprocessing.collect(encoded)
-        return apply_model(self.model, store, np.arange(len(store)), output)
+    def _forward(
+        self, encoded: Iterator[tuple[Item, Any]], output: _Output
+    ) -> Iterator[tuple[list[Item], Tensor]]:
+        """Chunks of items, each with the model's output for those that have no error."""
+        total, truncated, first = 0, 0, ""
+        for chunk in _chunks(encoded):
+            usable = [(item, one) for item, one in chunk if item.error is None]
+            result = torch.empty(0, len(self.labels))
+            if usable:
+                store = self.preprocessing.collect([one for _, one in usable])
+                indices = np.arange(len(store))
+                result = apply_model(self.model, store, indices, output)
+                cut = store.was_truncated(indices)
+                if cut.any() and not truncated:
+                    first = usable[cut.argmax()][0].place()
+                total, truncated = total + len(store), truncated + int(cut.sum())
+            yield [item for item, _ in chunk], result
+        if truncated:
+            self.preprocessing.warn_of_truncation(truncated, total, first)
 
 
 def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cpu") -> Classifier:
     """Load the best epoch of a run folder. Reads nothing else, and executes nothing in it."""
     folder = Run(run)
-    weights, finished = folder.weights()
+    weights, thresholds, finished = folder.published()
     if not finished:
         warnings.warn(
             f"{folder.path} has not finished training; these are its best weights so far. "
@@ -155,7 +257,7 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
             TorchcapsWarning,
             stacklevel=2,
         )
-    return Classifier(folder, folder.model(weights).to(choose_device(device)))
+    return Classifier(folder, folder.model(weights).to(choose_device(device)), thresholds)
 
 
 def _chunks(values: Iterator[_T]) -> Iterator[list[_T]]:

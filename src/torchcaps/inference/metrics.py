@@ -1,4 +1,8 @@
-"""From scores to decisions, and from decisions to figures."""
+"""From scores to decisions, and from decisions to figures.
+
+Without `thresholds` an example has one label, and targets are class indices. With them, one per
+class, it has any number, and targets are bool (examples, classes).
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -6,70 +10,104 @@ from typing import Any
 
 import numpy as np
 
+from torchcaps.data.targets import has_class, multi_hot
 from torchcaps.errors import TorchcapsWarning
 
 
-def decide(scores: np.ndarray) -> np.ndarray:
-    """The class that each row of (examples, classes) scores stands for."""
-    return scores.argmax(axis=1)
+def decide(scores: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
+    """What (examples, classes) scores stand for, in the form of targets."""
+    return scores.argmax(axis=1) if thresholds is None else scores >= thresholds
 
 
-def summarise(scores: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+def summarise(
+    scores: np.ndarray, targets: np.ndarray, thresholds: np.ndarray | None = None
+) -> dict[str, float]:
     """The figures by which an epoch can be chosen.
 
-    Macro-F1 is the mean over the classes that occur or are predicted.
+    Macro-F1 is the mean over the classes that occur or are predicted. The precision, recall and
+    F1 of several labels are micro-averaged.
     """
-    from sklearn.metrics import f1_score
+    predicted = decide(scores, thresholds)
+    counts = _counts(predicted, targets, scores.shape[1])
+    f1 = _rates(counts)["f1"][counts.any(0)]
+    macro_f1 = float(f1.mean()) if len(f1) else 0.0
+    if thresholds is None:
+        return {"accuracy": float(np.mean(predicted == targets)), "macro_f1": macro_f1}
+    return {
+        "exact_match": float(np.mean((predicted == targets).all(1))),
+        **{name: float(rate) for name, rate in _rates(counts.sum(1)).items()},
+        "macro_f1": macro_f1,
+    }
 
-    predicted = decide(scores)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # Doubts that many classes are classes.
-        macro_f1 = f1_score(targets, predicted, average="macro", zero_division=0)
-    return {"accuracy": float(np.mean(predicted == targets)), "macro_f1": float(macro_f1)}
 
-
-def report(scores: np.ndarray, targets: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+def report(
+    scores: np.ndarray,
+    targets: np.ndarray,
+    labels: Sequence[str],
+    thresholds: np.ndarray | None = None,
+) -> dict[str, Any]:
     """All figures, as `evaluate --json` prints them.
 
     Rows of `confusion` are true classes and columns predicted ones, both in the order of
     `labels`. `auroc` is None for a class that no example has, or that all have.
     """
-    from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
+    from sklearn.metrics import confusion_matrix, roc_auc_score
 
-    predicted, classes = decide(scores), np.arange(len(labels))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        confusion = confusion_matrix(targets, predicted, labels=classes)
-        precision, recall, f1, support = precision_recall_fscore_support(
-            targets, predicted, labels=classes, zero_division=0
-        )
-    per_class = {
+    predicted = decide(scores, thresholds)
+    counts = _counts(predicted, targets, len(labels))
+    rates, support = _rates(counts), counts[2]
+    figures: dict[str, Any] = {"examples": len(targets), **summarise(scores, targets, thresholds)}
+    if thresholds is None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # Doubts that many classes are classes.
+            confusion = confusion_matrix(targets, predicted, labels=np.arange(len(labels)))
+        figures["confusion"] = confusion.tolist()
+    figures["per_class"] = {
         label: {
-            "precision": float(precision[index]),
-            "recall": float(recall[index]),
-            "f1": float(f1[index]),
-            "auroc": float(roc_auc_score(targets == index, scores[:, index]))
+            **{name: float(rate[index]) for name, rate in rates.items()},
+            "auroc": float(roc_auc_score(has_class(targets, index), scores[:, index]))
             if 0 < support[index] < len(targets)
             else None,
             "support": int(support[index]),
         }
         for index, label in enumerate(labels)
     }
+    return figures
+
+
+def warn_if_collapsed(
+    scores: np.ndarray,
+    targets: np.ndarray,
+    labels: Sequence[str],
+    thresholds: np.ndarray | None = None,
+) -> None:
+    """Warn if examples that differ in their labels all get the same answer."""
+    predicted = decide(scores, thresholds)
+    if (predicted != predicted[0]).any() or (targets == targets[0]).all():
+        return
+    if thresholds is None:
+        answer = f"one class only, {labels[predicted[0]]!r},"
+    else:
+        chosen = [labels[index] for index in np.flatnonzero(predicted[0]).tolist()]
+        answer = f"the same labels, {chosen}," if chosen else "no label"
+    warnings.warn(
+        f"The model predicts {answer} for all {len(targets):,} examples. Train for longer, "
+        "change --lr, or use --balance.",
+        TorchcapsWarning,
+        stacklevel=2,
+    )
+
+
+def _counts(predicted: np.ndarray, targets: np.ndarray, classes: int) -> np.ndarray:
+    """Per class: the right predictions, all predictions, and the examples. Shape (3, classes)."""
+    predicted, targets = multi_hot(predicted, classes), multi_hot(targets, classes)
+    return np.stack([(predicted & targets).sum(0), predicted.sum(0), targets.sum(0)])
+
+
+def _rates(counts: np.ndarray) -> dict[str, np.ndarray]:
+    hits, predicted, support = counts
     return {
-        "examples": len(targets),
-        **summarise(scores, targets),
-        "confusion": confusion.tolist(),
-        "per_class": per_class,
+        "precision": hits / np.maximum(predicted, 1),
+        "recall": hits / np.maximum(support, 1),
+        "f1": 2 * hits / np.maximum(predicted + support, 1),
     }
-
-
-def warn_if_collapsed(scores: np.ndarray, targets: np.ndarray, labels: Sequence[str]) -> None:
-    """Warn if examples of several classes all get the same label."""
-    predicted = np.unique(decide(scores))
-    if len(predicted) == 1 and len(np.unique(targets)) > 1:
-        warnings.warn(
-            f"The model predicts one class only, {labels[predicted[0]]!r}, for all "
-            f"{len(targets):,} examples. Train for longer, change --lr, or use --balance.",
-            TorchcapsWarning,
-            stacklevel=2,
-        )

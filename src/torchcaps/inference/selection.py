@@ -2,20 +2,27 @@
 
 import logging
 import os
+import warnings
 from dataclasses import asdict, fields, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, draw_split, read_dataset, read_recorded
-from torchcaps.errors import TorchcapsError
+from torchcaps.data.paths import as_path
+from torchcaps.data.tables import label_key
+from torchcaps.data.targets import class_counts, has_class
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.runs import Run
 
 logger = logging.getLogger("torchcaps")
 
+Data = str | os.PathLike[str] | Dataset
+
 
 class Selection(NamedTuple):
-    """Examples of a data set, with targets that index the run's labels."""
+    """Examples of a data set, with targets in terms of the run's labels."""
 
     dataset: Dataset
     split: str
@@ -23,32 +30,52 @@ class Selection(NamedTuple):
     targets: np.ndarray
 
 
-def select(
-    run: Run, data: str | os.PathLike[str] | None, split: str | None, options: dict[str, Any]
-) -> Selection:
+def given_options(options: dict[str, Any], known: list[str]) -> dict[str, Any]:
+    """The data options that have a value, checked and in the form that `DataOptions` keeps."""
+    if unknown := set(options) - set(known):
+        raise TorchcapsError(f"Unknown option {min(unknown)!r}. Choose from: {', '.join(known)}.")
+    checked = asdict(DataOptions(**options))
+    return {name: value for name, value in checked.items() if value is not None}
+
+
+def select(run: Run, data: Data | None, split: str | None, options: dict[str, Any]) -> Selection:
     """See `Classifier.evaluate`."""
     if split not in (None, "all", *SPLITS):
         raise TorchcapsError(f"split must be {', '.join(SPLITS)} or all; got {split!r}.")
-    known = [field.name for field in fields(DataOptions)]
-    if unknown := set(options) - set(known):
-        raise TorchcapsError(f"Unknown option {min(unknown)!r}. Choose from: {', '.join(known)}.")
-    given = {name: value for name, value in options.items() if value is not None}
+    given = given_options(options, [field.name for field in fields(DataOptions)])
+    splitting = {name: given[name] for name in DataOptions.SPLITTING if name in given}
     recorded = run.data_options()
-    dataset = _read_own(run) if data is None else read_dataset(data, replace(recorded, **given))
+    if data is None:
+        dataset = _read_own(run, replace(recorded, **given))
+    elif isinstance(data, Dataset):
+        dataset = data
+    else:
+        # The run's sheet or encoding suit its own file, even when moved, but perhaps no other.
+        namesake = as_path(data, "DATA").resolve().name == Path(run.config.source).name
+        base = recorded if namesake else DataOptions()
+        dataset = read_dataset(data, replace(base, **given), hint=run.config.reading)
     if dataset.kind != run.config.kind:
         raise TorchcapsError(
             f"{run.path} takes {run.config.kind} input, but {dataset.source} is {dataset.kind}."
         )
 
     if dataset.fingerprint == run.config.fingerprint:
-        if changed := [name for name in given if given[name] != asdict(recorded)[name]]:
+        if changed := [name for name in splitting if splitting[name] != getattr(recorded, name)]:
             raise TorchcapsError(
                 f"The run has already split this data, and another split would test it on its "
                 f"own training examples. Leave out --{changed[0].replace('_', '-')}."
             )
         splits, split = run.split(), split or "test"
     else:
-        drawn = draw_split(dataset, DataOptions(**given), run.config.seed) if given else None
+        if dataset.source == run.config.source:
+            warnings.warn(
+                f"{dataset.source} no longer reads as it did in training, so the run's split does "
+                "not apply. Examples that it was trained on may flatter these figures.",
+                TorchcapsWarning,
+                stacklevel=3,
+            )
+        seed = run.config.seed
+        drawn = draw_split(dataset, DataOptions(**splitting), seed) if splitting else None
         splits = drawn or dict(dataset.splits)
         split = split or ("test" if "test" in splits else "all")
     indices = np.arange(len(dataset)) if split == "all" else splits.get(split, np.empty(0))
@@ -61,30 +88,39 @@ def select(
     return Selection(dataset, split, indices, _translate(dataset, indices, run.config.labels))
 
 
-def _read_own(run: Run) -> Dataset:
+def _read_own(run: Run, options: DataOptions) -> Dataset:
     source = run.config.source
     logger.info("Reading the run's data, %s.", source)
     try:
-        dataset = read_recorded(source, run.data_options())
+        dataset = read_recorded(source, options, hint=run.config.reading)
     except TorchcapsError as error:
         raise TorchcapsError(f"{error}\nIf the run's data has moved, give it as DATA.") from error
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
-            f"{source} has changed since the run was trained, so the run's split no longer "
-            "applies. Give it as DATA to evaluate on it as it is now."
+            f"{source} has changed since the run was trained, or is read with other options, so "
+            "the run's split no longer applies. Give it as DATA to evaluate on it as it is now."
         )
     return dataset
 
 
 def _translate(dataset: Dataset, indices: np.ndarray, labels: list[str]) -> np.ndarray:
-    numbers = {label: number for number, label in enumerate(labels)}
-    targets = np.array([numbers.get(label, -1) for label in dataset.labels])
-    targets = targets[dataset.targets[indices]]
-    if (targets < 0).any():
-        first = indices[targets.argmin()]
+    by_key = {label_key(label): number for number, label in enumerate(labels)}
+    exact = {label: number for number, label in enumerate(labels)}
+    numbers = np.array([exact.get(one, by_key.get(label_key(one), -1)) for one in dataset.labels])
+    targets = dataset.targets[indices]
+    counts = class_counts(targets, len(numbers))
+    if len(unseen := np.flatnonzero((numbers < 0) & (counts > 0))):
+        first = indices[has_class(targets, unseen[0]).argmax()]
+        more = f", like {len(unseen) - 1} more of the data's labels" if len(unseen) > 1 else ""
         raise TorchcapsError(
             f"{dataset.source}: {dataset.name(first)} has the label "
-            f"{dataset.labels[dataset.targets[first]]!r}, which the run never saw. "
-            f"It knows {', '.join(labels[:20])}{' and more' if len(labels) > 20 else ''}."
+            f"{dataset.labels[unseen[0]]!r}, which the run never saw{more}. "
+            f"It knows {', '.join(labels[:20])}{' and more' if len(labels) > 20 else ''}. "
+            "Correct or remove such examples."
         )
-    return targets
+    if not dataset.multi_label:
+        return numbers[targets]
+    translated = np.zeros((len(indices), len(labels)), dtype=bool)
+    for own in np.flatnonzero(counts):
+        translated[:, numbers[own]] |= targets[:, own]
+    return translated

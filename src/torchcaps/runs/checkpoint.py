@@ -20,6 +20,8 @@ class TrainingState:
         examples: How many those are.
         history: One row of figures per completed epoch.
         best_epoch: The epoch whose weights are kept, counted from 1. 0 before the first.
+        thresholds: That epoch's threshold for each class, if examples may have several labels.
+        figures: That epoch's figures by split, once the run has finished.
         finished: Whether the budget is spent and the last epoch is validated.
     """
 
@@ -32,6 +34,8 @@ class TrainingState:
     examples: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
+    thresholds: list[float] | None = None
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)
     finished: bool = False
 
 

@@ -23,12 +23,14 @@ class RunConfig:
         model: The model's name in the registry.
         arguments: Every argument of the model, defaults included.
         labels: The class names, in the order of the model's scores.
+        multi_label: Whether an example may have any number of labels.
         kind: The kind of input.
         preprocessing: The fitted preprocessing's settings.
         files: The SHA-256 of each further file that the preprocessing needs, by name.
         source: The data's absolute path, or its name.
         fingerprint: A hash of the data's content.
         data_options: How the data was read and split.
+        reading: What the data's reader chose, such as a table's columns.
         seed: Of the split, the initial weights, the order of examples and the augmentation.
         training: The budget and the recipe, with the user's changes.
     """
@@ -36,12 +38,14 @@ class RunConfig:
     model: str
     arguments: dict[str, Any]
     labels: list[str]
+    multi_label: bool
     kind: str
     preprocessing: dict[str, Any]
     files: dict[str, str]
     source: str
     fingerprint: str
     data_options: dict[str, Any]
+    reading: dict[str, Any]
     seed: int
     training: dict[str, Any]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +20,14 @@ SPLIT = "split.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
 HISTORY = "history.csv"
+
+
+class Published(NamedTuple):
+    """The content of model.safetensors: the best epoch so far."""
+
+    weights: dict[str, Tensor]
+    thresholds: list[float] | None
+    finished: bool
 
 
 class Run:
@@ -52,6 +61,8 @@ class Run:
                 raise damaged(self.path / name, "its content does not match its checksum")
         try:
             return PREPROCESSINGS[self.config.kind].restore(self.config.preprocessing, files)
+        except TorchcapsError:
+            raise
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(self.path / CONFIG, f"preprocessing: {error}") from error
 
@@ -71,15 +82,21 @@ class Run:
         except (KeyError, TypeError) as error:
             raise damaged(path, "it holds no checkpoint") from error
 
-    def weights(self) -> tuple[dict[str, Tensor], bool]:
-        """The weights of the best epoch so far, and whether training has finished."""
+    def published(self) -> Published:
+        """The best epoch so far, and whether training has finished."""
         if not (self.path / MODEL).exists():
             raise TorchcapsError(
                 f"{self.path} has no {MODEL}: training stopped early, or the file was removed. "
                 "Repeat `torchcaps train` with --resume."
             )
         weights, notes = read_tensors(self.path / MODEL, self.config)
-        return weights, bool(notes.get("finished"))
+        thresholds = notes.get("thresholds")
+        if thresholds is not None and not (
+            isinstance(thresholds, list)
+            and [type(value) for value in thresholds] == [float] * len(self.config.labels)
+        ):
+            raise damaged(self.path / MODEL, "its thresholds do not fit the labels")
+        return Published(weights, thresholds, bool(notes.get("finished")))
 
     def model(self, weights: dict[str, Tensor]) -> Model:
         """The run's model with these weights, in evaluation mode."""

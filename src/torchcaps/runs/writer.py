@@ -108,7 +108,11 @@ class RunWriter:
                 _write_history(path, state.history)
         if weights:
             with self._replacing(MODEL) as path:
-                notes = {"epoch": state.best_epoch, "finished": state.finished}
+                notes = {
+                    "epoch": state.best_epoch,
+                    "finished": state.finished,
+                    "thresholds": state.thresholds,
+                }
                 write_tensors(path, checkpoint.best or checkpoint.weights, config, notes)
 
     def _acquire(self) -> None:

@@ -9,18 +9,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchcaps.data import Store, read_dataset, source_name
+from torchcaps.data import Dataset, read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
-from torchcaps.inference import Classifier, metrics
+from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_device
-from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model, create_model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
 from torchcaps.training.loop import Trainer
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, Settings, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
-from torchcaps.training.resume import plan_resumption
+from torchcaps.training.resume import plan_resumption, with_initial_vectors
 
 logger = logging.getLogger("torchcaps")
 
@@ -29,7 +28,7 @@ class Outcome(NamedTuple):
     """A finished run.
 
     Attributes:
-        figures: Those of the kept epoch, by split. Empty if the run had finished before.
+        figures: Those of the kept epoch, by split.
     """
 
     classifier: Classifier
@@ -37,11 +36,11 @@ class Outcome(NamedTuple):
     figures: dict[str, dict[str, float]]
 
 
-def train(data: str | os.PathLike[str], **options: Any) -> Classifier:
+def train(data: str | os.PathLike[str] | Dataset, **options: Any) -> Classifier:
     """Train a classifier and save it in a run folder.
 
     Args:
-        data: A path, or the name of a data set such as `digits`.
+        data: A path, the name of a data set such as `digits`, or a `Dataset` already read.
         **options: The options of `torchcaps train` as keywords, such as `out`, `epochs` and
             `batch_size`. `set` is a dict of model arguments; `progress=False` hides the bar.
 
@@ -52,12 +51,13 @@ def train(data: str | os.PathLike[str], **options: Any) -> Classifier:
 
 
 def run_training(
-    data: str | os.PathLike[str], options: TrainOptions, *, started: float | None = None
+    data: str | os.PathLike[str] | Dataset, options: TrainOptions, *, started: float | None = None
 ) -> Outcome:
     """`train`, with its figures. `--minutes` counts from `started`, a `time.monotonic`."""
     started = monotonic() if started is None else started
     device = choose_device(options.device)
-    with RunWriter(options.out or Path("runs", source_name(data))) as writer:
+    name = source_name(data.source if isinstance(data, Dataset) else data)
+    with RunWriter(options.out or Path("runs", name)) as writer:
         resuming = options.resume and writer.holds_run()
         checkpoint = None
         if resuming:
@@ -65,9 +65,12 @@ def run_training(
             plan, checkpoint = plan_resumption(run, data, options), run.checkpoint()
             if checkpoint and checkpoint.state.finished:
                 return _already_finished(run, writer, checkpoint, device)
+            if not checkpoint:
+                plan = with_initial_vectors(plan)
         else:
             writer.check_vacant(overwrite=options.overwrite)
-            plan = plan_run(read_dataset(data, options.data), options)
+            dataset = data if isinstance(data, Dataset) else read_dataset(data, options.data)
+            plan = plan_run(dataset, options)
 
         with flushed_denormals(), borrowed_rng(device), torch.enable_grad():
             if checkpoint:
@@ -75,6 +78,8 @@ def run_training(
             else:
                 seed_step(plan.config.seed, 0, device)
                 model = create_model(plan.config.model, **plan.config.arguments)
+                if plan.vectors:
+                    model.load_vectors(*map(torch.from_numpy, plan.vectors))
             if not resuming:
                 files = plan.preprocessing.files()
                 writer.start(plan.config, plan.split, files, overwrite=options.overwrite)
@@ -87,15 +92,17 @@ def run_training(
             trainer = Trainer(plan, model.to(device), writer, checkpoint, started=started)
             del checkpoint
             trainer.run(show_progress=options.progress)
-            figures = _final_figures(plan, model, trainer.store, trainer.state)
-        return Outcome(Classifier(Run(writer.path), model), trainer.state, figures)
+        state = trainer.state
+        if Settings.of(plan.config).minutes and state.step < 10:
+            _warn(f"The time ran out at step {state.step}, too soon to learn. Give more --minutes.")
+        return Outcome(Classifier(Run(writer.path), model, state.thresholds), state, state.figures)
 
 
 def _already_finished(
     run: Run, writer: RunWriter, checkpoint: Checkpoint, device: torch.device
 ) -> Outcome:
     try:
-        _, published = run.weights()
+        published = run.published().finished
     except TorchcapsError:
         published = False
     if not published:  # It was stopped just after its last checkpoint, or lost its weights since.
@@ -103,13 +110,15 @@ def _already_finished(
     logger.info(
         "%s finished at step %d, so resuming has nothing to do.", run.path, checkpoint.state.step
     )
-    return Outcome(Classifier(run, run.model(checkpoint.weights).to(device)), checkpoint.state, {})
+    state, model = checkpoint.state, run.model(checkpoint.weights).to(device)
+    return Outcome(Classifier(run, model, state.thresholds), state, state.figures)
 
 
 def _describe(plan: Plan, model: Model, path: Path, device: torch.device) -> None:
     config, settings = plan.config, Settings.of(plan.config)
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in plan.split.items())
-    logger.info("%s: %d classes; %s examples.", plan.dataset.source, len(config.labels), sizes)
+    classes = f"{len(config.labels)} classes{', several per example' * config.multi_label}"
+    logger.info("%s: %s; %s examples.", plan.dataset.source, classes, sizes)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     amount, unit = (settings.epochs, "epoch") if settings.epochs else (settings.minutes, "minute")
     logger.info(
@@ -118,27 +127,6 @@ def _describe(plan: Plan, model: Model, path: Path, device: torch.device) -> Non
         f"{settings.recipe.batch_size}, lr {settings.recipe.lr:g}, "
         f"augment {settings.recipe.augment}."
     )
-
-
-def _final_figures(
-    plan: Plan, model: Model, store: Store, state: TrainingState
-) -> dict[str, dict[str, float]]:
-    split, targets = plan.split, plan.dataset.targets
-    figures = {}
-    if len(split["validation"]):
-        row = state.history[state.best_epoch - 1]
-        kept = {key.removeprefix("val_"): row[key] for key in row if key.startswith("val_")}
-        figures["validation"] = {"examples": len(split["validation"]), **kept}
-    # Without a test split, some training examples still show whether the model has collapsed.
-    tested = len(split["test"]) > 0
-    indices = split["test"] if tested else split["train"][:: len(split["train"]) // 500 + 1]
-    scores = apply_model(model, store, indices).numpy()
-    metrics.warn_if_collapsed(scores, targets[indices], plan.config.labels)
-    if tested:
-        figures["test"] = {"examples": len(indices), **metrics.summarise(scores, targets[indices])}
-    if Settings.of(plan.config).minutes and state.step < 10:
-        _warn(f"The time ran out at step {state.step}, too soon to learn. Give more --minutes.")
-    return figures
 
 
 def _warn(message: str) -> None:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.inference import metrics
+from torchcaps.inference import metrics, thresholds
 from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
 from torchcaps.training.budget import Budget
+from torchcaps.training.figures import final_figures
 from torchcaps.training.optimizer import (
     learning_rate,
     make_optimizer,
@@ -39,7 +40,6 @@ class Trainer:
 
     Attributes:
         state: Where the run stands.
-        store: The encoded inputs of the whole data set.
     """
 
     def __init__(
@@ -52,7 +52,6 @@ class Trainer:
         started: float,
     ) -> None:
         self.state = checkpoint.state if checkpoint else TrainingState()
-        self.store = plan.preprocessing.encode_dataset(plan.dataset)
         self._plan, self._model, self._writer = plan, model, writer
         self._settings = Settings.of(plan.config)
         self._device = next(model.parameters()).device
@@ -99,12 +98,15 @@ class Trainer:
                     self._save()
             self._model.load_state_dict(self._best)
             self._model.zero_grad()
-            state.finished = True
-            self._save()
+            try:
+                state.figures = final_figures(self._plan, self._model, state)
+            finally:  # The weights are worth keeping even if testing them fails.
+                state.finished = True
+                self._save()
 
     def _batches(self) -> list[np.ndarray]:
         return epoch_batches(
-            self.store,
+            self._plan.store,
             self._plan.split["train"],
             self._plan.dataset.targets,
             batch_size=self._settings.recipe.batch_size,
@@ -116,7 +118,7 @@ class Trainer:
     def _step(self, indices: np.ndarray) -> None:
         state, progress = self.state, self._budget.midpoint()
         generator = seed_step(self._plan.config.seed, state.step + 1, self._device)
-        inputs = self.store.batch(indices).to(self._device)
+        inputs = self._plan.store.batch(indices).to(self._device)
         target = torch.from_numpy(self._plan.dataset.targets[indices]).to(self._device)
         if self._augment:
             inputs = self._augment(inputs, generator)
@@ -138,7 +140,8 @@ class Trainer:
         self._budget.advance(len(indices))
 
     def _end_epoch(self) -> None:
-        state, figures = self.state, self._validate()
+        state = self.state
+        figures, tuned = self._validate()
         loss = state.loss_sum / state.examples
         state.epoch += 1
         state.batch, state.examples, state.loss_sum = 0, 0, 0.0
@@ -153,26 +156,33 @@ class Trainer:
             }
         )
         # Ties go to the later epoch, and so does everything when there is no validation.
-        merits = [row.get(f"val_{self._settings.criterion}", 0) for row in state.history]
+        criterion = self._settings.criterion(self._plan.config.multi_label)
+        merits = [row.get(f"val_{criterion}", 0) for row in state.history]
         if merits[-1] >= max(merits):
             state.best_epoch, self._best = state.epoch, self._snapshot()
+            state.thresholds = None if tuned is None else tuned.tolist()
         shown = "".join(f", validation {name} {value:.4f}" for name, value in figures.items())
         logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown)
 
-    def _validate(self) -> dict[str, float]:
-        indices = self._plan.split["validation"]
+    def _validate(self) -> tuple[dict[str, float], np.ndarray | None]:
+        """The validation figures and, with several labels, the thresholds tuned for them."""
+        indices, config = self._plan.split["validation"], self._plan.config
+        tuned = np.full(len(config.labels), thresholds.DEFAULT) if config.multi_label else None
         if not len(indices):
-            return {}
+            return {}, tuned
         began = monotonic()
         expected = len(indices) * (self._budget.scoring_seconds or 0)
         if began + expected - self._saved_at > SAVE_SECONDS:
             self._save()
             began = monotonic()
-        scores = apply_model(self._model, self.store, indices)
+        scores = apply_model(self._model, self._plan.store, indices)
         self._budget.scoring_seconds = (monotonic() - began) / len(indices)
         if not scores.isfinite().all():
             raise self._diverged("scores")
-        return metrics.summarise(scores.numpy(), self._plan.dataset.targets[indices])
+        targets = self._plan.dataset.targets[indices]
+        if config.multi_label:
+            tuned = thresholds.tune(scores.numpy(), targets, macro=self._settings.balance)
+        return metrics.summarise(scores.numpy(), targets, tuned), tuned
 
     def _snapshot(self) -> dict[str, Tensor]:
         """A copy of the model's state, which is never allowed to hold NaN."""

@@ -12,6 +12,7 @@ from typing import Any, Self
 import torch
 
 from torchcaps.data import DataOptions
+from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 
 
@@ -35,6 +36,8 @@ class TrainOptions:
     batch_size: int | None = None
     lr: float | None = None
     image_size: tuple[int, int] | None = None
+    vectors: str | os.PathLike[str] | None = None
+    max_length: int | None = None
     augment: str | None = None
     balance: bool | None = None
     device: str | torch.device | None = None
@@ -63,6 +66,7 @@ class TrainOptions:
             raise TorchcapsError("Give --resume or --overwrite, not both.")
         self.epochs = _whole("epochs", self.epochs, least=1)
         self.batch_size = _whole("batch_size", self.batch_size, least=1)
+        self.max_length = _whole("max_length", self.max_length, least=1)
         self.seed = _whole("seed", self.seed, least=0)
         self.minutes = _positive("minutes", self.minutes)
         self.lr = _positive("lr", self.lr)
@@ -73,10 +77,13 @@ class TrainOptions:
             ("augment", str, "text such as 'shift=2,flip' or 'none'"),
             ("balance", bool, "True or False"),
             ("out", (str, os.PathLike), "a path"),
+            ("vectors", (str, os.PathLike), "a path"),
             ("set", Mapping, "a dict of model arguments"),
         ):
             if (value := getattr(self, name)) is not None and not isinstance(value, expected):
                 raise TorchcapsError(f"{name} must be {example}; got {value!r}.")
+        if self.vectors is not None:
+            self.vectors = str(as_path(self.vectors, "--vectors").resolve())
 
 
 def _whole(name: str, value: Any, *, least: int) -> int | None:

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from torchcaps.data import Dataset, ImagePreprocessing, Preprocessing, Split, draw_split
+from torchcaps.data import Dataset, ImagePreprocessing, Preprocessing, Split, Store, draw_split
+from torchcaps.data.targets import class_counts
+from torchcaps.data.text.vocabulary import WordVectors
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import (
     Recipe,
@@ -22,39 +24,56 @@ from torchcaps.models import (
     smallest_image_size,
 )
 from torchcaps.runs import RunConfig
-from torchcaps.training.options import TrainOptions
+from torchcaps.training.fitted import Fitted
+from torchcaps.training.options import TrainOptions, flag
+from torchcaps.training.text_plan import fit_texts
 
 logger = logging.getLogger("torchcaps")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The `training` part of a run's config. One of `epochs` and `minutes` is set."""
+    """The `training` part of a run's config. One of `epochs` and `minutes` is set.
+
+    Attributes:
+        vectors: The path given as `--vectors`.
+        vectors_digest: A hash of the vectors that the model starts from, if it does.
+        max_length: The value given as `--max-length`.
+    """
 
     recipe_name: str
     epochs: int | None
     minutes: float | None
     balance: bool
     recipe: Recipe
+    vectors: str | None
+    vectors_digest: str | None
+    max_length: int | None
 
     @classmethod
     def of(cls, config: RunConfig) -> "Settings":
         return cls(**{**config.training, "recipe": Recipe(**config.training["recipe"])})
 
-    @property
-    def criterion(self) -> str:
+    def criterion(self, multi_label: bool) -> str:
         """The validation figure that chooses the epoch. Accuracy would let a small class go."""
-        return "macro_f1" if self.balance else "accuracy"
+        return "macro_f1" if self.balance else "f1" if multi_label else "accuracy"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A run's config, with the objects that it describes."""
+    """A run's config, with the objects that it describes.
+
+    Attributes:
+        store: The encoded inputs of the whole data set.
+        vectors: What a fresh model's embeddings start from.
+    """
 
     config: RunConfig
     dataset: Dataset
     split: Split
     preprocessing: Preprocessing
+    store: Store
+    vectors: WordVectors | None = None
 
 
 def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
@@ -81,7 +100,8 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
     split = draw_split(dataset, options.data, seed)
     train = split["train"]
     arguments = {**recipe.arguments, **options.set, "num_classes": len(dataset.labels)}
-    preprocessing = _FIT[dataset.kind](dataset, train, name, arguments, options)
+    fit = _FIT[dataset.kind]
+    preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
     preprocessing.augmentation(recipe.augment)
     from_data = {"num_classes": len(dataset.labels), **preprocessing.model_arguments()}
     if clash := from_data.keys() & options.set.keys():
@@ -99,23 +119,29 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
         minutes=options.minutes,
         balance=bool(options.balance),
         recipe=replace(recipe, arguments={}),  # They are among the model's arguments by now.
+        vectors=None if options.vectors is None else str(options.vectors),
+        vectors_digest=vectors.digest() if vectors else None,
+        max_length=options.max_length,
     )
+    preprocessing.check_truncation(dataset, store, np.arange(len(dataset)))
     _mention_imbalance(dataset, train, settings)
     files = preprocessing.files()
     config = RunConfig(
         model=name,
         arguments=as_stored(arguments),
         labels=list(dataset.labels),
+        multi_label=dataset.multi_label,
         kind=dataset.kind,
         preprocessing=as_stored(preprocessing.settings()),
         files={file: hashlib.sha256(content).hexdigest() for file, content in files.items()},
         source=dataset.source,
         fingerprint=dataset.fingerprint,
         data_options=as_stored(asdict(options.data)),
+        reading=as_stored(dict(dataset.reading)),
         seed=seed,
         training=as_stored(asdict(settings)),
     )
-    return Plan(config, dataset, split, preprocessing)
+    return Plan(config, dataset, split, preprocessing, store, vectors)
 
 
 def as_stored(value: Any) -> Any:
@@ -135,10 +161,15 @@ def image_size(
 
 def _fit_images(
     dataset: Dataset, train: np.ndarray, name: str, arguments: dict[str, Any], options: TrainOptions
-) -> Preprocessing:
+) -> Fitted:
+    for option in ("vectors", "max_length"):
+        if getattr(options, option) is not None:
+            raise TorchcapsError(
+                f"{flag(option)} is for text, but {dataset.source} holds images. Leave it out."
+            )
     shape = dataset.inputs.shape[1:]
-    arguments = resolve_arguments(name, {**arguments, "input_shape": shape})
-    size = image_size(name, arguments, shape[1:], options.image_size)
+    resolved = resolve_arguments(name, {**arguments, "input_shape": shape})
+    size = image_size(name, resolved, shape[1:], options.image_size)
     wanted = options.image_size or shape[1:]
     if size[0] > wanted[0] or size[1] > wanted[1]:
         logger.info(
@@ -147,15 +178,17 @@ def _fit_images(
         )
     elif size != wanted:
         logger.info("Resizing images from %dx%d to %dx%d; --image-size overrides.", *wanted, *size)
-    return ImagePreprocessing.fit(dataset, train, size)
+    preprocessing = ImagePreprocessing.fit(dataset, train, size)
+    return Fitted(preprocessing, preprocessing.encode_dataset(dataset), arguments)
 
 
 # Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
-_FIT: dict[str, Callable[..., Preprocessing]] = {"image": _fit_images}
+_FIT: dict[str, Callable[..., Fitted]] = {"image": _fit_images, "text": fit_texts}
 
 
 def _mention_imbalance(dataset: Dataset, train: np.ndarray, settings: Settings) -> None:
-    _, counts = np.unique(dataset.targets[train], return_counts=True)
+    counts = class_counts(dataset.targets[train], len(dataset.labels))
+    counts = counts[counts > 0]
     if not settings.balance and counts.max() >= 10 * counts.min():
         logger.info(
             "Classes have from %d to %d training examples; --balance keeps the small ones "

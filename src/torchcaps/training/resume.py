@@ -1,19 +1,26 @@
 """Taking up a run again, provided that its data and options are still the same."""
 
+import logging
 import os
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from torchcaps.data import Preprocessing, read_dataset
+from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_dataset
+from torchcaps.data.text.vocabulary import vectors_for
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import resolve_arguments
 from torchcaps.runs import Run
 from torchcaps.training.options import TrainOptions, flag
 from torchcaps.training.plan import Plan, Settings, as_stored, image_size
 
+logger = logging.getLogger("torchcaps")
 
-def plan_resumption(run: Run, data: str | os.PathLike[str], options: TrainOptions) -> Plan:
+
+def plan_resumption(
+    run: Run, data: str | os.PathLike[str] | Dataset, options: TrainOptions
+) -> Plan:
     """The run's own plan. Options that are given must agree with it."""
     preprocessing = run.preprocessing()
     changes = [
@@ -26,13 +33,34 @@ def plan_resumption(run: Run, data: str | os.PathLike[str], options: TrainOption
             f"Cannot resume {run.path} with other options: it has {', '.join(changes)}. "
             "Leave them out, or start again with --overwrite."
         )
-    dataset = read_dataset(data, run.data_options())
+    if isinstance(data, Dataset):
+        dataset = data
+    else:
+        dataset = read_dataset(data, run.data_options(), hint=run.config.reading)
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
             f"began with in {run.config.source}. Give that data, or start again with --overwrite."
         )
-    return Plan(run.config, dataset, run.split(), preprocessing)
+    return Plan(
+        run.config, dataset, run.split(), preprocessing, preprocessing.encode_dataset(dataset)
+    )
+
+
+def with_initial_vectors(plan: Plan) -> Plan:
+    """Add what a run needs that stopped before its first checkpoint: its word vectors."""
+    settings, preprocessing = Settings.of(plan.config), plan.preprocessing
+    if not (settings.vectors_digest and isinstance(preprocessing, TextPreprocessing)):
+        return plan
+    fix = "The run has no checkpoint yet, so start again with --overwrite."
+    logger.info("Reading the run's word vectors, %s.", settings.vectors)
+    try:
+        vectors = vectors_for(preprocessing.vocabulary, Path(settings.vectors or ""))
+    except TorchcapsError as error:
+        raise TorchcapsError(f"{error}\n{fix}") from error
+    if vectors.digest() != settings.vectors_digest:
+        raise TorchcapsError(f"{settings.vectors} has changed since the run began. {fix}")
+    return replace(plan, vectors=vectors)
 
 
 def _compare(
@@ -47,6 +75,8 @@ def _compare(
         "epochs": settings.epochs,
         "minutes": settings.minutes,
         "balance": settings.balance,
+        "vectors": settings.vectors,
+        "max_length": settings.max_length,
         "lr": settings.recipe.lr,
         "batch_size": settings.recipe.batch_size,
     }
@@ -64,6 +94,8 @@ def _compare(
         _, height, width = config.arguments["input_shape"]
         size = image_size(config.model, config.arguments, (height, width), options.image_size)
         yield "--image-size", "{}x{}".format(*size), f"{height}x{width}"
+    elif options.image_size is not None:
+        yield "--image-size", "{}x{}".format(*options.image_size), None
     if options.set and options.model in (None, config.model):
         arguments = resolve_arguments(config.model, {**config.arguments, **options.set})
         for key in options.set:

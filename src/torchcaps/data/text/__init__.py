@@ -1,0 +1,1 @@
+"""From texts to word ids: tokens, the vocabulary, and pretrained word vectors."""

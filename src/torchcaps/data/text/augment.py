@@ -1,0 +1,40 @@
+"""Word dropout."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torchcaps.data.text.vocabulary import PADDING, UNKNOWN
+from torchcaps.errors import TorchcapsError
+
+
+@dataclass(frozen=True)
+class WordDropout:
+    """Turns each token into the unknown word with probability `rate`."""
+
+    rate: float = 0.1
+
+    @classmethod
+    def parse(cls, description: str) -> Self:
+        """Read `none`, `dropout` or `dropout=0.2`."""
+        name, has_amount, text = (part.strip() for part in description.lower().partition("="))
+        if name == "none" and not has_amount:
+            return cls(0.0)
+        if name != "dropout":
+            raise TorchcapsError(
+                f"--augment does not know {name!r} for text. Give none, or dropout=0.1."
+            )
+        try:
+            rate = float(text) if has_amount else cls.rate
+        except ValueError:
+            rate = math.nan
+        if not 0 <= rate < 1:
+            raise TorchcapsError(f"--augment dropout must be at least 0 and below 1; got {text!r}.")
+        return cls(rate)
+
+    def __call__(self, ids: Tensor, generator: torch.Generator) -> Tensor:
+        dropped = (torch.rand(ids.shape, generator=generator) < self.rate).to(ids.device)
+        return ids.masked_fill(dropped & (ids != PADDING), UNKNOWN)

@@ -1,0 +1,61 @@
+"""The texts that a path given to `predict` stands for."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from torchcaps.data import tables
+from torchcaps.data.dataset import DataOptions
+from torchcaps.data.paths import as_path
+from torchcaps.data.preprocessing import Item
+from torchcaps.errors import TorchcapsError
+
+logger = logging.getLogger("torchcaps")
+
+
+def gather_texts(argument: str, options: DataOptions, reading: Mapping[str, Any]) -> Iterator[Item]:
+    """A .txt file is one text, a folder its .txt files, and a table one text per row."""
+    path = as_path(argument, "INPUT")
+    if not path.exists():
+        raise TorchcapsError(f'{argument} does not exist. To classify a text, give --text "...".')
+    if path.is_dir():
+        yield from (_read(str(file), file, options) for file in _text_files(path))
+    elif _is_text_file(path) and not (options.text_column or tables.is_table(path)):
+        yield _read(argument, path, options)
+    elif _is_text_file(path) or tables.is_table(path):
+        rows = tables.read_texts(path, options, reading)
+        yield from (Item(argument, text, row=row) for row, text in rows)
+    else:
+        raise TorchcapsError(f"{path} is neither a table nor a .txt file, and this run reads text.")
+
+
+def _is_text_file(path: Path) -> bool:
+    return path.suffix.lower() == ".txt"
+
+
+def _read(name: str, path: Path, options: DataOptions) -> Item:
+    try:
+        return Item(name, tables.read_text_file(path, options.encoding))
+    except TorchcapsError as error:
+        return Item(name, error=str(error))
+    except OSError as error:
+        return Item(name, error=f"Cannot read {path}: {error.strerror or error}.")
+
+
+def _text_files(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise TorchcapsError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    texts: list[Path] = []
+    others: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            (texts if _is_text_file(path) and path.is_file() else others).append(path)
+    if not texts:
+        raise TorchcapsError(f"{folder} holds no .txt files. Give tables one by one.")
+    if others:
+        logger.info("Leaving out %d files that are not .txt, such as %s.", len(others), others[0])
+    return texts
