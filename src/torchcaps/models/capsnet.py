@@ -44,7 +44,9 @@ class CapsNet(Model):
     kind = "image"
     shrink_hint = "a smaller --image-size or --batch-size, or --set primary_types=8"
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(lr=2e-3, batch_size=64, epochs=None, min_steps=300, augment="shift=1"),
+        "default": Recipe(
+            lr=6e-3, batch_size=64, betas=(0.9, 0.99), epochs=3, min_steps=200, augment="shift=1"
+        ),
         "paper": Recipe(
             lr=1e-3,
             batch_size=128,
