@@ -5,13 +5,17 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
 
-from torchcaps.data.dataset import Dataset
+from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
+from torchcaps.data.named_texts import TEXT_SETS
+from torchcaps.data.tables.texts import read_table_files
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 _IDX_FILES = {
@@ -88,6 +92,27 @@ def _present(folder: Path) -> dict[str, Path]:
     return {name: path for name, path in candidates if path.is_file()}
 
 
+def text_set_folder(name: str) -> Path:
+    """The folder of a named text set, with the tables of its splits downloaded if need be."""
+    if name not in TEXT_SETS:
+        raise TorchcapsError(f"There is no text set {name!r}. Choose from: {', '.join(TEXT_SETS)}.")
+    folder = data_home() / "text" / name
+    TEXT_SETS[name].locate(folder)
+    return folder
+
+
+def read_named(name: str, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+    """Read one of `NAMED`. Only text sets have anything to choose."""
+    return _text_set(name, options, hint) if name in TEXT_SETS else NAMED[name]()
+
+
+def _text_set(
+    name: str, options: DataOptions | None = None, hint: Mapping[str, Any] | None = None
+) -> Dataset:
+    files = TEXT_SETS[name].locate(text_set_folder(name))
+    return read_table_files(files, options or DataOptions(), hint, source=name)
+
+
 def _digits() -> Dataset:
     from sklearn.datasets import load_digits
 
@@ -136,4 +161,5 @@ NAMED: dict[str, Callable[[], Dataset]] = {
         ),
         system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
+    **{name: partial(_text_set, name) for name in TEXT_SETS},
 }

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.documents import holds_documents, read_documents
 from torchcaps.data.idx_folder import holds_idx, read_idx_folder
-from torchcaps.data.named import NAMED
+from torchcaps.data.named import NAMED, read_named
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables import is_table, read_tables
+from torchcaps.data.tables import read_tables
+from torchcaps.data.tables.folder import holds_split_tables, holds_tables
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -29,7 +31,13 @@ _READERS = (
         holds_idx,
         lambda path, options, hint: read_idx_folder(path, options),
     ),
-    _Reader("a table of texts and labels", is_table, read_tables),
+    _Reader("a folder of train, dev and test tables", holds_split_tables, read_tables),
+    _Reader("a folder with a folder of .txt files per class", holds_documents, read_documents),
+    _Reader(
+        "a table of texts and labels (CSV, TSV, xlsx, JSON Lines, fastText)",
+        lambda path: path.is_file() or holds_tables(path),
+        read_tables,
+    ),
 )
 
 
@@ -56,8 +64,8 @@ def read_dataset(
             return reader.read(path, options or DataOptions(), hint)
     except OSError as error:
         raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
-    if name in NAMED:
-        return NAMED[name]()
+    if name is not None and name in NAMED:
+        return read_named(name, options or DataOptions(), hint)
     problem = f"{path} holds no data that torchcaps reads" if exists else f"{path} does not exist"
     forms = "; ".join(reader.description for reader in _READERS)
     raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {forms}.")
@@ -67,7 +75,9 @@ def read_recorded(
     source: str, options: DataOptions, *, hint: Mapping[str, Any] | None = None
 ) -> Dataset:
     """Read a `Dataset.source` again, whatever the current folder holds."""
-    return NAMED[source]() if source in NAMED else read_dataset(Path(source), options, hint=hint)
+    if source in NAMED:
+        return read_named(source, options, hint)
+    return read_dataset(Path(source), options, hint=hint)
 
 
 def source_name(data: str | os.PathLike[str]) -> str:

@@ -1,0 +1,99 @@
+"""What a single cell holds. Every format's cells are strings."""
+
+import ast
+import json
+import re
+import unicodedata
+import warnings
+
+Row = tuple[int, list[str]]
+"""The number that a spreadsheet or an editor shows for a row, and its cells."""
+
+SEPARATORS = "|;；、,，/"
+"""What may stand between labels, those first that are rarest within names."""
+
+_YES = {
+    "1",
+    "yes",
+    "y",
+    "true",
+    "t",
+    "x",
+    "✓",
+    "✔",
+    "√",
+    "是",
+    "有",
+    "对",
+    "ja",
+    "oui",
+    "sí",
+    "wahr",
+}
+_NO = {"", "0", "no", "n", "false", "f", "-", "否", "无", "不是", "nein", "non", "falsch"}
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_SPACE = re.compile(r"(?<!\d) | (?!\d)")
+_WHOLE = re.compile(r"([+-]?\d+)\.0+")
+_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?\d[\d.,' \xa0]*(?:e[-+]?\d+)? ?[%)$€]?", re.IGNORECASE)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}[-/.年] ?\d{{1,2}}[-/.月] ?\d{{1,4}}日?|\d{{4}}-\d\d"
+    rf"|\d\d?[- ]{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?(?:,? \d{{4}})?|\d\d?:\d\d)"
+    r"(?:[-+\d:.,tz ]|[ap]m|utc|gmt|[pmce][sd]t)*",
+    re.IGNORECASE,
+)
+_ADDRESS = re.compile(r"(?:https?://|www\.|@)\S+|[^\s@]+@[^\s@]+")
+_CODE = re.compile(r"(?=\D*\d)[-\w#.:/]+", re.ASCII)
+
+
+def tidy_label(label: str) -> str:
+    """Without needless spaces, and 1 for 1.0."""
+    label = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", label)).split())
+    whole = _WHOLE.fullmatch(label)
+    return whole[1] if whole else label
+
+
+def label_key(label: str) -> str:
+    """The form under which two spellings of a label are the same.
+
+    >>> label_key(" Sci Tech") == label_key("scitech"), label_key("1.0") == label_key("1")
+    (True, True)
+    """
+    return _SPACE.sub("", tidy_label(unicodedata.normalize("NFKC", label)).casefold())
+
+
+def as_flag(cell: str) -> bool | None:
+    """Whether a cell says yes or no. None if it says something else."""
+    key = label_key(cell)
+    return True if key in _YES else False if key in _NO else None
+
+
+def as_list(cell: str) -> list[str] | None:
+    """The items of a list as JSON or Python writes it. None for any other cell."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Of odd escapes in strings.
+                items = parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if isinstance(items, list) and all(isinstance(one, str | int | float) for one in items):
+            return [str(item) for item in items]
+    return None
+
+
+def kind_of(cell: str) -> str:
+    """One of number, date, address, code (such as an id), list and words."""
+    cell = cell.strip()
+    if as_list(cell) is not None:
+        return "list"
+    if len(cell) <= 40:
+        if _DATE.fullmatch(cell):
+            return "date"
+        if _NUMBER.fullmatch(cell):
+            return "number"
+    if _ADDRESS.fullmatch(cell):
+        return "address"
+    return "code" if _CODE.fullmatch(cell) else "words"

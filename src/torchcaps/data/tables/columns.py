@@ -1,0 +1,242 @@
+"""Which columns hold the text and the labels: by option, by an earlier table, or by guess."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from torchcaps.data.dataset import DataOptions
+from torchcaps.data.tables import words
+from torchcaps.data.tables.cells import Row
+from torchcaps.data.tables.messages import quoted, some, warn
+from torchcaps.data.tables.profile import Profile, profile
+from torchcaps.data.tables.table import Table
+from torchcaps.data.tables.words import name_key, says
+from torchcaps.errors import TorchcapsError
+
+
+class Columns:
+    """The columns of a table, judged by some or all of its rows. Results are indices."""
+
+    def __init__(self, table: Table, rows: Sequence[Row]) -> None:
+        self.table = table
+        self.names = table.names
+        self._rows = rows
+
+    def cells(self, column: int) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for _, cells in self._rows]
+
+    @cached_property
+    def profiles(self) -> dict[int, Profile]:
+        """Of the columns that are not empty."""
+        profiles = {column: profile(self.cells(column)) for column in range(len(self.names))}
+        return {column: one for column, one in profiles.items() if one.filled}
+
+    def choose_text(self, options: DataOptions, hint: Mapping[str, Any]) -> list[int]:
+        if options.text_column:
+            return self.find(options.text_column, "--text-column")
+        if found := self.hinted(hint, "text_columns"):
+            return found
+        labels = {self._find(one) for one in self._listed(options.label_column or ())}
+        labels.update(self.hinted(hint, "label_columns", quiet=True))
+        return self._guess_text([column for column in self.profiles if column not in labels])
+
+    def choose_labels(
+        self, options: DataOptions, hint: Mapping[str, Any], text: Sequence[int]
+    ) -> list[int]:
+        if options.label_column:
+            found = self.find(options.label_column, "--label-column")
+            if both := set(found) & set(text):
+                raise TorchcapsError(
+                    f"The column {self.names[min(both)]!r} of {self.table.path} cannot be both "
+                    "text and label. Change --text-column or --label-column."
+                )
+            return found
+        found = self.hinted(hint, "label_columns")
+        if found and not set(found) & set(text):
+            return found
+        taken = {*text, self._find(options.group_column or "")}
+        return self._guess_labels([column for column in self.profiles if column not in taken])
+
+    def find(self, wanted: Sequence[str | int], flag: str) -> list[int]:
+        found = []
+        for one in self._listed(wanted):
+            if (column := self._find(one)) is None:
+                raise self._ask(f"has no column {one!r}", flag)
+            found.append(column)
+        return list(dict.fromkeys(found))
+
+    def hinted(self, hint: Mapping[str, Any], key: str, *, quiet: bool = False) -> list[int]:
+        """The columns that an earlier table had under `key`, as far as this one has them."""
+        wanted = hint.get(key) or []
+        if not self.table.header:
+            earlier = hint.get("columns") or []
+            if len(earlier) != len(self.names) or not set(wanted) <= set(earlier):
+                return []
+            found = [earlier.index(name) for name in wanted]
+            # Equal width proves little: an id and a text are as wide as a text and a label.
+            if key == "text_columns" and not all(map(self._could_be_text, found)):
+                return []
+            return found
+        if not hint.get("header"):
+            return []
+        places = {name: self._named(name) for name in wanted}
+        missing = [quoted(name) for name in wanted if places[name] is None]
+        if missing and len(missing) < len(wanted) and not quiet:
+            warn(f"{self.table.path.name} lacks the column {some(missing)}, which was used before.")
+        return [column for column in places.values() if column is not None]
+
+    def describe(self, columns: Sequence[int]) -> str:
+        names = [self.names[column] for column in columns]
+        shown = some([quoted(name) if self.table.header else name for name in names], 12)
+        return f"column{'s' if len(names) > 1 else ''} {shown}"
+
+    def _listed(self, wanted: Sequence[str | int]) -> list[str | int]:
+        listed: list[str | int] = []
+        for one in wanted:
+            whole = isinstance(one, int) or " ".join(one.casefold().split()) in (
+                name.casefold() for name in self.names
+            )
+            listed.extend([one] if whole else filter(None, map(str.strip, str(one).split(","))))
+        return listed or list(wanted)
+
+    def _find(self, wanted: str | int) -> int | None:
+        if isinstance(wanted, str) and (column := self._named(wanted)) is not None:
+            return column
+        numbers = [str(number) for number in range(1, len(self.names) + 1)]
+        return numbers.index(str(wanted)) if str(wanted) in numbers else None
+
+    def _named(self, name: str) -> int | None:
+        if name in self.names:
+            return self.names.index(name)
+        keys = [name_key(other) for other in self.names]
+        return keys.index(name_key(name)) if name_key(name) in keys else None
+
+    def _could_be_text(self, column: int) -> bool:
+        one = self.profiles.get(column)
+        longest = max((other.words for other in self.profiles.values()), default=0)
+        return one is not None and one.kind == "words" and 4 * one.words > longest
+
+    def _guess_text(self, free: list[int]) -> list[int]:
+        profiles, names = self.profiles, self.names
+        exact = [column for column in free if name_key(names[column]) == "text"]
+        worded = exact + [c for c in free if profiles[c].kind == "words" and c not in exact]
+        if not worded and len(free) == 1:
+            return free
+        if not worded:
+            raise self._ask("has no column that looks like text", "--text-column")
+
+        def size(column: int) -> float:
+            """Words in all, with repeated cells counted once."""
+            return profiles[column].words * profiles[column].distinct
+
+        unlike_text = words.ASIDE | words.LABEL | words.CATEGORY | words.RATING
+        plain = [column for column in worded if not says(names[column], unlike_text)]
+        largest = max(map(size, worded))
+        named = [
+            column
+            for column in worded
+            if says(names[column], words.TEXT)
+            and not says(names[column], words.TITLE)
+            and (column in plain or profiles[column].words >= 4)
+            and 5 * size(column) >= largest
+        ]
+        long = [column for column in worded if column in plain or profiles[column].words >= 4]
+        pool = exact or named or long or worded
+        best, *others = sorted(pool, key=size, reverse=True)
+        if rivals := [column for column in others if 2 * size(column) > size(best)]:
+            raise self._ask(
+                f"has several columns that could be the text, {self.describe([best, *rivals])}",
+                "--text-column",
+                " (several, with commas between, are joined)",
+            )
+        titles = [
+            column
+            for column in worded
+            if column != best
+            and says(names[column], words.TITLE)
+            and column in plain
+            and profiles[column].words >= 1.5
+            and 2 * profiles[column].distinct > profiles[column].filled
+        ]
+        return [*titles[:1], best]
+
+    def _guess_labels(self, free: list[int]) -> list[int]:
+        profiles, names = self.profiles, self.names
+        exact = [column for column in free if name_key(names[column]) in words.LABEL]
+        free = [column for column in free if profiles[column].kind not in ("date", "address")]
+        flags = [c for c in free if profiles[c].flags and "verified" not in names[c].lower()]
+        if len(exact) == 1 and not (exact[0] in flags and name_key(names[exact[0]]) == "y"):
+            return exact
+        numbered = [c for c in free if re.fullmatch(r"\D+\d+", names[c]) and c not in flags]
+        stems = {name_key(re.sub(r"\d", "", names[column])) for column in numbered}
+        if len(numbered) > 1 and len(stems) == 1 and stems <= words.LABEL | words.CATEGORY:
+            return numbered  # label1, label2, ...
+
+        one_per_label = len(flags) > 1
+        single = [column for column in free if not (one_per_label and column in flags)]
+        few = len(self._rows) < 20
+        named = [
+            column
+            for column in single
+            if says(names[column], words.LABEL | words.CATEGORY)
+            and (profiles[column].repeats or few)
+        ]
+        named = [c for c in named if not says(names[c], words.ASIDE - {"id", "name"})]
+        varied = [
+            column
+            for column in single
+            if profiles[column].repeats
+            and len(profiles[column].parts) > 1
+            and not says(names[column], words.ASIDE)
+        ]
+        ratings = [c for c in varied if says(names[c], words.RATING)]
+        worded = [
+            column
+            for column in varied
+            if column not in ratings and (profiles[column].kind != "number" or column in flags)
+        ]
+        if named and len(flags) <= 2:
+            labelled = [column for column in named if says(names[column], words.LABEL)]
+            candidates = exact or labelled or named
+        elif one_per_label:
+            if not named and not worded:
+                return flags
+            candidates = [*(named or worded), *flags]
+        elif worded:
+            # Between yes or no and a rating, either may be meant.
+            candidates = worded + (ratings if worded == flags else [])
+        else:
+            candidates = ratings or varied
+        if not candidates and len(free) == 1 and not says(names[free[0]], words.ASIDE):
+            candidates = free if profiles[free[0]].repeats or few else []
+        if not candidates:
+            raise self._ask("has no column that looks like labels", "--label-column")
+        if len(candidates) > 1 and (one_per_label or not self._equivalent(candidates)):
+            raise self._ask(
+                f"has several columns that could be the label, {self.describe(candidates)}",
+                "--label-column",
+                " (several, with commas between, for one column per label)",
+            )
+        return [min(candidates, key=lambda column: profiles[column].kind == "number")]
+
+    def _equivalent(self, columns: list[int]) -> bool:
+        """Whether they are the numbers and the names of the same classes."""
+        if sum(self.profiles[column].kind != "number" for column in columns) != 1:
+            return False
+        cells = [self.cells(column) for column in columns]
+        combinations = len(set(zip(*cells, strict=True)))
+        return all(len(set(column)) == combinations for column in cells)
+
+    def _ask(self, problem: str, flag: str, note: str = "") -> TorchcapsError:
+        listing = []
+        for column, name in enumerate(self.names):
+            example = next(filter(None, map(str.strip, self.cells(column))), "")
+            if name != str(column + 1):
+                listing.append(f"{column + 1} {quoted(name)}")
+            elif example:
+                listing.append(f"{name} (such as {quoted(example)})")
+        return TorchcapsError(
+            f"{self.table.path} {problem}. Give {flag} a name or number{note}. "
+            f"Its columns are: {some(listing, 40)}."
+        )

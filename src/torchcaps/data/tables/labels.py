@@ -1,0 +1,83 @@
+"""From the labels of examples, as they are spelled, to classes and targets."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+
+from torchcaps.data.tables import limits
+from torchcaps.data.tables.cells import label_key, tidy_label
+from torchcaps.data.tables.messages import quoted, some, warn
+from torchcaps.errors import TorchcapsError
+
+
+def encode_labels(
+    examples: Sequence[Sequence[str]], *, several: bool, source: str, also: Sequence[str] = ()
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes in natural order, each by its commonest spelling, and `Dataset.targets`.
+
+    Args:
+        examples: The labels of each. Unless `several`, they are all the same label.
+        also: Classes that exist even if no example has them.
+    """
+    counts = Counter(chain(chain.from_iterable(examples), also))
+    spellings = defaultdict(list)
+    for spelling in sorted(counts):
+        spellings[label_key(spelling)].append(spelling)
+    names, merges = {}, []
+    for key, alike in spellings.items():
+        tidy: Counter[str] = Counter()
+        for spelling in alike:
+            tidy[tidy_label(spelling)] += counts[spelling]
+        _, names[key] = max((count, name) for name, count in tidy.items())
+        if len(alike) > 1:
+            others = [quoted(spelling) for spelling in alike if spelling != names[key]]
+            merges.append(f"{some(others)} as {quoted(names[key])}")
+    if merges:
+        more = f"; and {len(merges) - 8:,} more" if len(merges) > 8 else ""
+        warn(f"Merging labels of {source} that differ in spelling: {'; '.join(merges[:8])}{more}.")
+
+    keys = sorted(names, key=_natural)
+    index = {spelling: place for place, key in enumerate(keys) for spelling in spellings[key]}
+    labels = tuple(names[key] for key in keys)
+    if not several:
+        return labels, np.array([index[example[0]] for example in examples], dtype=np.int64)
+    if len(examples) * len(labels) > limits.MAX_TARGETS:
+        raise TorchcapsError(
+            f"{source} has {len(labels):,} labels for {len(examples):,} examples, whose product "
+            f"is beyond the limit of {limits.MAX_TARGETS:,}. Check --label-column."
+        )
+    targets = np.zeros((len(examples), len(labels)), dtype=bool)
+    rows = np.repeat(np.arange(len(examples)), [len(example) for example in examples])
+    targets[rows, [index[label] for label in chain.from_iterable(examples)]] = True
+    return labels, targets
+
+
+def warn_of_unseen(
+    labels: Sequence[str],
+    targets: np.ndarray,
+    splits: Mapping[str, np.ndarray],
+    names: Sequence[str],
+) -> None:
+    """Point to the first example of each label that the training split lacks."""
+    if "train" not in splits or len(splits) == 1:
+        return
+    examples, classes = targets.nonzero() if targets.ndim == 2 else (np.arange(len(names)), targets)
+    trained = classes[np.isin(examples, splits["train"])]
+    unseen = [
+        f"{quoted(labels[label])} (first in {names[examples[place]]})"
+        for label, place in zip(*np.unique(classes, return_index=True), strict=True)
+        if label not in trained
+    ]
+    if unseen:
+        warn(f"No training example has the label {some(unseen)}, so it cannot be learned.")
+
+
+def _natural(key: str) -> tuple[object, ...]:
+    """Numbers by value, and class2 before class10."""
+    if re.fullmatch(r"[-+]?\d+(\.\d+)?", key):
+        return 0, float(key), key
+    parts = re.split(r"(\d+)", key)
+    return 1, [float(part) if place % 2 else part for place, part in enumerate(parts)], key

@@ -1,0 +1,14 @@
+"""The sizes beyond which a file is refused before it can fill the memory."""
+
+MAX_BYTES = 2**30
+"""Of a text file, unpacked."""
+MAX_WORKBOOK_BYTES = 2**28
+"""Of a workbook, unpacked. It cannot be read in pieces."""
+MAX_ROW_CHARACTERS = 1_000_000
+"""Of a line, a cell or a document."""
+MAX_LINES = 20_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 50_000_000
+"""Rows times columns of a table that is held in memory."""
+MAX_TARGETS = 2**30
+"""Examples times labels, with several labels per example."""

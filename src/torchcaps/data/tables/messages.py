@@ -1,0 +1,32 @@
+"""Wording that the readers share."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+from torchcaps.errors import TorchcapsWarning
+
+logger = logging.getLogger("torchcaps")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TorchcapsWarning, stacklevel=3)
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, and how many more there are.
+
+    >>> some([2, 3, 5, 7], most=2)
+    '2, 3 and 2 more'
+    """
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def quoted(value: str) -> str:
+    """A cell's content, cut short."""
+    return repr(value if len(value) <= 40 else value[:39] + "…")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,75 @@
+"""Formats whose lines name their own fields: JSON Lines and fastText's."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from torchcaps.data.tables import limits
+from torchcaps.data.tables.cells import Row
+from torchcaps.data.tables.decoding import TextFile
+from torchcaps.errors import TorchcapsError
+
+FASTTEXT_COLUMNS = ("label", "text")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?!\S))?\s*")
+
+
+def is_fasttext(lines: list[str]) -> bool:
+    """Judged by a file's first lines. Under a header, such labels are a table's cells."""
+    marked = [bool(_FASTTEXT_LABEL.search(line)) for line in lines]
+    return bool(marked) and marked[0] and 2 * sum(marked) >= len(marked)
+
+
+def fasttext_rows(file: TextFile) -> Iterator[Row]:
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip():
+            labels = [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)]
+            yield number, [_cell(labels or None), _FASTTEXT_LABEL.sub("", line)]
+
+
+def json_rows(file: TextFile, names: list[str]) -> Iterator[Row]:
+    """Appends each key to `names` when it first occurs."""
+    known: set[str] = set()
+    for number, line in enumerate(file.lines(), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+            cells = dict(_fields(record, "")) if isinstance(record, dict) else None
+        except (ValueError, RecursionError) as error:
+            raise _no_object(file, number, getattr(error, "msg", "too deep or long")) from error
+        if cells is None:
+            raise _no_object(file, number, "it does not start with {")
+        if not known.issuperset(cells):
+            names.extend(name for name in cells if name not in known)
+            known.update(cells)
+            if len(names) > limits.MAX_COLUMNS:
+                raise TorchcapsError(
+                    f"{file.path} line {number} passes the limit of {limits.MAX_COLUMNS:,} keys. "
+                    "Remove those that hold neither text nor labels."
+                )
+        if cells:
+            yield number, [cells.get(name, "") for name in names]
+
+
+def _fields(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{key}.")
+        else:
+            yield _cell(prefix + key), _cell(value)
+
+
+def _cell(value: object) -> str:
+    if value is None or value != value:  # Python writes a missing value as NaN.
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    # An emoji that was cut in half leaves a surrogate, which could not be printed or saved.
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _no_object(file: TextFile, number: int, cause: str) -> TorchcapsError:
+    return TorchcapsError(
+        f"{file.path} line {number} is no JSON object ({cause}). JSON Lines has one on each "
+        'line, such as {"text": "too salty", "label": "bad"}.'
+    )

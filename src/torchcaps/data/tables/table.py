@@ -1,0 +1,259 @@
+"""A file of any format as named columns and a stream of rows. Nothing here knows of labels."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from torchcaps.data.dataset import DataOptions
+from torchcaps.data.tables import limits
+from torchcaps.data.tables.cells import Row, kind_of
+from torchcaps.data.tables.decoding import TextFile
+from torchcaps.data.tables.delimited import delimited_rows, find_dialect
+from torchcaps.data.tables.header import find_start
+from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
+from torchcaps.data.tables.records import FASTTEXT_COLUMNS, fasttext_rows, is_fasttext, json_rows
+from torchcaps.data.tables.words import TEXT, name_key, says
+from torchcaps.data.tables.workbook import read_sheet
+from torchcaps.errors import TorchcapsError
+
+_JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
+_SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods", *_JSON_SUFFIXES}
+_OTHER_TEXT_SUFFIXES = {"", ".txt", ".ft", ".train", ".valid", ".dev", ".test"}
+_HEAD_ROWS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """An open table.
+
+    Attributes:
+        names: Of the columns, all different. A column without a name goes by its number from 1.
+            In JSON Lines the list grows when `rows` meets a new key.
+        header: Whether the file names its columns.
+        head: The first of `rows`.
+        rows: Those with data, as wide as `names` is by then. They can be read once.
+    """
+
+    path: Path
+    names: list[str]
+    header: bool
+    head: list[Row]
+    rows: Iterator[Row]
+    sheet: str | None = None
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file is a table, rather than one document or an image.
+
+    The name decides, except that a .txt file is a table if its lines have fastText's labels or
+    equally many tabs.
+    """
+    if not path.is_file():
+        return False
+    if (suffix := _suffix(path)) not in _OTHER_TEXT_SUFFIXES:
+        return suffix in _SUFFIXES
+    try:
+        lines = _first_lines(TextFile(path))
+    except TorchcapsError:
+        return False
+    tabs = Counter(line.lstrip().count("\t") for line in lines)
+    del tabs[0]
+    even = max(tabs.values(), default=0)
+    return is_fasttext(lines) or even >= max(2, 0.8 * len(lines))
+
+
+def open_table(
+    path: Path, options: DataOptions, expected: Collection[str] = (), sheet: str | None = None
+) -> Table:
+    """Open a table, whose content rather than its name tells the format.
+
+    Args:
+        expected: Names that its header may have.
+        sheet: The sheet to prefer, if `options` names none.
+    """
+    try:
+        with path.open("rb") as raw:
+            magic = raw.read(4)
+    except OSError as error:
+        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise TorchcapsError(
+            f"{path} is an old Office file, or has a password. Save it as plain xlsx or CSV."
+        )
+    if magic == b"PK\x03\x04":
+        sheet, rows = read_sheet(path, options.sheet, sheet)
+        return _from_grid(path, iter(rows), expected, sheet=sheet)
+
+    file = TextFile(path, options.encoding)
+    file.report_guess()
+    lines = _first_lines(file)
+    start = "".join(lines[0][:200].split()) if lines else ""
+    names: list[str] = []
+    if start.startswith('{"') or (_suffix(path) in _JSON_SUFFIXES and start[:1] in "{["):
+        records = json_rows(file, names)
+    elif is_fasttext(lines):
+        names, records = list(FASTTEXT_COLUMNS), fasttext_rows(file)
+    else:
+        dialect = find_dialect(file)
+        grid = delimited_rows(file, dialect)
+        return _from_grid(path, grid, expected, delimiter=dialect.delimiter)
+    if not (head := _head(records)):
+        raise _empty(path)
+    return Table(path=path, names=names, header=True, head=head, rows=chain(head, records))
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _first_lines(file: TextFile) -> list[str]:
+    return list(islice(filter(str.strip, file.lines()), 20))
+
+
+def _head(rows: Iterator[Row]) -> list[Row]:
+    head, size = [], 0
+    for row in islice(rows, _HEAD_ROWS):
+        head.append(row)
+        size += len(row[1]) + sum(map(len, row[1]))
+        if size > 4 * limits.MAX_ROW_CHARACTERS:
+            break
+    return head
+
+
+def _empty(path: Path) -> TorchcapsError:
+    return TorchcapsError(f"{path} is empty. A table needs a row for each example.")
+
+
+def _from_grid(
+    path: Path,
+    rows: Iterator[Row],
+    expected: Collection[str],
+    *,
+    delimiter: str = "",
+    sheet: str | None = None,
+) -> Table:
+    rows = (row for row in rows if any(map(str.strip, row[1])))
+    if not (head := _head(rows)):
+        raise _empty(path)
+    for number, cells in head:
+        if len(cells) > limits.MAX_COLUMNS:
+            raise TorchcapsError(
+                f"{path} row {number} is beyond the limit of {limits.MAX_COLUMNS:,} columns. "
+                "Remove those that hold neither text nor labels."
+            )
+    start, has_header = find_start(head, expected)
+    if start:
+        numbers = some([number for number, _ in head[:start]])
+        title = quoted(" ".join(head[0][1]).strip())
+        message = f"Skipping the title of {path.name}, {title}, in row {numbers}."
+        if has_header:
+            logger.info("%s", message)
+        else:
+            warn(message)
+    header = head[start][1] if has_header else None
+    head = head[start + has_header :]
+    if header is None:
+        logger.info("%s has no header, so its columns go by number.", path.name)
+        names = _names([""] * _usual_width(head))
+    elif _lacks_index_name(header, head):
+        names = _names(["", *header])
+    else:
+        names = _names(header)
+
+    even = _even_rows(path, chain(head, rows), names, header, delimiter, _spilling(names, head))
+    head = _head(even)
+    return Table(
+        path=path, names=names, header=has_header, head=head, rows=chain(head, even), sheet=sheet
+    )
+
+
+def _names(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header, 1):
+        name = " ".join(cell.split()) or str(number)
+        while name in names:
+            name += f" ({number})"
+        names[name] = None
+    return list(names)
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """Delimiters within texts only ever add cells, so the least width that is common."""
+    widths = Counter(len(cells) for _, cells in rows)
+    commonest, count = widths.most_common(1)[0]
+    if count >= 0.8 * len(rows):
+        return commonest
+    common = (width for width in widths if width > 1 and widths[width] >= 0.05 * len(rows))
+    return min(common, default=commonest)
+
+
+def _lacks_index_name(header: list[str], rows: list[Row]) -> bool:
+    """R numbers the rows in a first column, which its header leaves out."""
+    return len({cells[0] for _, cells in rows}) == len(rows) > 1 and all(
+        len(cells) == len(header) + 1 and cells[-1].strip() and kind_of(cells[0]) == "number"
+        for _, cells in rows
+    )
+
+
+def _spilling(names: list[str], rows: list[Row]) -> int | None:
+    """The column whose unquoted delimiters would explain rows with too many cells."""
+    whole = [cells for _, cells in rows if len(cells) == len(names)]
+    if whole:
+        column = max(range(len(names)), key=lambda place: sum(len(row[place]) for row in whole))
+    else:
+        named = [place for place, name in enumerate(names) if says(name, TEXT)]
+        if len(named) != 1:
+            return None
+        column = named[0]
+    if column + 1 < len(names):
+        # If the next cell holds what that column usually does, the surplus arose further right.
+        usual = {cells[column + 1].strip() for cells in whole}
+        wide = [cells for _, cells in rows if any(map(str.strip, cells[len(names) :]))]
+        if 2 * sum(cells[column + 1].strip() in usual for cells in wide) > len(wide):
+            return None
+    return column
+
+
+def _even_rows(
+    path: Path,
+    rows: Iterator[Row],
+    names: list[str],
+    header: list[str] | None,
+    delimiter: str,
+    spilling: int | None,
+) -> Iterator[Row]:
+    width = len(names)
+    heading = [name_key(cell) for cell in header or ()]
+    counts: Counter[str] = Counter()
+    first: dict[str, int] = {}
+    for number, cells in rows:
+        while len(cells) > width and not cells[-1].strip():
+            cells.pop()
+        if len(cells) > width:
+            if spilling is None:
+                raise TorchcapsError(
+                    f"{path} row {number} has {len(cells)} cells, but the table has {width} "
+                    f"columns. Put cells that contain {delimiter!r} in double quotes."
+                )
+            end = spilling + len(cells) - width + 1
+            cells[spilling:end] = [delimiter.join(cells[spilling:end])]
+            counts["wide"] += 1
+            first.setdefault("wide", number)
+        if width > 1 and header and cells[0] == header[0] and [*map(name_key, cells)] == heading:
+            counts["header"] += 1
+            first.setdefault("header", number)
+            continue
+        yield number, cells + [""] * (width - len(cells))
+    if counts["wide"] and spilling is not None:
+        warn(
+            f"{path.name} has {counted(counts['wide'], 'row')} with too many cells, first row "
+            f"{first['wide']}. The surplus is read as part of the column {names[spilling]!r}; "
+            f"if that is wrong, put cells that contain {delimiter!r} in double quotes."
+        )
+    if counts["header"]:
+        warn(
+            f"Skipping {counted(counts['header'], 'row')} of {path.name} with the header again, "
+            f"first row {first['header']}."
+        )
