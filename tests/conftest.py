@@ -1,5 +1,6 @@
 """Small data sets and a tiny trained run, shared by the tests."""
 
+import csv
 import gzip
 import shutil
 import struct
@@ -10,6 +11,8 @@ import pytest
 
 SHARED = Path(__file__).parents[2] / "shared"
 TINY = {"conv_channels": 8, "primary_types": 2, "decoder_widths": [16]}
+CUES = {"food": "salty", "price": "costly", "staff": "rude"}
+FILLER = ["the", "was", "very", "we", "it", "there", "and", "so", "today", "a", "bit", "quite"]
 _IDX_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 
 
@@ -39,6 +42,69 @@ def _write_bars(folder, train=(40, 40, 40), test=(34, 34, 33), seed=0):
             _write_idx(folder / f"{split}-images-idx3-ubyte.gz", images)
             _write_idx(folder / f"{split}-labels-idx1-ubyte.gz", labels)
     return folder
+
+
+def _reviews(count, seed=0, several=False):
+    """(text, labels) rows of filler words, in which one word gives away each label."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for _ in range(count):
+        labels = sorted(rng.choice(list(CUES), rng.integers(1, 3) if several else 1, replace=False))
+        words = [*rng.choice(FILLER, rng.integers(4, 9)), *(CUES[label] for label in labels)]
+        rows.append((" ".join(rng.permutation(words)), "|".join(labels)))
+    return rows
+
+
+def _write_csv(path, rows, header=("text", "label")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def _write_vectors(path, words, dim=8):
+    """A GloVe file of random vectors."""
+    values = np.random.default_rng(0).normal(size=(len(words), dim)).round(3)
+    lines = (f"{word} {' '.join(map(str, row))}\n" for word, row in zip(words, values, strict=True))
+    path.write_text("".join(lines), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def reviews():
+    return _reviews
+
+
+@pytest.fixture(scope="session")
+def write_csv():
+    return _write_csv
+
+
+@pytest.fixture(scope="session")
+def write_vectors():
+    return _write_vectors
+
+
+@pytest.fixture(scope="session")
+def reviews_csv(tmp_path_factory):
+    """200 texts of the classes food, price and staff. Not to be changed."""
+    return _write_csv(tmp_path_factory.mktemp("data") / "reviews.csv", _reviews(200))
+
+
+@pytest.fixture(scope="session")
+def tiny_text():
+    """Options of `train` for a model that learns the reviews in a fraction of a second."""
+    options = {"model": "text-cnn", "set": {"embedding_dim": 8, "filters": 8}, "device": "cpu"}
+    return {**options, "epochs": 10, "batch_size": 16, "lr": 0.03, "augment": "none"}
+
+
+@pytest.fixture(scope="session")
+def text_run(tmp_path_factory, reviews_csv, tiny_text):
+    """Trained on `reviews_csv`, with texts cut to 40 tokens. Not to be changed."""
+    import torchcaps
+
+    out = tmp_path_factory.mktemp("runs") / "reviews"
+    torchcaps.train(reviews_csv, out=out, max_length=40, **tiny_text)
+    return out
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,21 @@ def test_predicting_a_few_inputs_loads_nothing_heavy(finished_run, tmp_path, mon
     assert not {"numba", "sklearn", "matplotlib", "torch._dynamo"} & loaded
 
 
+def test_predicting_a_few_texts_loads_nothing_heavy(
+    reviews_csv, tiny_text, tmp_path, monkeypatch, write_csv
+):
+    monkeypatch.setenv("TORCHCAPS_BACKEND", "reference")
+    options = {**tiny_text, "model": "capsule-a", "epochs": 1}
+    options["set"] = {**options["set"], "primary_types": 2, "conv_types": 2}
+    torchcaps.train(reviews_csv, out=tmp_path / "run", **options)
+    monkeypatch.delenv("TORCHCAPS_BACKEND")
+    table = write_csv(tmp_path / "new.csv", [("so rude", 1)], ("text", "id"))
+    arguments = ["predict", tmp_path / "run", table, "--text", "salty"]
+    loaded = set(python("-c", LIST_IMPORTS, *arguments).split())
+    assert "torch" in loaded
+    assert not {"numba", "sklearn", "matplotlib", "torch._dynamo"} & loaded
+
+
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_allocator_is_tuned_unless_the_user_did(monkeypatch):
     code = "from torchcaps.cli.allocator import tune_allocator; print(tune_allocator())"

@@ -1,5 +1,6 @@
 """How log lines, warnings and errors reach standard error."""
 
+import io
 import logging
 import re
 import sys
@@ -22,6 +23,9 @@ class ReportingGroup(click.Group):
     """Gives every subcommand plain messages, and an exit status in place of a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # A label that the output's encoding lacks, as in a pipe on Windows, must not end the work.
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with _plain_messages():
                 return super().invoke(ctx)

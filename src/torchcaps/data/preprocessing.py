@@ -27,7 +27,7 @@ class Item(NamedTuple):
     def place(self) -> str:
         """How a message points to it. A text given directly is its own name, so may be long."""
         if self.row is not None:
-            return f"{self.name} row {self.row}"
+            return f"data row {self.row} of {self.name}"
         own_name = isinstance(self.raw, str) and self.raw == self.name
         return repr(self.name[:40]) if own_name else self.name
 

@@ -15,7 +15,7 @@ _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 
 def uniform(threshold: object, classes: int) -> np.ndarray:
     """A user's threshold, for every class."""
-    if isinstance(threshold, bool) or not (isinstance(threshold, Real) and 0 <= threshold <= 1):  # type: ignore[operator]
+    if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
         raise TorchcapsError(f"--threshold must be a number from 0 to 1; got {threshold!r}.")
     return np.full(classes, float(threshold))
 

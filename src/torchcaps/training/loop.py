@@ -161,8 +161,8 @@ class Trainer:
         if merits[-1] >= max(merits):
             state.best_epoch, self._best = state.epoch, self._snapshot()
             state.thresholds = None if tuned is None else tuned.tolist()
-        shown = "".join(f", validation {name} {value:.4f}" for name, value in figures.items())
-        logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown)
+        shown = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
+        logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown and f"; validation {shown}")
 
     def _validate(self) -> tuple[dict[str, float], np.ndarray | None]:
         """The validation figures and, with several labels, the thresholds tuned for them."""

@@ -33,6 +33,11 @@ def fit_texts(
     use_vectors = options.vectors is not None and early.get("embeddings") != "random"
     if options.vectors is not None and not use_vectors:
         _warn("--vectors is not read, because the model's embeddings are set to random.")
+    if options.vectors is None and early.get("embeddings") == "frozen":
+        _warn(
+            "The embeddings are frozen, so without --vectors they stay random. Give --vectors, "
+            "or --set embeddings=tuned."
+        )
 
     texts, vectors = [dataset.inputs[index] for index in train], None
     if options.vectors is not None and use_vectors:

@@ -108,4 +108,6 @@ class TextPreprocessing(Preprocessing):
         return gather_texts(argument, options, reading)
 
     def describe_truncation(self) -> str:
-        return f"cut to the first {self.max_length:,} tokens"
+        return (
+            f"cut to the first {self.max_length:,} tokens, a limit set in training (--max-length)"
+        )

@@ -40,11 +40,11 @@ def read_vectors(path: Path, wanted: Container[str], *, first: int = 0) -> dict[
     """
     vectors: dict[str, np.ndarray] = {}
     ranks: dict[str, int] = {}
-    undecoded = []
+    undecoded: str | None = None
     with _open(path) as file:
         for position, (word, record) in enumerate(file):
             if not word.isascii() and _UNDECODED.search(word):
-                undecoded = [*undecoded[:1], file.place()]
+                undecoded = undecoded or file.place()
                 continue
             key = normalise(word)
             if position < first or key in wanted or key in ranks:
@@ -53,7 +53,7 @@ def read_vectors(path: Path, wanted: Container[str], *, first: int = 0) -> dict[
                     vectors[key], ranks[key] = vector, rank
         file.report()
     if undecoded:
-        _warn(f"{undecoded[0]}: passing over words that are not UTF-8. Save the file as UTF-8.")
+        _warn(f"{undecoded}: passing over words that are not UTF-8. Save the file as UTF-8.")
     return vectors
 
 
