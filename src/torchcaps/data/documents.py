@@ -31,7 +31,8 @@ def holds_documents(path: Path) -> bool:
 
 def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
     """Each file is one text, and its folder's name the label."""
-    texts, names, examples = [], [], []
+    texts: list[str] = []
+    names, examples = [], []
     members: dict[str, list[int]] = {}
     guesses: Counter[str] = Counter()
     for split, folder in _class_folders(path):
@@ -82,7 +83,7 @@ def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any] | N
 
 def _class_folders(path: Path) -> list[tuple[str, Path]]:
     """With their splits. A folder named train is a class if it has no folders, as bus may."""
-    by_split = [
+    by_split: list[tuple[str, Path]] = [
         (split, folder)
         for split in ("train", "validation", "test")
         for above in _folders(path)

@@ -80,7 +80,8 @@ def as_list(cell: str) -> list[str] | None:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(items, list) and all(isinstance(one, str | int | float) for one in items):
-            return [str(item) for item in items]
+            # Escapes can spell half an emoji, which could not be printed or saved.
+            return [str(item).encode(errors="replace").decode() for item in items]
     return None
 
 

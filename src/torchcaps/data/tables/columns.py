@@ -38,7 +38,8 @@ class Columns:
         if found := self.hinted(hint, "text_columns"):
             return found
         labels = {self._find(one) for one in self._listed(options.label_column or ())}
-        labels.update(self.hinted(hint, "label_columns", quiet=True))
+        if self.table.header:
+            labels.update(self.hinted(hint, "label_columns", quiet=True))
         return self._guess_text([column for column in self.profiles if column not in labels])
 
     def choose_labels(
@@ -130,6 +131,9 @@ class Columns:
             """Words in all, with repeated cells counted once."""
             return profiles[column].words * profiles[column].distinct
 
+        def repeated(column: int) -> bool:
+            return profiles[column].repeats
+
         unlike_text = words.ASIDE | words.LABEL | words.CATEGORY | words.RATING
         plain = [column for column in worded if not says(names[column], unlike_text)]
         largest = max(map(size, worded))
@@ -142,7 +146,12 @@ class Columns:
             and 5 * size(column) >= largest
         ]
         long = [column for column in worded if column in plain or profiles[column].words >= 4]
-        pool = exact or named or long or worded
+        # Short texts will do, but not a column of labels in a table that has lost its text.
+        long = [column for column in long if profiles[column].words >= 2 or not repeated(column)]
+        pool = exact or named or long or [column for column in worded if not repeated(column)]
+        if not pool and len(free) > 1:
+            raise self._ask("has no column that looks like text", "--text-column")
+        pool = pool or worded
         best, *others = sorted(pool, key=size, reverse=True)
         if rivals := [column for column in others if 2 * size(column) > size(best)]:
             raise self._ask(
@@ -180,7 +189,7 @@ class Columns:
             column
             for column in single
             if says(names[column], words.LABEL | words.CATEGORY)
-            and (profiles[column].repeats or few)
+            and (profiles[column].repeats or few or _has_twins(profiles[column]))
         ]
         named = [c for c in named if not says(names[c], words.ASIDE - {"id", "name"})]
         varied = [
@@ -240,3 +249,8 @@ class Columns:
             f"{self.table.path} {problem}. Give {flag} a name or number{note}. "
             f"Its columns are: {some(listing, 40)}."
         )
+
+
+def _has_twins(column: Profile) -> bool:
+    """Among very many classes, only some come twice."""
+    return column.distinct < 0.95 * column.filled

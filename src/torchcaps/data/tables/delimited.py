@@ -61,7 +61,7 @@ class Dialect:
 
     def quoted_cell(self) -> re.Pattern[str]:
         """An unclosed cell matches too, without the third group, which keeps the search linear."""
-        edge, (opening, closing) = re.escape(self.delimiter), self.quotes
+        edge, opening, closing = re.escape(self.delimiter), self.quotes[0], self.quotes[1]
         return re.compile(rf"(^|{edge}) *{opening}(.*?)(?:({closing}) *(?={edge}|$)|$)")
 
     def _requote(self, match: re.Match[str]) -> str:

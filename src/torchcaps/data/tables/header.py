@@ -9,6 +9,7 @@ from torchcaps.data.tables.words import KNOWN, LABEL, TEXT, name_key, says
 
 _MAX_TITLE_ROWS = 20
 _BODY_ROWS = 300
+_JUDGED_COLUMNS = 40
 
 
 def find_start(rows: Sequence[Row], expected: Collection[str]) -> tuple[int, bool]:
@@ -41,12 +42,13 @@ def find_start(rows: Sequence[Row], expected: Collection[str]) -> tuple[int, boo
         elif _recurs(cells, body) or usual < 2:
             break
     if candidates:
-        return max(candidates, key=lambda candidate: (candidate[0], -candidate[1]))[1], True
+        return max(candidates)[1], True
     return title or 0, False
 
 
 def _filled(cells: list[str]) -> list[int]:
-    return [column for column, cell in enumerate(cells) if cell.strip()]
+    """The first few columns with content, which are enough to judge a row by."""
+    return [column for column, cell in enumerate(cells) if cell.strip()][:_JUDGED_COLUMNS]
 
 
 def _below(body: list[list[str]], column: int) -> list[str]:
@@ -85,7 +87,9 @@ def _vote(cell: str, below: Profile) -> float:
     if below.words >= 3 and below.kind == "words" and not below.repeats:
         if cell.strip().endswith(("?", "？", ":")):  # A survey's question.
             return 0
-        return 0.5 if words <= 3 and words < 0.6 * below.words else -1
+        if words > 3:
+            return -1
+        return 0.5 if words < 0.6 * below.words else 0
     if any(part in below.parts for part in parts_of(cell)):
         return -1 if below.words >= 3 else -2
     if below.kind != "words":

@@ -12,6 +12,9 @@ from torchcaps.data.tables.cells import label_key, tidy_label
 from torchcaps.data.tables.messages import quoted, some, warn
 from torchcaps.errors import TorchcapsError
 
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "?"}
+_STOPS = ".,;:!?。、"
+
 
 def encode_labels(
     examples: Sequence[Sequence[str]], *, several: bool, source: str, also: Sequence[str] = ()
@@ -38,6 +41,8 @@ def encode_labels(
     if merges:
         more = f"; and {len(merges) - 8:,} more" if len(merges) > 8 else ""
         warn(f"Merging labels of {source} that differ in spelling: {'; '.join(merges[:8])}{more}.")
+
+    _warn_of_slips(names, source)
 
     keys = sorted(names, key=_natural)
     index = {spelling: place for place, key in enumerate(keys) for spelling in spellings[key]}
@@ -73,6 +78,20 @@ def warn_of_unseen(
     ]
     if unseen:
         warn(f"No training example has the label {some(unseen)}, so it cannot be learned.")
+
+
+def _warn_of_slips(names: Mapping[str, str], source: str) -> None:
+    """Labels that may well be meant, and so are kept."""
+    slips = [
+        quoted(name)
+        for key, name in names.items()
+        if key in _MISSING or (key[-1] in _STOPS and key.rstrip(_STOPS) in names)
+    ]
+    if slips:
+        warn(
+            f"Keeping {some(slips)} among the labels of {source}. If that is a missing value or "
+            "another label with a stray mark, blank or mend its cells."
+        )
 
 
 def _natural(key: str) -> tuple[object, ...]:

@@ -89,9 +89,10 @@ def open_table(
     file = TextFile(path, options.encoding)
     file.report_guess()
     lines = _first_lines(file)
-    start = "".join(lines[0][:200].split()) if lines else ""
+    starts = ["".join(line[:200].split()) for line in lines]
+    as_json = _suffix(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
     names: list[str] = []
-    if start.startswith('{"') or (_suffix(path) in _JSON_SUFFIXES and start[:1] in "{["):
+    if as_json or (starts and starts[0].startswith('{"')):
         records = json_rows(file, names)
     elif is_fasttext(lines):
         names, records = list(FASTTEXT_COLUMNS), fasttext_rows(file)

@@ -212,13 +212,11 @@ def _usable(found: RowLabels, texts: list[str], places: list[str], source: str) 
     spellings = {label for row, labels in labelled.items() if texts[row] for label in labels}
     real = set(map(label_key, spellings))
     empty = [row for row in labelled if not texts[row]]
-    notes = [
-        row for row in empty if labelled[row] and real.isdisjoint(map(label_key, labelled[row]))
-    ]
+    notes = [row for row in empty if real.isdisjoint(map(label_key, labelled[row]))]
     if notes:
         warn(
-            f"Leaving out {counted(len(notes), 'row')} with no text and a label that no text "
-            f"has: {some([places[row] for row in notes])}."
+            f"Leaving out {counted(len(notes), 'row')} with neither a text nor a label that "
+            f"a text has: {some([places[row] for row in notes])}."
         )
     for row in notes:
         del labelled[row]
