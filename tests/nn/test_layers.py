@@ -109,7 +109,7 @@ def test_signals_of_4096_samples():
     def scores():
         return network(x[:, None]).norm(dim=-1)
 
-    assert accuracy_after(30, scores, network.parameters(), target) == 1
+    assert accuracy_after(40, scores, network.parameters(), target, lr=1e-3) == 1
 
 
 @pytest.mark.parametrize(

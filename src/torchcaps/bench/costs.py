@@ -1,11 +1,8 @@
 """What the speed costs or saves besides time: memory, rounding error and compilation."""
 
 import copy
-import platform
-import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -13,24 +10,12 @@ import psutil
 import torch
 from torch import Tensor
 
-from torchcaps import __version__
 from torchcaps.bench import yardstick
 from torchcaps.bench.speed import PAPER, forward_and_backward
 from torchcaps.functional import dynamic_routing
 from torchcaps.models import Model, create_model
 from torchcaps.ops.backend import use_backend
-
-
-def machine() -> dict[str, Any]:
-    """What the figures were measured on."""
-    name = _proc_field("cpuinfo", "model name") or platform.processor() or platform.machine()
-    return {
-        "cpu": name,
-        "simd": torch.backends.cpu.get_cpu_capability(),
-        "threads": torch.get_num_threads(),
-        "torch": torch.__version__,
-        "torchcaps": __version__,
-    }
+from torchcaps.report.machine import proc_field
 
 
 def extra_memory_mb(side: str) -> float:
@@ -86,16 +71,10 @@ def _worst(found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
 
 def _peak_bytes() -> int:
     # On Linux, getrusage's peak may be the parent process's.
-    if peak := _proc_field("self/status", "VmHWM"):
+    if peak := proc_field("self/status", "VmHWM"):
         return 1024 * int(peak.split()[0])
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
-
-
-def _proc_field(file: str, field: str) -> str | None:
-    path = Path("/proc", file)
-    match = re.search(rf"^{field}\s*:\s*(.+)$", path.read_text(), re.M) if path.exists() else None
-    return match[1] if match else None

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchcaps.bench import yardstick
 from torchcaps.functional import dynamic_routing, margin_loss
 from torchcaps.models import create_model
+from torchcaps.nn import ConvCaps1d
 
 _LEAST_SECONDS = 1.5  # quick cases get more rounds
 
@@ -74,13 +75,18 @@ def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> N
 
 
 def routing(rounds: int) -> dict[str, dict[str, float]]:
-    """Routing, forward and backward, at each of `SHAPES`."""
+    """Routing, forward and backward, at each of `SHAPES` and in a text capsule convolution."""
     results = {}
     for shape in SHAPES:
         tensors = shape.tensors()
         theirs = partial(forward_and_backward, yardstick.route, *tensors)
         ours = partial(forward_and_backward, dynamic_routing, *tensors)
         results[f"routing {shape}"] = compare(theirs, ours, rounds)
+    layer = ConvCaps1d(32, 16, 16, 16, 3)
+    tensors = yardstick.squash(0.3 * torch.randn(25, 48, 32, 16)).requires_grad_(), layer.weight
+    theirs = partial(forward_and_backward, yardstick.conv_route_1d, *tensors)
+    ours = partial(forward_and_backward, lambda x, _: layer(x), *tensors)
+    results["ConvCaps1d 25x48x32x16 to 16x16"] = compare(theirs, ours, rounds)
     return results
 
 

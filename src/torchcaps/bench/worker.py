@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from torchcaps.bench import costs, speed
+from torchcaps.report.machine import machine
 
 _MEASUREMENTS: dict[str, Callable[..., Any]] = {
-    "machine": costs.machine,
+    "machine": machine,
     "routing": speed.routing,
     "model": speed.model,
     "memory": costs.extra_memory_mb,

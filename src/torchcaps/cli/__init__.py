@@ -10,6 +10,7 @@ from torchcaps.cli.bench import bench
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
+from torchcaps.cli.reproduce import reproduce
 from torchcaps.cli.train import train
 
 
@@ -22,4 +23,5 @@ def main() -> None:
 main.add_command(train)
 main.add_command(evaluate)
 main.add_command(predict)
+main.add_command(reproduce)
 main.add_command(bench)

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torchcaps.models.base import Output
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.text import (
+    SHORT_RECIPE,
     TYPICAL_TOKENS,
     Embeddings,
     TextBaseline,
@@ -34,7 +35,7 @@ class LSTM(TextBaseline):
     _directions: ClassVar[int] = 1
     shrink_hint = "a smaller --batch-size or --max-length, or --set hidden=64"
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(lr=5e-3, batch_size=50, epochs=6, min_steps=400),
+        "default": SHORT_RECIPE,
         "paper": Recipe(
             lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"pooling": "last"}
         ),
@@ -49,14 +50,15 @@ class LSTM(TextBaseline):
         embedding_dim: int = 64,
         embeddings: Embeddings = "tuned",
         embedding_std: float = 0.05,
-        embedding_dropout: float = 0.0,
+        embedding_dropout: float = 0.1,
         hidden: int = 100,
         pooling: Literal["max", "last"] = "max",
         dropout: float = 0.5,
         multi_label: bool = False,
         loss: Literal["cross-entropy", "margin"] = "cross-entropy",
+        negative_weight: float = 0.5,
     ) -> None:
-        super().__init__(multi_label, loss)
+        super().__init__(multi_label, loss, negative_weight)
         check_positive(num_classes=num_classes, hidden=hidden)
         self.embedding = WordVectors(
             vocab_size, fixed_words, embedding_dim, embeddings, embedding_std

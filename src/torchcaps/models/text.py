@@ -10,12 +10,16 @@ from torch.nn.functional import embedding
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output
+from torchcaps.models.recipe import Recipe
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
 Embeddings = Literal["tuned", "frozen", "random"]
 TYPICAL_TOKENS = 100  # for estimates of memory
 _VECTOR_RMS = 0.5  # of a component; pretrained vectors of any origin are scaled to this
+SHORT_RECIPE = Recipe(
+    lr=7e-3, batch_size=32, betas=(0.9, 0.99), epochs=4, min_steps=800, augment="dropout=0.05"
+)
 
 
 class WordVectors(nn.Module):
@@ -122,9 +126,11 @@ class TextBaseline(TextModel):
     experiment.
     """
 
-    def __init__(self, multi_label: bool, loss: Literal["cross-entropy", "margin"]) -> None:
+    def __init__(
+        self, multi_label: bool, loss: Literal["cross-entropy", "margin"], negative_weight: float
+    ) -> None:
         super().__init__()
-        self.margin = loss == "margin"
+        self.margin, self.negative_weight = loss == "margin", negative_weight
         self.sigmoids = multi_label or self.margin
 
     def _output(self, logits: Tensor) -> Output:
@@ -140,7 +146,9 @@ class TextBaseline(TextModel):
         class_weight: Tensor | None = None,
     ) -> Tensor:
         if self.margin:
-            return margin_loss(out.scores, target, class_weight=class_weight)
+            return margin_loss(
+                out.scores, target, negative_weight=self.negative_weight, class_weight=class_weight
+            )
         scores = out.scores.float()
         present = multi_hot(target, scores)
         # Unlike binary_cross_entropy, this lets NaN through to the loop's check.

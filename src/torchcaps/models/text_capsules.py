@@ -15,6 +15,7 @@ from torchcaps.functional import margin_loss, spread_loss
 from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.text import (
+    SHORT_RECIPE,
     TYPICAL_TOKENS,
     Embeddings,
     TextModel,
@@ -28,9 +29,14 @@ from torchcaps.ops.routing.settings import CountScaling
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
 _CODE_LENGTH = 200
+# A text has few children, so weights that gave longer parents would make routing all or nothing
+# from the first step, and training at the default rate would often collapse to one class.
+_INITIAL_LENGTH = 0.3
+_NGRAM_RMS = 0.5  # of the n-gram features before their ReLU, at first
 _PUBLISHED = {
     "filters": 32,
     "primary_types": 32,
+    "primary_scale": 1.0,
     "conv_types": 16,
     "dim": 16,
     "pad_ends": False,
@@ -60,6 +66,12 @@ _CODE = _PUBLISHED | {
     "mask_padding": False,
     "init": "xavier",
 }
+
+
+class _OutputWithOrphan(Output):
+    """Carries the orphan's length, (batch, 1), from `forward` to `loss` outside the tuple."""
+
+    orphan: Tensor
 
 
 class _Branch(nn.Module):
@@ -94,10 +106,12 @@ class CapsuleB(TextModel):
         stride: Of the n-gram convolution.
         dropout: On the n-gram features.
         primary_types: Primary capsules at each position.
+        primary_scale: The `scale` of `PrimaryCaps1d`.
         conv_types: Convolutional capsules at each position. 0 leaves that layer out.
         conv_kernel_size: Positions in a window of that layer.
         dim: Components of every capsule.
         shared: One matrix per parent. Otherwise one per child and parent, which fixes `length`.
+            None: separate in the convolutional layer and shared in the class layer.
         vote_bias: Learn a bias for the votes.
         orphan: One more class capsule, for words that speak for no class.
         iterations: Of routing.
@@ -116,10 +130,10 @@ class CapsuleB(TextModel):
     """
 
     _kernel_sizes: ClassVar[tuple[int, ...]] = (3, 4, 5)
-    shrink_hint = "a smaller --batch-size or --max-length, or --set primary_types=4"
+    shrink_hint = "a smaller --batch-size or --max-length, or --set primary_types=2"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": _PAPER, "code": _CODE}
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(lr=3e-3, batch_size=50, epochs=6, min_steps=400),
+        "default": SHORT_RECIPE,
         **{
             name: Recipe(
                 lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"preset": name}
@@ -137,22 +151,23 @@ class CapsuleB(TextModel):
         fixed_words: int = 0,
         embedding_dim: int = 64,
         embeddings: Embeddings = "tuned",
-        embedding_std: float = 0.1,
-        embedding_dropout: float = 0.0,
+        embedding_std: float = 0.01,
+        embedding_dropout: float = 0.1,
         kernel_sizes: Sequence[int] | None = None,
         filters: int = 64,
         stride: int = 1,
         dropout: float = 0.0,
-        primary_types: int = 8,
-        conv_types: int = 8,
+        primary_types: int = 4,
+        primary_scale: float = 0.2,
+        conv_types: int = 4,
         conv_kernel_size: int = 3,
         dim: int = 16,
-        shared: bool = True,
+        shared: bool | None = None,
         vote_bias: bool = False,
         orphan: bool = True,
         iterations: int = 3,
-        leaky: bool = True,
-        amend: bool = True,
+        leaky: bool = False,
+        amend: bool = False,
         squash_constant: float = 0.5,
         count_scaling: CountScaling = "sqrt",
         loss: Literal["margin", "spread", "cross-entropy"] = "margin",
@@ -167,7 +182,7 @@ class CapsuleB(TextModel):
         sizes = self._kernel_sizes if kernel_sizes is None else tuple(kernel_sizes)
         if min(sizes, default=0) < 1:
             raise TorchcapsError(f"kernel_sizes must be positive integers; got {kernel_sizes}")
-        if length is None and not (shared and mask_padding):
+        if length is None and (shared is False or not mask_padding):
             length = _CODE_LENGTH
         check_positive(num_classes=num_classes, filters=filters, stride=stride, dim=dim)
         check_positive(typical_length=typical_length, length=1 if length is None else length)
@@ -192,23 +207,26 @@ class CapsuleB(TextModel):
         self.branches = nn.ModuleList()
         for size, reach, end in zip(sizes, self.reach, self.ends, strict=True):
             ngrams = nn.Conv1d(embedding_dim, filters, size, stride)
-            primary = PrimaryCaps1d(filters, primary_types, dim, 1, squash_constant=squash_constant)
+            primary = PrimaryCaps1d(
+                filters, primary_types, dim, 1, scale=primary_scale, squash_constant=squash_constant
+            )
             conv = None
             if conv_types:
                 conv = ConvCaps1d(
                     *(primary_types, dim, conv_types, dim, window),
-                    shared=shared,
+                    shared=bool(shared),
                     routing=DynamicRouting(iterations, **options),
                     vote_bias=vote_bias,
+                    initial_length=_INITIAL_LENGTH,
                 )
             positions = max((length or typical_length) + 2 * end - reach, 0) // stride + 1
             children = positions * (conv_types or primary_types)
             classes = DenseCaps(
-                *(None if shared else children, dim, num_classes + orphan, dim),
+                *(children if shared is False else None, dim, num_classes + orphan, dim),
                 routing=DynamicRouting(iterations, count_scaling=count_scaling, **options),
                 vote_bias=vote_bias,
                 expected_caps=children,
-                initial_length=class_length(num_classes + orphan),
+                initial_length=min(_INITIAL_LENGTH, class_length(num_classes + orphan)),
             )
             self.branches.append(_Branch(ngrams, primary, conv, classes))
         self.init = init
@@ -221,7 +239,14 @@ class CapsuleB(TextModel):
             nn.init.zeros_(branch.ngrams.bias)
             if self.init == "scaled":
                 terms = branch.ngrams.weight[0].numel()
-                nn.init.normal_(branch.ngrams.weight, std=1 / math.sqrt(terms) / self.embedding.rms)
+                nn.init.normal_(
+                    branch.ngrams.weight, std=_NGRAM_RMS / self.embedding.rms / terms**0.5
+                )
+                # The ReLU's mean is the same at every position. Left in, it would add up through
+                # shared matrices and drown what the words say, the more so the longer the text.
+                weight = branch.primary.weight.detach().div_(_NGRAM_RMS)
+                if weight.shape[1] > 1:
+                    weight -= weight.mean(1, keepdim=True)
                 continue
             nn.init.xavier_uniform_(branch.ngrams.weight)
             nn.init.xavier_uniform_(branch.primary.weight)
@@ -238,8 +263,13 @@ class CapsuleB(TextModel):
                 branch.ngrams.weight.detach().mul_(before / self.embedding.rms)
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
-        capsules = self._class_capsules(inputs)[:, int(self.orphan) :]
-        return Output(torch.linalg.vector_norm(capsules, dim=-1), capsules, None)
+        capsules = self._class_capsules(inputs)
+        lengths = torch.linalg.vector_norm(capsules, dim=-1)
+        if not self.orphan:
+            return Output(lengths, capsules, None)
+        out = _OutputWithOrphan(lengths[:, 1:], capsules[:, 1:], None)
+        out.orphan = lengths[:, :1]
+        return out
 
     def loss(
         self,
@@ -251,6 +281,10 @@ class CapsuleB(TextModel):
         class_weight: Tensor | None = None,
     ) -> Tensor:
         scores = out.scores
+        if (orphan := getattr(out, "orphan", None)) is not None:  # a class that is never present
+            target = pad(multi_hot(target, scores), (1, 0))
+            scores = torch.cat([orphan, scores], 1)
+            class_weight = None if class_weight is None else pad(class_weight, (1, 0))
         if self.loss_name == "spread":  # the paper's 0.1 an epoch, over its 20 epochs
             margin = min(0.9, 0.2 + 2 * progress)
             return spread_loss(scores, target, margin=margin, class_weight=class_weight)
@@ -309,7 +343,7 @@ class CapsuleB(TextModel):
         cls, arguments: Mapping[str, Any], lengths: Sequence[int], multi_label: bool
     ) -> dict[str, Any]:
         derived = {"typical_length": max(1, round(median(lengths)))}
-        if not (arguments["shared"] and arguments["mask_padding"]):
+        if arguments["shared"] is False or not arguments["mask_padding"]:
             derived["length"] = max(1, int(max(lengths)))
         return derived
 

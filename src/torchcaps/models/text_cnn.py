@@ -11,6 +11,7 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.text import (
+    SHORT_RECIPE,
     TYPICAL_TOKENS,
     Embeddings,
     TextBaseline,
@@ -39,11 +40,12 @@ class TextCNN(TextBaseline):
         dropout: Before the linear layer.
         multi_label: Score each class on its own.
         loss: See `TextBaseline`.
+        negative_weight: Of the margin loss.
     """
 
     shrink_hint = "a smaller --batch-size or --max-length, or --set filters=50"
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(lr=3e-3, batch_size=50, epochs=6, min_steps=400),
+        "default": SHORT_RECIPE,
         "paper": Recipe(lr=1e-3, batch_size=25, schedule="constant", epochs=20),
     }
 
@@ -56,14 +58,15 @@ class TextCNN(TextBaseline):
         embedding_dim: int = 64,
         embeddings: Embeddings = "tuned",
         embedding_std: float = 0.05,
-        embedding_dropout: float = 0.0,
+        embedding_dropout: float = 0.1,
         kernel_sizes: Sequence[int] = (3, 4, 5),
         filters: int = 100,
         dropout: float = 0.5,
         multi_label: bool = False,
         loss: Literal["cross-entropy", "margin"] = "cross-entropy",
+        negative_weight: float = 0.5,
     ) -> None:
-        super().__init__(multi_label, loss)
+        super().__init__(multi_label, loss, negative_weight)
         check_positive(num_classes=num_classes, filters=filters)
         if min(kernel_sizes, default=0) < 1:
             raise TorchcapsError(f"kernel_sizes must be positive integers; got {kernel_sizes}")

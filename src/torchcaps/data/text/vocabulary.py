@@ -23,9 +23,8 @@ PADDING, UNKNOWN = 0, 1
 # No token looks like these, since brackets are tokens of their own.
 RESERVED = ("<pad>", "<unk>")
 
-# Rarer words without a vector become the unknown word, which thereby gets trained too.
-MIN_COUNT = 2
-# The optimiser visits every trained word's vector at every step.
+# Even words seen once are kept: on 1,000 rows that gained two points. Word dropout trains the
+# unknown word. The optimiser visits every trained word's vector at every step.
 MAX_TRAINED_WORDS = 30_000
 # Files list the commonest words first. These are kept for the sake of texts yet to come.
 COMMON_WORDS = 50_000
@@ -56,7 +55,7 @@ class WordVectors(NamedTuple):
 def build_vocabulary(train: Iterable[str], max_length: int) -> Vocabulary:
     """The commonest words of the training texts."""
     counts = _count_tokens(_count_pieces(train, max_length), Tokeniser())
-    words = [word for word, count in counts.most_common() if count >= MIN_COUNT]
+    words = [word for word, _ in counts.most_common()]
     logger.info(
         f"Vocabulary: {min(len(words), MAX_TRAINED_WORDS):,} of the {len(counts):,} words in "
         "the training texts."
@@ -86,8 +85,7 @@ def build_with_vectors(
     tokeniser = Tokeniser(usable)
     counts = _count_tokens(train_pieces, tokeniser)
     _report_coverage(counts, table, path)
-    trained = [word for word, count in counts.most_common() if word in table or count >= MIN_COUNT]
-    taken = dict.fromkeys(trained[:MAX_TRAINED_WORDS])
+    taken = dict(counts.most_common(MAX_TRAINED_WORDS))
     fixed = [word for word in usable if word not in taken]
     logger.info(f"Vocabulary: {len(taken):,} words to train, and {len(fixed):,} that stay fixed.")
     vocabulary = Vocabulary((*RESERVED, *taken, *fixed), len(fixed))

@@ -1,0 +1,22 @@
+"""The papers' experiments: one file each, and the frame that runs any of them."""
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.experiments import reuters_transfer, text_ablations, text_benchmarks, text_tables
+from torchcaps.experiments.experiment import Experiment
+from torchcaps.experiments.frame import reproduce
+
+__all__ = ["EXPERIMENTS", "Experiment", "find", "reproduce"]
+
+EXPERIMENTS = {
+    module.EXPERIMENT.name: module.EXPERIMENT
+    for module in (text_benchmarks, text_ablations, reuters_transfer, text_tables)
+}
+
+
+def find(name: str) -> Experiment:
+    """An experiment by its name."""
+    if name not in EXPERIMENTS:
+        raise TorchcapsError(
+            f"No experiment is called {name!r}. Choose from: {', '.join(EXPERIMENTS)}."
+        )
+    return EXPERIMENTS[name]
