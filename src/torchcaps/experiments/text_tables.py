@@ -101,7 +101,7 @@ EXPERIMENT = Experiment(
     },
     trials=_trials,
     differences=(
-        "No paper has this experiment. It shows what `torchcaps train TABLE` gives without vectors.",
+        "This is in no paper. It shows what `torchcaps train TABLE` gives without vectors.",
         "The tables are samples of AG's News, MR and Reuters. Each seed draws its own splits, and "
         "both models get the same ones.",
         "The rival's n-grams (1 or 2), C (1, 10 or 100) and thresholds are chosen on validation.",
