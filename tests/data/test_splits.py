@@ -67,6 +67,25 @@ def test_groups_still_give_the_shares_asked_for():
     assert np.bincount(dataset.targets[split["test"]]).tolist() == [180, 120]
 
 
+@pytest.mark.parametrize("column", ["Patient ID", "patient_id", "2", 2])
+def test_a_group_column_is_named_like_any_other(tmp_path, column):
+    rows = [f"note of visit {i},{i // 10}{'.0' * (i % 2)},{'ab'[i // 100]}" for i in range(200)]
+    (path := tmp_path / "visits.csv").write_text("\n".join(["text,Patient ID,label", *rows]))
+    options = DataOptions(group_column=column)
+    split = draw_split(read_dataset(path, options), options, 0)
+    for members in split.values():  # Whole patients, whether they are spelled 7 or 7.0.
+        assert set(np.unique(members // 10, return_counts=True)[1]) == {10}
+    with pytest.raises(TorchcapsError, match="no groups in 'text', which is the text"):
+        draw_split(read_dataset(path), DataOptions(group_column="1"), 0)
+
+
+def test_blank_groups_stay_together_with_a_warning():
+    dataset = make([50, 50], columns={"patient": [str(i) if i % 10 else "" for i in range(100)]})
+    with pytest.warns(TorchcapsWarning, match=r"blank for 10 examples, first train\[0\]"):
+        split = draw_split(dataset, DataOptions(group_column="patient"), 0)
+    assert sorted(int((members % 10 == 0).sum()) for members in split.values()) == [0, 0, 10]
+
+
 def test_idx_groups_come_from_a_further_file(tmp_path, write_bars, write_idx):
     folder = write_bars(tmp_path)
     with pytest.raises(TorchcapsError, match="train-writer-idx1-int"):
@@ -95,6 +114,7 @@ def test_duplicates_across_splits_are_named():
         ([9], {}, "at least two classes"),
         ([9, 9], {"val_fraction": 10}, "below 1"),
         ([9, 9], {"val_fraction": 0.5, "test_fraction": 0.5}, "nothing to train on"),
+        ([9, 9], {"group_column": "writer"}, "no column 'writer'. Use --group-pattern"),
         ([9, 9], {"group_pattern": "("}, "no regular expression"),
         ([9, 9], {"group_pattern": r"\d"}, "does not match 'x'"),
     ],

@@ -6,11 +6,15 @@ class out of a split, and with groups can only hold out one k-th.
 
 import re
 import warnings
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.tables.cells import label_key
+from torchcaps.data.tables.messages import counted
+from torchcaps.data.tables.words import name_key
 from torchcaps.data.targets import class_counts, has_class, strata
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
@@ -131,15 +135,7 @@ def _groups(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
     column, pattern = options.group_column, options.group_pattern
     if column is None and pattern is None:
         return None
-    if column is not None and column not in dataset.columns:
-        fix = f"Choose from: {', '.join(dataset.columns)}."
-        if not dataset.columns:
-            fix = (
-                "It has no columns. To give idx data one, add a file of one number per image "
-                f"to every split, such as train-{column}-idx1-int."
-            )
-        raise TorchcapsError(f"{dataset.source} has no column {column!r}. {fix}")
-    keys = dataset.names if column is None else dataset.columns[column]
+    keys = dataset.names if column is None else _group_cells(dataset, column)
     if keys is None:
         raise TorchcapsError(
             f"--group-pattern needs names, and the examples of {dataset.source} have only "
@@ -148,8 +144,42 @@ def _groups(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
         )
     if pattern is not None:
         keys = [_group_key(pattern, key) for key in keys]
+    else:
+        # One file may have 7 where another has 7.0. Merging too much could leak nothing.
+        spellings = {key: label_key(key) for key in set(keys)}
+        keys = [spellings[key] for key in keys]
+        if blank := keys.count(""):
+            _warn(
+                f"The column {column!r} is blank for {counted(blank, 'example')}, first "
+                f"{dataset.name(keys.index(''))}. They count as one group, and so share a split; "
+                "give them values of their own if they are unrelated."
+            )
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _group_cells(dataset: Dataset, wanted: str) -> Sequence[str]:
+    """A column by its name, spelled as loosely as in --text-column, or by its number."""
+    of_table = dataset.reading.get("columns", ())
+    names = [*dataset.columns, *of_table]
+    matches = [name for name in names if name == wanted]
+    matches += [name for name in names if name_key(name) == name_key(str(wanted))]
+    matches += [name for number, name in enumerate(of_table, 1) if str(number) == str(wanted)]
+    if matches and matches[0] in dataset.columns:
+        return dataset.columns[matches[0]]
+    problem = f"has no column {wanted!r}"
+    if matches:
+        problem = f"has no groups in {matches[0]!r}, which is the text, empty or not in every file"
+    if dataset.columns:
+        fix = f"Choose from: {', '.join(dataset.columns)}."
+    elif dataset.names is not None:
+        fix = "Use --group-pattern, which finds groups in the names of files."
+    else:
+        fix = (
+            "It has no columns. To give idx data one, add a file of one number per image "
+            f"to every split, such as train-{wanted}-idx1-int."
+        )
+    raise TorchcapsError(f"{dataset.source} {problem}. {fix}")
 
 
 def _group_key(pattern: str, name: str) -> str:
