@@ -11,7 +11,7 @@ from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.tables.cells import label_key
 from torchcaps.data.tables.decoding import TextFile, read_document
 from torchcaps.data.tables.folder import SPLIT_WORDS, holds_tables, visible
-from torchcaps.data.tables.labels import encode_labels, warn_of_unseen
+from torchcaps.data.tables.labels import encode_labels
 from torchcaps.data.tables.messages import counted, logger, some, warn
 from torchcaps.errors import TorchcapsError
 
@@ -64,7 +64,6 @@ def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any] | N
     several = bool(hint and hint.get("multi_label"))
     labels, targets = encode_labels(examples, several=several, source=path.resolve().name)
     splits = {split: np.array(indices, dtype=np.int64) for split, indices in members.items()}
-    warn_of_unseen(labels, targets, splits, names)
     logger.info(
         "Read %s with %s, the names of their folders.",
         counted(len(texts), "text"),

@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import read_dataset
+from torchcaps.data import DataOptions, draw_split, read_dataset
 
 pytestmark = pytest.mark.filterwarnings("error")
 HEADER = ["text", "label"]
@@ -29,8 +29,10 @@ def test_splits_share_the_columns_of_train(tmp_path, save, read, reviews, caplog
 def test_label_that_training_lacks(tmp_path, save, reviews):
     save([HEADER, *reviews], "train.csv")
     save([HEADER, reviews[0], ["Out of this world", "superb"]], "test.csv")
-    with pytest.warns(TorchcapsWarning, match=r"'superb' \(first in test.csv row 3\)"):
-        assert "superb" in read_dataset(tmp_path).labels
+    dataset = read_dataset(tmp_path)
+    with pytest.warns(TorchcapsWarning) as caught:
+        draw_split(dataset, DataOptions(), 0)
+    assert sum("test.csv row 3 has the label 'superb'" in str(one.message) for one in caught) == 1
 
 
 def test_split_without_the_label_column(tmp_path, save, reviews):
@@ -65,8 +67,10 @@ def test_documents(tmp_path, save, read):
 def test_documents_in_splits(tmp_path, save):
     for name in ("train/a/1", "train/b/2", "val/a/3", "test/c/4"):
         save(name, f"{name}.txt")
-    with pytest.warns(TorchcapsWarning, match=r"'c' \(first in test/c/4.txt\)"):
-        assert sizes(read_dataset(tmp_path)) == {"train": 2, "validation": 1, "test": 1}
+    assert sizes(read_dataset(tmp_path)) == {"train": 2, "validation": 1, "test": 1}
+    with pytest.warns(TorchcapsWarning) as caught:
+        draw_split(read_dataset(tmp_path), DataOptions(), 0)
+    assert any("test/c/4.txt has the label 'c'" in str(one.message) for one in caught)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,8 @@ def test_rows_go_by_their_number_in_a_spreadsheet(save, read, reviews):
     path = save([["Title"], [], HEADER, reviews[0], [], *reviews[1:]])
     assert read(path) == reviews
     assert read_dataset(path).names[:2] == ["reviews.csv row 4", "reviews.csv row 6"]
-    assert list(read_texts(path)) == list(enumerate((text for text, _ in reviews), 1))
+    with pytest.warns(TorchcapsWarning, match=r"1 row without data .* first row 5\."):
+        assert list(read_texts(path)) == list(enumerate((text for text, _ in reviews), 1))
 
 
 @pytest.mark.parametrize("quotes", ["“”", "«»", "''", '""'])
@@ -191,3 +192,20 @@ def test_sheets_and_merged_cells(tmp_path, read, reviews):
 def test_one_column_of_texts_keeps_its_commas(save, reviews, header):
     texts = [text for text, _ in reviews]
     assert list(read_texts(save(header + "\n".join(texts)))) == list(enumerate(texts, 1))
+
+
+def test_one_column_is_not_cut_where_every_text_has_a_comma(save):
+    texts = ["Well, the soup was far too salty for me", "No, the staff were not kind to us at all"]
+    assert list(read_texts(save("\n".join(["review", *texts])))) == list(enumerate(texts, 1))
+
+
+@pytest.mark.parametrize("header", ["text, label\n", "said,verdict\n"])
+def test_a_title_like_a_columns_name_leaves_the_columns_apart(save, read, reviews, header):
+    rows = [[text, label] for text, label in reviews if label == "good"]
+    assert read(save(f"Reviews\n{header}" + "\n".join(map(", ".join, rows)))) == rows
+
+
+def test_rows_that_get_no_answer_are_named(save):
+    path = save([["text"], ["too salty"], [""], [""], ["rude staff"], [""]])
+    with pytest.warns(TorchcapsWarning, match=r"2 rows .* first row 3\."):
+        assert list(read_texts(path)) == [(1, "too salty"), (2, "rude staff")]

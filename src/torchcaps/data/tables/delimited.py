@@ -17,7 +17,7 @@ from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
 from torchcaps.data.tables.decoding import TextFile
 from torchcaps.data.tables.messages import warn
-from torchcaps.data.tables.words import TEXT, name_key
+from torchcaps.data.tables.words import KNOWN, TEXT, name_key
 from torchcaps.errors import TorchcapsError
 
 # Two code points that Unicode keeps out of texts.
@@ -26,6 +26,7 @@ _DELIMITERS = "\t;,|"
 _QUOTES = ('""', "''", "“”", "‘’", "«»", "„“")
 _SAMPLE_LINES = 300
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_CELL_BORDER = re.compile(r'[\t;|]|,(?! )|", |, "')
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ def _sample(file: TextFile) -> list[str]:
 
 def _find_delimiter(sample: list[str], *, tabs_expected: bool) -> str:
     named = bool(sample) and name_key(sample[0]) in TEXT
+    if named and _is_prose(sample):
+        return _NO_DELIMITER
 
     def evenness(dialect: Dialect) -> float:
         widths: list[int] = []
@@ -166,6 +169,17 @@ def _find_delimiter(sample: list[str], *, tabs_expected: bool) -> str:
         return "\t"
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] else _NO_DELIMITER
+
+
+def _is_prose(lines: list[str]) -> bool:
+    """Whether the lines are a column's name and then sentences, whose commas divide no cells.
+
+    Counting cells cannot tell, as a few sentences may well have one comma each.
+    """
+    if _CELL_BORDER.search("".join(lines)):
+        return False
+    # Under a title, a header may have spaces after its commas too.
+    return not any(name_key(cell) in KNOWN for line in lines[1:2] for cell in line.split(","))
 
 
 def _candidates(delimiter: str, sample: list[str]) -> list[Dialect]:

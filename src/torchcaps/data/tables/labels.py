@@ -60,26 +60,6 @@ def encode_labels(
     return labels, targets
 
 
-def warn_of_unseen(
-    labels: Sequence[str],
-    targets: np.ndarray,
-    splits: Mapping[str, np.ndarray],
-    names: Sequence[str],
-) -> None:
-    """Point to the first example of each label that the training split lacks."""
-    if "train" not in splits or len(splits) == 1:
-        return
-    examples, classes = targets.nonzero() if targets.ndim == 2 else (np.arange(len(names)), targets)
-    trained = classes[np.isin(examples, splits["train"])]
-    unseen = [
-        f"{quoted(labels[label])} (first in {names[examples[place]]})"
-        for label, place in zip(*np.unique(classes, return_index=True), strict=True)
-        if label not in trained
-    ]
-    if unseen:
-        warn(f"No training example has the label {some(unseen)}, so it cannot be learned.")
-
-
 def _warn_of_slips(names: Mapping[str, str], source: str) -> None:
     """Labels that may well be meant, and so are kept."""
     slips = [

@@ -13,7 +13,7 @@ from torchcaps.data.tables.cells import SEPARATORS, Row, label_key
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.folder import split_files
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
-from torchcaps.data.tables.labels import encode_labels, warn_of_unseen
+from torchcaps.data.tables.labels import encode_labels
 from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
 from torchcaps.data.tables.table import Table, open_table
 from torchcaps.errors import TorchcapsError
@@ -50,8 +50,18 @@ def read_texts(
     logger.info(
         "%s: text from %s; --text-column overrides that.", path.name, columns.describe(text)
     )
-    for place, (_, cells) in enumerate(table.rows, 1):
-        yield place, _join(cells, text)
+    start, skipped, first = table.head[0][0], 0, 0
+    for place, (number, cells) in enumerate(table.rows):
+        skipped = number - start - place
+        if skipped and not first:
+            first = start + place
+        yield place + 1, _join(cells, text)
+    if skipped:
+        warn(
+            f"{path.name} has {counted(skipped, 'row')} without data among its texts, first row "
+            f"{first}. Such rows get no answer and are not counted, so remove them before pasting "
+            "the answers beside the table."
+        )
 
 
 def read_tables(path: Path, options: DataOptions, hint: Mapping[str, Any] | None = None) -> Dataset:
@@ -84,8 +94,6 @@ def read_table_files(
 
     part_of = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])[kept]
     splits = {part.split: np.flatnonzero(part_of == place) for place, part in enumerate(parts)}
-    names = [places[row] for row in kept]
-    warn_of_unseen(labels, targets, splits, names)
     logger.info(
         "Read %s with %s, %s per text.",
         counted(len(kept), "text"),
@@ -99,7 +107,7 @@ def read_table_files(
         targets=targets,
         labels=labels,
         splits=splits,
-        names=names,
+        names=[places[row] for row in kept],
         columns=_other_columns(parts, kept),
         reading={
             **reading,
