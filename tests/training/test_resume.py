@@ -87,6 +87,7 @@ def test_a_run_killed_before_it_wrote_anything_starts_anew(tmp_path, bars_folder
         ({"augment": "flip"}, "--augment none"),
         ({"image_size": 40}, "--image-size"),
         ({"val_fraction": 0.3}, "--val-fraction"),
+        ({"text_column": ["subject", "body"]}, r"--text-column unset \(now subject,body\)"),
         ({"set": {"conv_channels": 4}}, "--set conv_channels 8"),
     ],
 )

@@ -10,6 +10,7 @@ from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, draw_split, read_dataset
 from torchcaps.training import TrainOptions, run_training
 from torchcaps.training.loop import Trainer
+from torchcaps.training.plan import plan_run
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 WORDS = ["the", "was", "very", "we", "it", "there", "and", "so", "salty", "rude", "briny"]
@@ -97,6 +98,15 @@ def test_a_fixed_length_cuts_texts_and_says_so(tmp_path, reviews_csv, tiny_text)
         assert classifier.capsules(["", "rude", "so " * 5000]).shape[:2] == (3, 3)
 
 
+def test_one_long_text_that_sets_the_length_of_all_gets_a_warning(tmp_path, write_csv):
+    rows = [(f"dish {i} was good", "ab"[i % 2]) for i in range(60)]
+    write_csv(path := tmp_path / "long.csv", [*rows, ("so " * 100, "a")])
+    options = {"recipe": "paper", "val_fraction": 0, "test_fraction": 0, "model": "capsule-a"}
+    with pytest.warns(TorchcapsWarning, match="--max-length 4 would"):
+        plan = plan_run(read_dataset(path), TrainOptions.from_keywords(options))
+    assert plan.config.arguments["length"] == 100
+
+
 @pytest.mark.parametrize(("step", "saved"), [(0, False), (14, True)])
 def test_a_resumed_run_ends_on_the_same_bits(
     tmp_path, several_csv, tiny_text, vectors, step, saved
@@ -173,6 +183,7 @@ def test_a_label_that_training_lacks_is_named_with_its_row(reviews_csv):
         ({"augment": "flip"}, "does not know 'flip' for text"),
         ({"augment": "dropout=1"}, "below 1"),
         ({"max_length": 0}, "--max-length must be"),
+        ({"max_length": 10**20}, "--max-length must be at most 1,000,000"),
         ({"vectors": "absent.vec"}, "absent.vec does not exist"),
         ({"set": {"vocab_size": 5}}, "vocab_size follows from the data"),
     ],

@@ -24,7 +24,7 @@ def plan_resumption(
     """The run's own plan. Options that are given must agree with it."""
     preprocessing = run.preprocessing()
     changes = [
-        f"{name} {'unset' if stored is None else stored} (now {given})"
+        f"{name} {_shown(stored)} (now {_shown(given)})"
         for name, given, stored in _compare(run, preprocessing, options)
         if as_stored(given) != stored
     ]
@@ -61,6 +61,13 @@ def with_initial_vectors(plan: Plan) -> Plan:
     if vectors.digest() != settings.vectors_digest:
         raise TorchcapsError(f"{settings.vectors} has changed since the run began. {fix}")
     return replace(plan, vectors=vectors)
+
+
+def _shown(value: Any) -> str:
+    """An option's value as it is typed."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return "unset" if value is None else str(value)
 
 
 def _compare(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchcaps.data import Dataset, TextPreprocessing
+from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.data.text.preprocessing import MAX_LENGTH
 from torchcaps.data.text.vocabulary import RESERVED, build_vocabulary, build_with_vectors
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
@@ -28,6 +29,8 @@ def fit_texts(
             "--max-length limits texts."
         )
     max_length = options.max_length or MAX_LENGTH
+    if max_length > MAX_ROW_CHARACTERS:
+        raise TorchcapsError(f"--max-length must be at most {MAX_ROW_CHARACTERS:,}.")
     # Also finds mistakes in --set before a large file is read.
     early = resolve_arguments(name, {**arguments, "vocab_size": len(RESERVED), "fixed_words": 0})
     use_vectors = options.vectors is not None and early.get("embeddings") != "random"
@@ -68,6 +71,12 @@ def fit_texts(
     length = resolve_arguments(name, arguments).get("length")
     if length is not None:
         logger.info("This model pads or cuts every text to %d tokens.", length)
+        usual = max(1, int(np.quantile(store.lengths[train], 0.95, method="higher")))
+        if length > 4 * usual and "length" not in options.set:
+            _warn(
+                f"95% of the training texts have at most {usual:,} tokens, so nearly all of this "
+                f"model's work goes to padding. --max-length {usual} would save it."
+            )
         preprocessing.max_length = min(length, max_length)
         store = store.cut_to(length)
     return Fitted(preprocessing, store, arguments, vectors)
