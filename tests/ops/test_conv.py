@@ -72,8 +72,25 @@ def test_tiled_with_one_argument_frozen(frozen):
         ((128, 64, 32, 32), (256, 64, 8, 8), 8, "direct"),
         ((128, 64, 40, 40), (64, 64, 15, 15), 1, "direct"),
         ((128, 1, 28, 28), (256, 1, 9, 9), 1, "patches"),
+        ((64, 16, 20, 20), (32, 16, 9, 9), 2, "direct"),
         ((128, 1, 28, 28), (250, 1, 9, 9), 1, "direct"),
     ],
 )
 def test_shapes_choose_the_method(images, weight, stride, method):
     assert choose(images, weight, (stride, stride), (0, 0)) == method
+
+
+@pytest.mark.parametrize(("batch", "channels"), [(1, 8), (2, 40), (5, 16)])
+def test_dots_agree_with_torch(batch, channels):
+    tensors = torch.randn(batch, channels, 11, 16), torch.randn(12, channels, 7, 9), torch.randn(12)
+    found = conv2d(*tensors, (2, 3), (1, 0), method="dots")
+    exact = torch.conv2d(*(tensor.double() for tensor in tensors), (2, 3), (1, 0))
+    assert found.shape == exact.shape
+    assert (found - exact).norm() < 1e-6 * exact.norm()
+
+
+def test_dots_serve_inference_only():
+    assert choose((1, 256, 20, 20), (256, 256, 9, 9), (2, 2), (0, 0), backward=False) == "dots"
+    weight = torch.randn(64, 256, 9, 9, requires_grad=True)
+    conv2d(torch.randn(1, 256, 9, 9), weight).sum().backward()
+    assert weight.grad.any()

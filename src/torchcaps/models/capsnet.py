@@ -45,7 +45,12 @@ class CapsNet(Model):
     shrink_hint = "a smaller --image-size or --batch-size, or --set primary_types=8"
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(
-            lr=6e-3, batch_size=64, betas=(0.9, 0.99), epochs=3, min_steps=200, augment="shift=1"
+            lr=6e-3,
+            batch_size=64,
+            betas=(0.9, 0.99),
+            epochs=3,
+            min_steps=200,
+            augment="shift=2,rotate=8,scale=0.1",
         ),
         "paper": Recipe(
             lr=1e-3,

@@ -10,22 +10,32 @@ from torch import Tensor
 from torchcaps.ops import backend
 from torchcaps.ops.conv import fused, plan, reference
 
-Method = Literal["direct", "patches", "tiled"]
+Method = Literal["direct", "dots", "patches", "tiled"]
 
-_MOST_PATCH_CHANNELS = 4
 _PATCHES_FROM = 1 << 19  # floats of output
+_DOTS_FROM = 1 << 20  # floats of weights
+_MOST_DOTS_PIXELS = 128
 
 
 def choose(
-    images: Sequence[int], weight: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+    images: Sequence[int],
+    weight: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    *,
+    backward: bool = True,
 ) -> Method:
-    """The fastest method for these shapes."""
-    axes = plan.tiling(images, weight, stride, padding)
-    if weight[1] > _MOST_PATCH_CHANNELS:
-        return "tiled" if axes is not None and plan.pays(images, weight, *axes) else "direct"
+    """The fastest method for these shapes, given whether gradients will be needed."""
     space = [plan.Axis(images[2 + i], weight[2 + i], stride[i], padding[i], 1) for i in range(2)]
-    written = images[0] * weight[0] * math.prod([axis.outputs for axis in space])
-    return "patches" if weight[0] % 16 == 0 and written >= _PATCHES_FROM else "direct"
+    pixels = images[0] * space[0].outputs * space[1].outputs
+    if weight[1] == 1:  # with three channels torch's own measured faster
+        worthwhile = weight[0] % 16 == 0 and pixels * weight[0] >= _PATCHES_FROM
+        return "patches" if worthwhile else "direct"
+    axes = plan.tiling(images, weight, stride, padding)
+    if axes is not None and plan.pays(images, weight, *axes, backward):
+        return "tiled"
+    few = 0 < pixels <= _MOST_DOTS_PIXELS and math.prod(weight) >= _DOTS_FROM
+    return "dots" if few and not backward and weight[0] % 4 == weight[1] % 8 == 0 else "direct"
 
 
 def conv2d(
@@ -49,11 +59,16 @@ def conv2d(
             and images.dtype == weight.dtype == torch.float32
             and not torch.is_autocast_enabled("cpu")
         )
-        method = choose(images.shape, weight.shape, stride, padding) if possible else "direct"
+        backward = torch.is_grad_enabled() and (images.requires_grad or weight.requires_grad)
+        shapes = (images.shape, weight.shape, stride, padding)
+        method = choose(*shapes, backward=backward) if possible else "direct"
+    if method == "direct":
+        return reference.conv2d(images, weight, bias, stride, padding, relu)
     if method == "patches":
         return fused.patches(images, weight, bias, stride, padding, relu).permute(0, 3, 1, 2)
     if method == "tiled":
         out = fused.tiled(images, weight, stride, padding)[0]
-        out = out if bias is None else out + bias
-        return (out.relu() if relu else out).permute(0, 3, 1, 2)
-    return reference.conv2d(images, weight, bias, stride, padding, relu)
+    else:
+        out = fused.dots(images, weight, stride, padding)
+    out = out if bias is None else out + bias
+    return (out.relu() if relu else out).permute(0, 3, 1, 2)

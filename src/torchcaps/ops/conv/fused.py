@@ -1,4 +1,4 @@
-"""The two fast convolutions as PyTorch operators with gradients.
+"""The fast convolutions as PyTorch operators. All but `dots` have gradients.
 
 Each operator returns (batch, height, width, channels).
 """
@@ -116,6 +116,12 @@ def _differentiate_patches(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return grad_images, grads[0], None if bias is None else grads[1], None, None, None
 
 
+def _dots_cpu(images: Tensor, weight: Tensor, *geometry: Sequence[int]) -> Tensor:
+    from torchcaps.ops.conv import cpu_dots  # loads Numba
+
+    return cpu_dots.forward(images, weight, *geometry)
+
+
 def _plain_gradients(
     grad: Tensor, tensors: Sequence[Tensor | None], options: Sequence[Any]
 ) -> list[Tensor | None]:
@@ -146,6 +152,11 @@ _patches_backward = library.define(
     f"{_GEOMETRY}, bool relu) -> (Tensor, Tensor)",
     _patches_backward_cpu,
     _patches_backward_fake,
+)
+dots = library.define(
+    f"dot_conv(Tensor images, Tensor weight, {_GEOMETRY}) -> Tensor",
+    _dots_cpu,
+    lambda images, weight, *geometry: _patches_fake(images, weight, None, *geometry),
 )
 torch.library.register_autograd(tiled, _differentiate_tiled, setup_context=_remember_tiled)
 torch.library.register_autograd(patches, _differentiate_patches, setup_context=_remember_patches)

@@ -13,8 +13,10 @@ MOST_POINTS = 10  # float32 error is about 1e-5 here, and each further point tri
 
 # What moving a float through a transform and through memory costs, in multiply-adds of a large
 # matrix product. Fitted to forward and backward times on two AVX2 cores.
-_WEIGHT_COST = 40
+_WEIGHT_COST = 50
+_WEIGHT_COST_WITH_BACKWARD = 15  # lower, since the direct backward is slow with large weights too
 _ACTIVATION_COST = 50
+_VECTOR_COST = 32  # starting on a vector of channels costs as much as this many more of them
 _CALL_COST = 2e7
 _MARGIN = 0.8  # the estimate must be below this share of the direct convolution's
 
@@ -77,13 +79,16 @@ def tiling(
     return axes[0], axes[1]
 
 
-def pays(images: Sequence[int], weight: Sequence[int], down: Axis, across: Axis) -> bool:
+def pays(
+    images: Sequence[int], weight: Sequence[int], down: Axis, across: Axis, backward: bool
+) -> bool:
     """Whether the tiled convolution is expected to beat the direct one clearly."""
-    out_channels, in_channels = weight[0], weight[1]
     outputs = images[0] * down.outputs * across.outputs
-    direct = outputs * down.kernel * across.kernel * in_channels * out_channels
+    direct = outputs * down.kernel * across.kernel * weight[0] * weight[1]
+    out_channels, in_channels = (weight[0] + 15) // 16 * 16, (weight[1] + 15) // 16 * 16
     tiles = images[0] * down.tiles * across.tiles
-    inner = down.products * across.products * ((in_channels + 15) // 16 * 16)
-    outer = down.points * across.points * out_channels
-    tiled = (tiles + _WEIGHT_COST) * inner * out_channels
-    return tiled + _ACTIVATION_COST * tiles * (inner + outer) + _CALL_COST < _MARGIN * direct
+    products, points = down.products * across.products, down.points * across.points
+    passes = tiles + (_WEIGHT_COST_WITH_BACKWARD if backward else _WEIGHT_COST)
+    moved = products * (in_channels + _VECTOR_COST) + points * (out_channels + _VECTOR_COST)
+    tiled = passes * products * in_channels * out_channels + _ACTIVATION_COST * tiles * moved
+    return tiled + _CALL_COST < _MARGIN * direct

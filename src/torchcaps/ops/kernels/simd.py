@@ -67,6 +67,15 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _emit_call(builder, "fmuladd", a, b, c)
 
 
+def emit_lane_sum(builder: Any, vector: Any) -> Any:
+    while (half := vector.type.count // 2) > 0:
+        picks = ir.VectorType(_INT, half)
+        low = builder.shuffle_vector(vector, vector, picks(list(range(half))))
+        high = builder.shuffle_vector(vector, vector, picks(list(range(half, 2 * half))))
+        vector = builder.fadd(low, high)
+    return builder.extract_element(vector, _INT(0))
+
+
 def _emit_call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
@@ -194,18 +203,8 @@ def where(typer: Any, condition: Any, vector: Any) -> Any:
 
 @intrinsic
 def lane_sum(typer: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halving, in a fixed order."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        while (half := value.type.count // 2) > 0:
-            picks = ir.VectorType(_INT, half)
-            low = builder.shuffle_vector(value, value, picks(list(range(half))))
-            high = builder.shuffle_vector(value, value, picks(list(range(half, 2 * half))))
-            value = builder.fadd(low, high)
-        return builder.extract_element(value, _INT(0))
-
-    return types.float32(vector), emit
+    """The sum of the lanes."""
+    return types.float32(vector), lambda context, builder, _, args: emit_lane_sum(builder, *args)
 
 
 # 2^x on [-1/2, 1/2], lowest power first, interpolated at Chebyshev points. Relative error 1e-7.
