@@ -51,7 +51,7 @@ def test_parameter_counts_are_the_papers(name, arguments, count):
 @pytest.mark.parametrize(("name", "arguments"), VARIANTS)
 def test_learns_and_ignores_batch_mates(name, arguments):
     model = build(name, **arguments)
-    tokens, target = ragged([1, 2, 3, 5, 8, 11] * 3 + [4] * 3, 11)
+    tokens, target = ragged([9, 10, 11, 12] * 6, 12)
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(60):  # so that no bias is zero any more
         optimizer.zero_grad()
@@ -78,6 +78,8 @@ def test_the_orphan_is_in_the_loss_but_not_in_the_scores():
     torch.testing.assert_close(out.scores, lengths[:, 1:])
     expected = F.margin_loss(lengths, target + 1, negative_weight=0.25)
     torch.testing.assert_close(model.loss(out, tokens, target), expected)
+    with pytest.raises(TorchcapsError, match="orphan"):
+        model.loss(out._replace(), tokens, target)
 
 
 def test_the_other_losses():

@@ -132,3 +132,11 @@ def test_wrong_shapes():
         layer(torch.ones(1, 4, 2, 4))
     with pytest.raises(TorchcapsError, match="mask must be boolean"):
         layer.output_mask(torch.ones(1, 9))
+
+
+@pytest.mark.parametrize(("name", "shape"), [("weight", (32, 16, 16, 16)), ("bias", (16,))])
+def test_replaced_parameters_are_checked(name, shape):
+    layer = nn.ConvCaps1d(32, 16, 16, 16, 3, shared=False, bias=True)
+    setattr(layer, name, torch.nn.Parameter(torch.ones(shape)))
+    with pytest.raises(TorchcapsError, match=f"{name} must be"):
+        layer(torch.ones(8, 20, 32, 16))

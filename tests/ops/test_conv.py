@@ -94,3 +94,17 @@ def test_dots_serve_inference_only():
     weight = torch.randn(64, 256, 9, 9, requires_grad=True)
     conv2d(torch.randn(1, 256, 9, 9), weight).sum().backward()
     assert weight.grad.any()
+
+
+@pytest.mark.parametrize(
+    ("images", "weight", "bias"),
+    [
+        ((64, 64, 20, 20), (64, 256, 9, 9), 64),
+        ((16, 3, 28, 28), (64, 1, 5, 5), 64),
+        ((16, 1, 28, 28), (64, 1, 5, 5), 16),
+        ((9999, 1, 2, 2), (64, 1, 9, 9), 64),
+    ],
+)
+def test_shapes_that_do_not_fit_never_reach_a_kernel(images, weight, bias):
+    with pytest.raises(RuntimeError, match=r"Given|Kernel size"):
+        conv2d(torch.ones(images), torch.ones(weight), torch.ones(bias))

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -214,3 +215,20 @@ def test_fused_never_falls_back(monkeypatch):
     monkeypatch.setenv("TORCHCAPS_BACKEND", "quick")
     with pytest.raises(TorchcapsError, match="TORCHCAPS_BACKEND must be one of"):
         F.dynamic_routing(*tensors)
+
+
+def test_weights_converted_before_backward_are_refused():
+    capsules, weight = problem()
+    out = fused(capsules, weight.requires_grad_())
+    weight.data = weight.data.half()
+    with pytest.raises(TorchcapsError, match="float16"):
+        out.sum().backward()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_numpy_options(backend):
+    options = {"iterations": np.int64(2), "leaky": np.True_, "squash_constant": np.float32(0.5)}
+    found = F.dynamic_routing(*problem(), **options, backend=backend)
+    torch.testing.assert_close(
+        found, plain(*problem(), iterations=2, leaky=True, squash_constant=0.5)
+    )

@@ -182,7 +182,8 @@ class CapsNet(Model):
                 f"this CapsNet expects float images (batch, {str(self.input_shape)[1:-1]}); "
                 f"got {inputs.dtype} {tuple(inputs.shape)}"
             )
-        return self.primary(conv2d(inputs, self.conv.weight, self.conv.bias, relu=True))
+        images = inputs.to(self.conv.weight.dtype)
+        return self.primary(conv2d(images, self.conv.weight, self.conv.bias, relu=True))
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:

@@ -281,7 +281,12 @@ class CapsuleB(TextModel):
         class_weight: Tensor | None = None,
     ) -> Tensor:
         scores = out.scores
-        if (orphan := getattr(out, "orphan", None)) is not None:  # a class that is never present
+        if self.orphan:  # a class that is never present
+            if (orphan := getattr(out, "orphan", None)) is None:
+                raise TorchcapsError(
+                    "loss needs the very output of forward, which carries the orphan's length; "
+                    "a rebuilt tuple has lost it. Or build the model with orphan=False."
+                )
             target = pad(multi_hot(target, scores), (1, 0))
             scores = torch.cat([orphan, scores], 1)
             class_weight = None if class_weight is None else pad(class_weight, (1, 0))

@@ -11,7 +11,7 @@ from torchcaps.ops import routing
 from torchcaps.ops.backend import Backend, check_backend
 from torchcaps.ops.routing.checks import check_arguments, full_mask
 from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, Settings
-from torchcaps.ops.routing.windows import Window
+from torchcaps.ops.routing.windows import WHOLE, Window
 
 _CHILD_LENGTH = 0.5
 
@@ -50,15 +50,8 @@ class DynamicRouting(Routing):
     ) -> Tensor:
         if type(self).forward is not DynamicRouting.forward:  # a subclass's own algorithm
             return super().over_windows(capsules, weight, window, mask, **biases)
-        return routing.route(
-            capsules,
-            weight,
-            self.settings,
-            window=window,
-            mask=mask,
-            backend=self.backend,
-            **biases,
-        )
+        options = self._checked(capsules, weight, mask, **biases, window=window)
+        return routing.route(capsules, weight, self.settings, window=window, **options)
 
     def couplings(
         self,
@@ -111,10 +104,11 @@ class DynamicRouting(Routing):
         capsules: Tensor,
         weight: Tensor,
         mask: Tensor | None,
-        vote_bias: Tensor | None,
-        bias: Tensor | None,
+        vote_bias: Tensor | None = None,
+        bias: Tensor | None = None,
+        window: Window = WHOLE,
     ) -> dict[str, Any]:
-        check_arguments(capsules, weight, vote_bias, bias)
+        check_arguments(capsules, weight, vote_bias, bias, window)
         mask = full_mask(mask, capsules)
         return {"mask": mask, "vote_bias": vote_bias, "bias": bias, "backend": self.backend}
 

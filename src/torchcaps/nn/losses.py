@@ -1,5 +1,6 @@
 """The losses as modules."""
 
+import torch
 from torch import Tensor, nn
 
 from torchcaps.functional import Reduction, margin_loss, spread_loss
@@ -22,7 +23,8 @@ class MarginLoss(nn.Module):
         super().__init__()
         self.positive_margin, self.negative_margin = positive_margin, negative_margin
         self.negative_weight, self.reduction = negative_weight, reduction
-        self.register_buffer("class_weight", class_weight)
+        weights = None if class_weight is None else torch.as_tensor(class_weight)
+        self.register_buffer("class_weight", weights)
 
     def forward(self, scores: Tensor, target: Tensor) -> Tensor:
         return margin_loss(

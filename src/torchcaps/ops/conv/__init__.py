@@ -28,6 +28,8 @@ def choose(
     """The fastest method for these shapes, given whether gradients will be needed."""
     space = [plan.Axis(images[2 + i], weight[2 + i], stride[i], padding[i], 1) for i in range(2)]
     pixels = images[0] * space[0].outputs * space[1].outputs
+    if min(space[0].outputs, space[1].outputs) < 1:
+        return "direct"
     if weight[1] == 1:  # with three channels torch's own measured faster
         worthwhile = weight[0] % 16 == 0 and pixels * weight[0] >= _PATCHES_FROM
         return "patches" if worthwhile else "direct"
@@ -57,6 +59,10 @@ def conv2d(
             backend.resolve() != "reference"
             and not backend.obstacle(images, weight, bias)
             and images.dtype == weight.dtype == torch.float32
+            # Otherwise torch raises, where a kernel would read past the end.
+            and images.ndim == weight.ndim == 4
+            and images.shape[1] == weight.shape[1]
+            and (bias is None or (bias.shape, bias.dtype) == (weight.shape[:1], weight.dtype))
             and not torch.is_autocast_enabled("cpu")
         )
         backward = torch.is_grad_enabled() and (images.requires_grad or weight.requires_grad)

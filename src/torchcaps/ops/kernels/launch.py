@@ -21,6 +21,8 @@ import torch
 from numba import types
 from torch import Tensor
 
+from torchcaps.errors import TorchcapsError
+
 _SIGNATURE = types.void(types.int64, types.int64, types.CPointer(types.int64))
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _compiling = threading.Lock()
@@ -29,6 +31,25 @@ _compiling = threading.Lock()
 subroutine = functools.partial(
     numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
 )
+
+
+def typed_subroutine(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A `subroutine` that is compiled once, for `signature`, however its callers spell constants.
+
+    Given a signature, Numba compiles at import, even when every kernel is in the cache. This
+    waits until a kernel that is being compiled asks for the function's type.
+    """
+
+    class Deferred:
+        def __init__(self, function: Callable[..., Any]) -> None:
+            self._function = function
+
+        @functools.cached_property
+        def _numba_type_(self) -> Any:
+            self._dispatcher = subroutine(signature)(self._function)  # the type does not hold it
+            return numba.typeof(self._dispatcher)
+
+    return Deferred
 
 
 class Kernel:
@@ -74,7 +95,17 @@ class Kernel:
 def _as_integer(argument: Tensor | float | None) -> int:
     if isinstance(argument, float):
         return int(struct.unpack("q", struct.pack("d", argument))[0])
-    return 0 if argument is None else argument.data_ptr()
+    return 0 if argument is None else address(argument)
+
+
+def address(tensor: Tensor) -> int:
+    """Where a tensor's data starts. A kernel would run over the end of a narrower type."""
+    if tensor.dtype not in (torch.float32, torch.int64) or not tensor.is_cpu:
+        raise TorchcapsError(
+            f"a float32 CPU kernel was given {tensor.dtype} on {tensor.device}. Was a tensor "
+            "converted between forward and backward?"
+        )
+    return tensor.data_ptr()
 
 
 def task_count(units: int) -> int:

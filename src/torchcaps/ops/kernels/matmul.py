@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from torchcaps.ops.kernels.launch import subroutine
+from torchcaps.ops.kernels.launch import typed_subroutine
 from torchcaps.ops.kernels.simd import (
     FLOAT,
     FLOATS,
@@ -126,7 +126,7 @@ def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any) -> Any:
     return _SIGNATURE, emit
 
 
-@subroutine(_SIGNATURE)
+@typed_subroutine(_SIGNATURE)
 def matmul(c: Any, a: Any, b: Any, shape: tuple[int, int, int], add: bool) -> None:
     """c = a b, or with `add`, c += a b.
 

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.launch import Kernel, typed_subroutine
 from torchcaps.ops.kernels.simd import (
     FLOATS,
     HALF,
@@ -52,7 +52,7 @@ def _block(typer: Any, out: Any, out_row: Any, source: Any, source_row: Any) -> 
     return types.void(FLOATS, types.int64, FLOATS, types.int64), emit
 
 
-@subroutine(types.void(FLOATS, types.int64, FLOATS, types.int64, types.int64, types.int64))
+@typed_subroutine(types.void(FLOATS, types.int64, FLOATS, types.int64, types.int64, types.int64))
 def transpose(
     out: Any, out_row: int, source: Any, source_row: int, rows: int, columns: int
 ) -> None:

@@ -92,5 +92,6 @@ def _plain(
 ) -> tuple[Tensor, list[Tensor]]:
     wide = torch.promote_types(capsules.dtype, weight.dtype)
     children = window.unfold(capsules.to(wide))
+    vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, bias))
     gate = None if gate is None else window.unfold(gate)
     return reference.route(children, weight.to(wide), settings, gate, scale, vote_bias, bias)

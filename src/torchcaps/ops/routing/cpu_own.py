@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import round_up, task_count
+from torchcaps.ops.kernels.launch import address, round_up, task_count
 from torchcaps.ops.kernels.simd import HALF, LANES
 from torchcaps.ops.kernels.transpose import from_lanes, to_lanes
 from torchcaps.ops.routing import cpu_own_kernels as kernels
@@ -137,4 +137,4 @@ class OwnRouter:
 def _addresses(tensor: Tensor) -> list[int]:
     """Where each `tensor[i]` starts. Cheaper than views, which small layers would notice."""
     step = 4 * math.prod(tensor.shape[1:])
-    return [tensor.data_ptr() + index * step for index in range(tensor.shape[0])]
+    return [address(tensor) + index * step for index in range(tensor.shape[0])]

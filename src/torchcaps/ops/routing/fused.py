@@ -29,7 +29,7 @@ def route(
         capsules = torch.nn.functional.pad(capsules, (0, 1), value=1.0)
         weight = torch.cat([weight, vote_bias[..., None]], -1)
     bias = None if bias is None else bias.float()
-    options = (settings.iterations, settings.leaky, settings.squash_constant)
+    options = (int(settings.iterations), bool(settings.leaky), float(settings.squash_constant))
     geometry = (window.kernel_size, window.stride)
     return _route(capsules, weight.float(), gate, bias, scale, *geometry, *options)[0]
 

@@ -1,6 +1,7 @@
 """The options of dynamic routing, checked once."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 from torchcaps.errors import TorchcapsError
@@ -20,7 +21,7 @@ class Settings:
     count_scaling: CountScaling = "none"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.iterations, int) or self.iterations < 1:
+        if not isinstance(self.iterations, Integral) or self.iterations < 1:
             raise TorchcapsError(f"iterations must be 1 or more; got {self.iterations!r}")
         if not self.squash_constant > 0:
             raise TorchcapsError(f"squash_constant must be positive; got {self.squash_constant}")
