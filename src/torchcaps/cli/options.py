@@ -52,7 +52,11 @@ device_option = click.option(
 )
 
 training_options = _together(
-    click.option("--recipe", metavar="NAME", help="How to train: default, or paper."),
+    click.option(
+        "--recipe",
+        metavar="NAME",
+        help="How to train: default, paper, or for text capsules code or scratch.",
+    ),
     click.option("--batch-size", type=int, metavar="N", help="Default: the recipe's."),
     click.option(
         "--lr", type=float, metavar="X", help="Peak learning rate. Default: the recipe's."

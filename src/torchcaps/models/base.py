@@ -51,7 +51,8 @@ class Model(nn.Module, ABC):
 
     Attributes:
         kind: The input that it reads.
-        recipes: Ways to train it, by name. There is always a `default`.
+        recipes: Ways to train it, by name. There is always a `default`. Without pretrained
+            vectors, a recipe called `scratch` takes its place.
         shrink_hint: The options that make it smaller, for the error when it would not fit.
         presets: Named sets of arguments, chosen by the argument `preset`.
     """

@@ -3,6 +3,7 @@ Routing for Text Classification"."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any, ClassVar, Literal, cast
 
@@ -134,6 +135,8 @@ class CapsuleB(TextModel):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": _PAPER, "code": _CODE}
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
+        # Word vectors learn at a high rate for their size, and the capsules at a low one.
+        "scratch": replace(SHORT_RECIPE, lr=2e-3, arguments={"embedding_std": 0.002}),
         **{
             name: Recipe(
                 lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"preset": name}

@@ -85,7 +85,8 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
             f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
             "Choose another --model."
         )
-    recipe_name = options.recipe or "default"
+    from_scratch = options.vectors is None and "scratch" in model.recipes
+    recipe_name = options.recipe or ("scratch" if from_scratch else "default")
     if recipe_name not in model.recipes:
         raise TorchcapsError(
             f"{name} has no recipe {recipe_name!r}. Choose from: {', '.join(model.recipes)}."
