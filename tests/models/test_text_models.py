@@ -12,7 +12,7 @@ VARIANTS = [
     *((name, {}) for name in NAMES),
     ("bilstm", {"pooling": "last"}),
     ("capsule-a", {"preset": "paper", "length": 12}),
-    ("capsule-b", {"preset": "code", "length": 12, "embeddings": "tuned"}),
+    ("capsule-b", {"preset": "code", "length": 12, "embeddings": "tuned", "init": "scaled"}),
     ("capsule-b", {"pad_ends": False, "stride": 2, "vote_bias": True, "shared": True}),
     ("capsule-a", {"conv_types": 0, "orphan": False, "leaky": True, "amend": True}),
 ]
