@@ -50,7 +50,7 @@ class CapsNet(Model):
             betas=(0.9, 0.99),
             epochs=3,
             min_steps=200,
-            augment="shift=2,rotate=8,scale=0.1",
+            augment="shift=1",
         ),
         "paper": Recipe(
             lr=1e-3,
