@@ -14,7 +14,7 @@ def encoded(preprocessing, *texts):
 
 def test_words_are_kept_by_frequency(monkeypatch):
     texts = ["b a a! rare", "A b c c c c"]
-    assert build_vocabulary(texts, 100).words[2:] == ("c", "a", "b")
+    assert build_vocabulary(texts, 100).words[2:] == ("c", "a", "b", "!", "rare")
     monkeypatch.setattr(vocabulary, "MAX_TRAINED_WORDS", 2)
     assert build_vocabulary(texts, 100).words[2:] == ("c", "a")
 
@@ -27,9 +27,9 @@ def test_vectors_bring_fixed_words(tmp_path, write_vectors, monkeypatch, caplog)
     built, vectors = build_with_vectors(
         ["good good good own own once well-made stray"], ["held nowhere nowhere"], 100, path
     )
-    assert built.words[2:] == ("good", "own", "once", "well-made", "common", "held")
+    assert built.words[2:] == ("good", "own", "once", "well-made", "stray", "common", "held")
     assert built.fixed == 2
-    assert vectors.found.tolist() == [False, False, True, False, True, True, True, True]
+    assert vectors.found.tolist() == [False, False, True, False, True, True, False, True, True]
     assert vectors.values[-1] == pytest.approx(np.loadtxt(path, usecols=(1, 2))[5])
     assert "62.5% of the training tokens, and for 3 of their 5 words" in caplog.text
     assert vectors_for(built, path).digest() == vectors.digest()
