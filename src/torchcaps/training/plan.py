@@ -4,28 +4,27 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from torchcaps.data import Dataset, ImagePreprocessing, Preprocessing, Split, Store, draw_split
+from torchcaps.data import Dataset, Preprocessing, Split, Store, draw_split
 from torchcaps.data.targets import class_counts
 from torchcaps.data.text.vocabulary import WordVectors
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import (
     Recipe,
     check_memory,
-    choose_image_size,
     default_model,
     model_class,
     resolve_arguments,
-    smallest_image_size,
 )
 from torchcaps.runs import RunConfig
 from torchcaps.training.fitted import Fitted
-from torchcaps.training.options import TrainOptions, flag
+from torchcaps.training.image_plan import fit_images
+from torchcaps.training.options import TrainOptions
 from torchcaps.training.text_plan import fit_texts
 
 logger = logging.getLogger("torchcaps")
@@ -150,41 +149,8 @@ def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda number: number.item()))
 
 
-def image_size(
-    name: str, arguments: Mapping[str, Any], own: tuple[int, int], asked: tuple[int, int] | None
-) -> tuple[int, int]:
-    """The size at which a model trains on images of size `own`."""
-    if asked is None:
-        return choose_image_size(name, own, arguments)
-    smallest = smallest_image_size(name, arguments)
-    return max(asked[0], smallest), max(asked[1], smallest)
-
-
-def _fit_images(
-    dataset: Dataset, train: np.ndarray, name: str, arguments: dict[str, Any], options: TrainOptions
-) -> Fitted:
-    for option in ("vectors", "max_length"):
-        if getattr(options, option) is not None:
-            raise TorchcapsError(
-                f"{flag(option)} is for text, but {dataset.source} holds images. Leave it out."
-            )
-    shape = dataset.inputs.shape[1:]
-    resolved = resolve_arguments(name, {**arguments, "input_shape": shape})
-    size = image_size(name, resolved, shape[1:], options.image_size)
-    wanted = options.image_size or shape[1:]
-    if size[0] > wanted[0] or size[1] > wanted[1]:
-        logger.info(
-            "Images of %dx%d are too small for the kernels of %s; enlarging them to %dx%d.",
-            *(*wanted, name, *size),
-        )
-    elif size != wanted:
-        logger.info("Resizing images from %dx%d to %dx%d; --image-size overrides.", *wanted, *size)
-    preprocessing = ImagePreprocessing.fit(dataset, train, size)
-    return Fitted(preprocessing, preprocessing.encode_dataset(dataset), arguments)
-
-
 # Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
-_FIT: dict[str, Callable[..., Fitted]] = {"image": _fit_images, "text": fit_texts}
+_FIT: dict[str, Callable[..., Fitted]] = {"image": fit_images, "text": fit_texts}
 
 
 def _mention_imbalance(dataset: Dataset, train: np.ndarray, settings: Settings) -> None:

@@ -12,8 +12,9 @@ from torchcaps.data.text.vocabulary import vectors_for
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import resolve_arguments
 from torchcaps.runs import Run
+from torchcaps.training.image_plan import image_size
 from torchcaps.training.options import TrainOptions, flag
-from torchcaps.training.plan import Plan, Settings, as_stored, image_size
+from torchcaps.training.plan import Plan, Settings, as_stored
 
 logger = logging.getLogger("torchcaps")
 

@@ -83,7 +83,8 @@ class Kernel:
         with _compiling:
             if self._compiled is None:
                 # Numba's cache watches the kernel's own file only, not the code that it calls.
-                self._function.__qualname__ = f"{self._function.__name__}_{_shared_digest()}"
+                digest = _source_digest(Path(self._function.__code__.co_filename).parent)
+                self._function.__qualname__ = f"{self._function.__name__}_{digest}"
                 try:
                     jit = numba.cfunc(_SIGNATURE, cache=True, **_OPTIONS)
                     self._compiled = jit(self._function)
@@ -118,8 +119,10 @@ def round_up(size: int, multiple: int) -> int:
 
 
 @functools.cache
-def _shared_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+def _source_digest(folder: Path) -> str:
+    """A hash of all that a kernel in `folder` may call. Any operation may use squash's lanes."""
+    ops = Path(__file__).parents[1]
+    sources = sorted({*ops.glob("kernels/*.py"), *ops.glob("squash/cpu*"), *folder.glob("cpu*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
