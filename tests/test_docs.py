@@ -18,7 +18,7 @@ LAYOUT = [
     ["models"],
     ["runs"],
     ["inference"],
-    ["training"],
+    ["explain", "training"],
     ["experiments", "bench"],
     ["cli"],
 ]

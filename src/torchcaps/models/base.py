@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
@@ -31,10 +32,13 @@ class Trace(NamedTuple):
         couplings: By the name of each routed layer, the couplings of each iteration. A dense
             layer's are (batch, in_caps, out_caps).
         branch_weights: (batch, branches), where a model weighs its branches.
+        grids: For layers whose children lie over an image, the (rows, columns, types) into which
+            their `in_caps` unflatten.
     """
 
     couplings: dict[str, list[Tensor]]
     branch_weights: Tensor | None = None
+    grids: Mapping[str, tuple[int, ...]] = MappingProxyType({})
 
 
 def class_length(classes: int) -> float:

@@ -174,7 +174,9 @@ class CapsNet(Model):
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `classes`. Its children run over rows, then columns, then types."""
-        return Trace({"classes": self.classes.couplings(self._primary_capsules(inputs))})
+        primary = self._primary_capsules(inputs)
+        grid = tuple(primary.shape[1:-1])
+        return Trace({"classes": self.classes.couplings(primary)}, grids={"classes": grid})
 
     def _primary_capsules(self, inputs: Tensor) -> Tensor:
         if inputs.shape[1:] != self.input_shape or not inputs.is_floating_point():

@@ -13,8 +13,9 @@ from torchcaps.data import Dataset, read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_device
-from torchcaps.models import Model, create_model
+from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
+from torchcaps.training.initial import initial_model
 from torchcaps.training.loop import Trainer
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, Settings, plan_run
@@ -77,9 +78,7 @@ def run_training(
                 model = run.model(checkpoint.weights)
             else:
                 seed_step(plan.config.seed, 0, device)
-                model = create_model(plan.config.model, **plan.config.arguments)
-                if plan.vectors:
-                    model.load_vectors(*map(torch.from_numpy, plan.vectors))
+                model = initial_model(plan)
             if not resuming:
                 files = plan.preprocessing.files()
                 writer.start(plan.config, plan.split, files, overwrite=options.overwrite)

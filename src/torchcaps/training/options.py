@@ -41,6 +41,7 @@ class TrainOptions:
     augment: str | None = None
     balance: bool | None = None
     device: str | torch.device | None = None
+    devices: int | None = None
     set: Mapping[str, Any] = field(default_factory=dict)
     progress: bool = True
     data: DataOptions = field(default_factory=DataOptions)
@@ -67,6 +68,7 @@ class TrainOptions:
         self.epochs = _whole("epochs", self.epochs, least=1)
         self.batch_size = _whole("batch_size", self.batch_size, least=1)
         self.max_length = _whole("max_length", self.max_length, least=1)
+        self.devices = _whole("devices", self.devices, least=1)
         self.seed = _whole("seed", self.seed, least=0)
         self.minutes = _positive("minutes", self.minutes)
         self.lr = _positive("lr", self.lr)

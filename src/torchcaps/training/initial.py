@@ -1,0 +1,14 @@
+"""The model that a new run starts from."""
+
+import torch
+
+from torchcaps.models import Model, create_model
+from torchcaps.training.plan import Plan
+
+
+def initial_model(plan: Plan) -> Model:
+    """Fresh weights from the global generator, with whatever is pretrained put in place."""
+    model = create_model(plan.config.model, **plan.config.arguments)
+    if plan.vectors:
+        model.load_vectors(*map(torch.from_numpy, plan.vectors))
+    return model
