@@ -6,7 +6,7 @@ import logging
 import tempfile
 import urllib.request
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from http.client import HTTPException
 from pathlib import Path
 
@@ -31,7 +31,9 @@ def content_md5(path: Path) -> str:
     return digest.hexdigest()
 
 
-def download(urls: Sequence[str], target: Path, md5: str) -> None:
+def download(
+    urls: Sequence[str], target: Path, md5: str, *, checksum: Callable[[Path], str] = content_md5
+) -> None:
     """Save one of `urls` as `target`, which appears whole and checked or not at all."""
     failures = []
     try:
@@ -39,7 +41,7 @@ def download(urls: Sequence[str], target: Path, md5: str) -> None:
         with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
             partial = Path(scratch) / target.name
             for url in urls:
-                failure = _fetch(url, partial, md5)
+                failure = _fetch(url, partial, md5, checksum)
                 if failure is None:
                     partial.replace(target)
                     return
@@ -49,7 +51,7 @@ def download(urls: Sequence[str], target: Path, md5: str) -> None:
     raise TorchcapsError(f"Could not download {target.name} ({'; '.join(failures)}).")
 
 
-def _fetch(url: str, path: Path, md5: str) -> str | None:
+def _fetch(url: str, path: Path, md5: str, checksum: Callable[[Path], str]) -> str | None:
     """Returns what went wrong, if anything."""
     logger.info("Downloading %s", url)
     try:
@@ -65,7 +67,7 @@ def _fetch(url: str, path: Path, md5: str) -> str | None:
                 bar.update(len(piece))
                 if file.tell() > MAX_BYTES:
                     return "far larger than expected"
-        return None if content_md5(path) == md5 else "wrong checksum"
+        return None if checksum(path) == md5 else "wrong checksum"
     except (EOFError, gzip.BadGzipFile, zlib.error):
         return "truncated or damaged"
     except (OSError, HTTPException) as error:

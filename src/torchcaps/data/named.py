@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
+from torchcaps.data.cifar import read_cifar10
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
 from torchcaps.data.named_texts import TEXT_SETS
@@ -161,5 +162,6 @@ NAMED: dict[str, Callable[[], Dataset]] = {
         ),
         system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
+    "cifar10": lambda: read_cifar10(data_home() / "cifar10"),
     **{name: partial(_text_set, name) for name in TEXT_SETS},
 }
