@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-import torch
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.functional import margin_loss
-from torchcaps.models.base import Model, Output, Trace, class_length
-from torchcaps.models.decoder import MaskedDecoder
+from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.decoder import DenseDecoder
+from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
 from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d
 from torchcaps.nn._sizes import check_positive
@@ -18,7 +17,7 @@ from torchcaps.ops import backend
 from torchcaps.ops.conv import conv2d
 
 
-class CapsNet(Model):
+class CapsNet(ReconstructingModel):
     """A convolution, primary capsules, class capsules and a decoder.
 
     Args:
@@ -41,7 +40,6 @@ class CapsNet(Model):
             truncated normal, which suits their sizes only.
     """
 
-    kind = "image"
     shrink_hint = "a smaller --image-size or --batch-size, or --set primary_types=8"
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(
@@ -82,7 +80,7 @@ class CapsNet(Model):
         reconstruction_weight: float = 0.0005,
         init: Literal["scaled", "code"] = "scaled",
     ) -> None:
-        super().__init__()
+        super().__init__(input_shape)
         check_positive(
             num_classes=num_classes,
             conv_channels=conv_channels,
@@ -94,11 +92,6 @@ class CapsNet(Model):
             class_dim=class_dim,
             **{f"decoder_widths[{i}]": width for i, width in enumerate(decoder_widths)},
         )
-        self.input_shape = tuple(input_shape)
-        if len(self.input_shape) != 3 or min(self.input_shape) < 1:
-            raise TorchcapsError(
-                f"input_shape must be (channels, height, width); got {input_shape}"
-            )
         channels, *space = self.input_shape
         least = kernel_size + primary_kernel_size - 1
         if min(space) < least:
@@ -128,7 +121,7 @@ class CapsNet(Model):
             initial_length=class_length(num_classes),
         )
         self.decoder = (
-            MaskedDecoder(num_classes, class_dim, decoder_widths, input_shape) if decoder else None
+            DenseDecoder(num_classes, class_dim, decoder_widths, input_shape) if decoder else None
         )
         if not self.conv.weight.is_meta:
             self._initialise(init)
@@ -147,30 +140,7 @@ class CapsNet(Model):
             nn.init.zeros_(self.conv.bias)
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
-        capsules = self.classes(self._primary_capsules(inputs))
-        drawn = None if target is None or self.decoder is None else self.decoder(capsules, target)
-        return Output(torch.linalg.vector_norm(capsules, dim=-1), capsules, drawn)
-
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        loss = margin_loss(out.scores, target, class_weight=class_weight)
-        if out.reconstruction is None:
-            return loss
-        error = (out.reconstruction - inputs).square().sum() / len(inputs)
-        return loss + self.reconstruction_weight * error
-
-    def decode(self, capsules: Tensor, classes: Tensor | None = None) -> Tensor:
-        """Images from (batch, classes, dim). By default each example's longest capsule is drawn."""
-        if self.decoder is None:
-            raise TorchcapsError("this model was built with decoder=False, so it cannot decode")
-        return self.decoder(capsules, classes)
+        return self._output(self.classes(self._primary_capsules(inputs)), target)
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `classes`. Its children run over rows, then columns, then types."""
@@ -179,12 +149,7 @@ class CapsNet(Model):
         return Trace({"classes": self.classes.couplings(primary)}, grids={"classes": grid})
 
     def _primary_capsules(self, inputs: Tensor) -> Tensor:
-        if inputs.shape[1:] != self.input_shape or not inputs.is_floating_point():
-            raise TorchcapsError(
-                f"this CapsNet expects float images (batch, {str(self.input_shape)[1:-1]}); "
-                f"got {inputs.dtype} {tuple(inputs.shape)}"
-            )
-        images = inputs.to(self.conv.weight.dtype)
+        images = self._checked(inputs)
         return self.primary(conv2d(images, self.conv.weight, self.conv.bias, relu=True))
 
     @classmethod

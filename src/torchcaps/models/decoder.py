@@ -1,4 +1,4 @@
-"""The decoder that regularises class capsules by making them redraw their image."""
+"""Decoders, which regularise class capsules by making them redraw their image."""
 
 import itertools
 import math
@@ -6,23 +6,18 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops.targets import multi_hot
 
 
-class MaskedDecoder(nn.Module):
-    """Sabour, Frosst and Hinton (2017), Fig. 2: dense layers on the chosen classes' capsules."""
+class Decoder(nn.Module):
+    """Blanks all capsules but the chosen classes', so that position tells it the class."""
 
-    def __init__(
-        self, classes: int, dim: int, widths: Sequence[int], image_shape: Sequence[int]
-    ) -> None:
+    def __init__(self, classes: int, dim: int, image_shape: Sequence[int]) -> None:
         super().__init__()
         self.capsule_shape, self.image_shape = (classes, dim), tuple(image_shape)
-        layers: list[nn.Module] = []
-        for before, after in itertools.pairwise([classes * dim, *widths, math.prod(image_shape)]):
-            layers += [nn.Linear(before, after), nn.ReLU()]
-        self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 
     def forward(self, capsules: Tensor, classes: Tensor | None = None) -> Tensor:
         """Draw `classes`, indices or multi-hot. By default each example's longest capsule."""
@@ -33,4 +28,57 @@ class MaskedDecoder(nn.Module):
             )
         lengths = torch.linalg.vector_norm(capsules.detach(), dim=-1)
         chosen = multi_hot(lengths.argmax(1) if classes is None else classes, lengths)
-        return self.layers((capsules * chosen[..., None]).flatten(1)).unflatten(1, self.image_shape)
+        return self._draw((capsules * chosen[..., None]).flatten(1))
+
+    def _draw(self, masked: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class DenseDecoder(Decoder):
+    """Sabour, Frosst and Hinton (2017), Fig. 2."""
+
+    def __init__(
+        self, classes: int, dim: int, widths: Sequence[int], image_shape: Sequence[int]
+    ) -> None:
+        super().__init__(classes, dim, image_shape)
+        layers: list[nn.Module] = []
+        for before, after in itertools.pairwise([classes * dim, *widths, math.prod(image_shape)]):
+            layers += [nn.Linear(before, after), nn.ReLU()]
+        self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
+
+    def _draw(self, masked: Tensor) -> Tensor:
+        return self.layers(masked).unflatten(1, self.image_shape)
+
+
+class TransposedDecoder(Decoder):
+    """MFF-CapsNet's: a dense layer to a small map, then 3x3 transposed convolutions.
+
+    Args:
+        channels: Of the small map, and of the first three convolutions, of strides 1, 2 and 2.
+        shrink: Draw at this fraction of each side, and enlarge the drawing.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        dim: int,
+        channels: Sequence[int],
+        image_shape: Sequence[int],
+        shrink: int = 1,
+    ) -> None:
+        super().__init__(classes, dim, image_shape)
+        self.shrink = shrink
+        self.seed_shape = (channels[0], *(-(-side // (4 * shrink)) for side in image_shape[1:]))
+        self.dense = nn.Linear(classes * dim, math.prod(self.seed_shape))
+        layers: list[nn.Module] = []
+        pairs = itertools.pairwise([*channels, image_shape[0]])
+        for (before, after), stride in zip(pairs, (1, 2, 2, 1), strict=True):
+            layers += [nn.ReLU(), nn.ConvTranspose2d(before, after, 3, stride, 1, stride - 1)]
+        self.layers = nn.Sequential(*layers, nn.Sigmoid())
+
+    def _draw(self, masked: Tensor) -> Tensor:
+        channels, *space = self.seed_shape
+        drawn = self.layers(self.dense(masked).unflatten(1, (*space, channels)).permute(0, 3, 1, 2))
+        if self.shrink > 1:
+            drawn = interpolate(drawn, scale_factor=self.shrink, mode="bilinear")
+        return drawn[..., : self.image_shape[1], : self.image_shape[2]].contiguous()

@@ -1,6 +1,6 @@
 """How a model likes to be trained. Plain data: `torchcaps.training` carries it out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,9 +14,12 @@ class Recipe:
         batch_size: Examples per step.
         schedule: `linear` and `cosine` warm up, then fall to zero at the end of the budget.
             `exponential` is max(min_lr, lr * decay_rate ** (step / decay_steps)).
+            `steps` divides the rate by ten at each of `drops`, which are shares of the budget.
         warmup: Share of the budget over which the rate rises, for `linear` and `cosine`.
         betas: Adam's two decay rates.
-        weight_decay: Decoupled decay, on parameters with more than one axis.
+        muon: Train 2-D convolutions by Muon, at this multiple of the rate. 0 leaves them to Adam.
+        weight_decay: On parameters with more than one axis.
+        decoupled: False adds the decay to Adam's gradient, as older papers do.
         epochs: The default budget. None: as many epochs as `min_steps` takes.
         min_steps: Small data sets get more epochs by default, enough for this many steps.
         augment: Default of `--augment`, such as `shift=2,rotate=10`, or `none`.
@@ -25,13 +28,16 @@ class Recipe:
 
     lr: float
     batch_size: int
-    schedule: Literal["linear", "cosine", "exponential", "constant"] = "linear"
+    schedule: Literal["linear", "cosine", "exponential", "steps", "constant"] = "linear"
     warmup: float = 0.1
     decay_rate: float = 0.96
     decay_steps: int = 2000
     min_lr: float = 1e-6
+    drops: Sequence[float] = ()
     betas: tuple[float, float] = (0.9, 0.999)
+    muon: float = 0.0
     weight_decay: float = 0.0
+    decoupled: bool = True
     epochs: int | None = None
     min_steps: int = 0
     augment: str = "none"

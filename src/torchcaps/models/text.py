@@ -1,7 +1,6 @@
 """What the text models share: word vectors, the length of each text, and the baselines' head."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +9,10 @@ from torch.nn.functional import embedding
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output
+from torchcaps.models.baseline import Baseline
+from torchcaps.models.baseline import make_dropout as make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.nn._sizes import check_positive
-from torchcaps.ops.targets import multi_hot, reduce_losses
 
 Embeddings = Literal["tuned", "frozen", "random"]
 TYPICAL_TOKENS = 100  # for estimates of memory
@@ -103,12 +103,6 @@ def prefix_mask(lengths: Tensor, size: int) -> Tensor:
     return torch.arange(size, device=lengths.device) < lengths[:, None]
 
 
-def make_dropout(rate: float) -> nn.Dropout:
-    if not 0 <= rate < 1:
-        raise TorchcapsError(f"a dropout rate must be at least 0 and below 1; got {rate}")
-    return nn.Dropout(rate)
-
-
 class TextModel(Model):
     """A model of token ids. It has an `embedding`."""
 
@@ -119,7 +113,7 @@ class TextModel(Model):
         self.embedding.load(vectors, found)
 
 
-class TextBaseline(TextModel):
+class TextBaseline(TextModel, Baseline):
     """An ordinary network, whose scores are a softmax, or sigmoids with several labels.
 
     With `loss="margin"` it has sigmoids and the capsules' loss, as in Zhao et al.'s transfer
@@ -132,9 +126,6 @@ class TextBaseline(TextModel):
         super().__init__()
         self.margin, self.negative_weight = loss == "margin", negative_weight
         self.sigmoids = multi_label or self.margin
-
-    def _output(self, logits: Tensor) -> Output:
-        return Output(logits.sigmoid() if self.sigmoids else logits.softmax(1), None, None)
 
     def loss(
         self,
@@ -149,16 +140,4 @@ class TextBaseline(TextModel):
             return margin_loss(
                 out.scores, target, negative_weight=self.negative_weight, class_weight=class_weight
             )
-        scores = out.scores.float()
-        present = multi_hot(target, scores)
-        # Unlike binary_cross_entropy, this lets NaN through to the loop's check.
-        losses = -(present * (scores + 1e-30).log()).sum(1)
-        if self.sigmoids:
-            losses = losses - ((1 - present) * (1 - scores + 1e-7).log()).sum(1)
-        return reduce_losses(losses, present, class_weight)
-
-    @classmethod
-    def derive(
-        cls, arguments: Mapping[str, Any], lengths: Sequence[int], multi_label: bool
-    ) -> dict[str, Any]:
-        return {"multi_label": multi_label}
+        return super().loss(out, inputs, target, class_weight=class_weight)

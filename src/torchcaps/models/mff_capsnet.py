@@ -1,0 +1,183 @@
+"""MFF-CapsNet: Li, Jia and Zhao's capsule network with multi-level feature fusion.
+
+No code was published, and the description has gaps. docs/models.md lists each with our choice.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.decoder import DenseDecoder, TransposedDecoder
+from torchcaps.models.image import ReconstructingModel
+from torchcaps.models.recipe import Recipe
+from torchcaps.models.residual import NormReLU, Trunk, scaled
+from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d, Routing
+from torchcaps.nn._sizes import check_positive
+
+_STAGE_CHANNELS = (64, 128, 256)
+_PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.
+_DECODER_CHANNELS = (64, 64, 32, 16)
+_DENSE_DECODER = (512, 1024)
+_SE_REDUCTION = 16
+_NARROW = {"width": 0.25, "primary_types": 8}
+
+
+class _Branch(nn.Module):
+    """One stage's map to class capsules D_k and their weight a_k."""
+
+    def __init__(self, primary: PrimaryCaps2d, classes: DenseCaps, se: bool) -> None:
+        super().__init__()
+        channels = primary.in_channels
+        self.norm, self.primary, self.classes = NormReLU(channels), primary, classes
+        hidden = max(4, channels // _SE_REDUCTION)
+        self.se = None
+        if se:
+            self.se = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, 1))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Primary capsules (batch, rows, columns, types, dim), and a_k as (batch, 1)."""
+        features = self.norm(features)
+        if self.se is None:
+            return self.primary(features), features.new_ones(features.shape[0], 1)
+        return self.primary(features), self.se(features.mean((2, 3))).sigmoid()
+
+
+class MFFCapsNet(ReconstructingModel):
+    """A residual trunk whose three stages each route to class capsules, which are then joined.
+
+    The joined capsule is concat(a1 D1, a2 D2, a3 D3). It is not squashed again, which would cap
+    its length below the margin of 0.9, so a score may exceed 1.
+
+    Args:
+        num_classes: The number of class capsules.
+        input_shape: (channels, height, width).
+        width: Multiplies the channels of the trunk and the decoder.
+        blocks: Residual blocks in each of the three stages.
+        halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
+        primary_types: Primary capsules at each position of a branch.
+        primary_dim: Components of a primary capsule.
+        class_dim: Components of one branch's class capsule.
+        iterations: Of routing.
+        residual: False removes the trunk's shortcuts.
+        fusion: False keeps the deepest branch alone.
+        se: False gives every branch the weight 1.
+        decoder: Whether there is one.
+        decoder_layers: `dense` is CapsNet's decoder.
+        reconstruction_weight: Of the summed squared pixel error in the loss.
+        init: `scaled` derives the capsule layers' initial weights from the sizes, and keeps the
+            primary capsules from saturating at a high learning rate. `paper` does neither.
+    """
+
+    shrink_hint = "a smaller --image-size or --batch-size, or --set width=0.25"
+    recipes: ClassVar[Mapping[str, Recipe]] = {
+        "default": Recipe(
+            lr=6e-3,
+            batch_size=128,
+            betas=(0.9, 0.99),
+            muon=2.0,
+            weight_decay=0.05,
+            epochs=10,
+            min_steps=300,
+            augment="shift=2",
+            arguments=_NARROW,
+        ),
+        "paper": Recipe(
+            lr=1e-3,
+            batch_size=128,
+            schedule="steps",
+            drops=(75 / 150, 115 / 150),
+            weight_decay=5e-5,
+            decoupled=False,
+            epochs=150,
+            augment="shift=4,flip",
+            arguments={"init": "paper"},
+        ),
+    }
+
+    def __init__(
+        self,
+        *,
+        num_classes: int = 10,
+        input_shape: Sequence[int] = (3, 32, 32),
+        width: float = 1.0,
+        blocks: Sequence[int] = (3, 3, 2),
+        halvings: int | None = None,
+        primary_types: int = 32,
+        primary_dim: int = 8,
+        class_dim: int = 16,
+        iterations: int = 3,
+        residual: bool = True,
+        fusion: bool = True,
+        se: bool = True,
+        decoder: bool = True,
+        decoder_layers: Literal["transposed", "dense"] = "transposed",
+        reconstruction_weight: float = 0.0005,
+        init: Literal["scaled", "paper"] = "scaled",
+    ) -> None:
+        super().__init__(input_shape)
+        check_positive(
+            num_classes=num_classes,
+            primary_types=primary_types,
+            primary_dim=primary_dim,
+            class_dim=class_dim,
+        )
+        channels = [scaled(count, width) for count in _STAGE_CHANNELS]
+        self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
+        children = math.prod(self.trunk.maps[0]) // _PRIMARY_KERNELS[0] ** 2 * primary_types
+        routing: Routing = DynamicRouting(iterations)
+        self.branches = nn.ModuleList()
+        for count, kernel in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
+            -3 if fusion else -1 :
+        ]:
+            # Adam moves every weight alike, so a kernel's output moves with its number of terms.
+            scale = (
+                1.0 if init == "paper" else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**2))
+            )
+            primary = PrimaryCaps2d(count, primary_types, primary_dim, kernel, kernel, scale=scale)
+            classes = DenseCaps(
+                children,
+                primary_dim,
+                num_classes,
+                class_dim,
+                routing=routing,
+                initial_length=class_length(num_classes),
+            )
+            if init == "paper" and not classes.weight.is_meta:
+                nn.init.normal_(classes.weight, std=0.1)
+            self.branches.append(_Branch(primary, classes, se))
+        self.reconstruction_weight, self.decoder = reconstruction_weight, None
+        joined = class_dim * len(self.branches)
+        if decoder and decoder_layers == "dense":
+            self.decoder = DenseDecoder(num_classes, joined, _DENSE_DECODER, input_shape)
+        elif decoder:
+            maps = [scaled(count, width) for count in _DECODER_CHANNELS]
+            shrink = self.trunk.shrink
+            self.decoder = TransposedDecoder(num_classes, joined, maps, input_shape, shrink)
+
+    def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
+        parts = [layer(x) * weight[..., None] for layer, x, weight in self._branches(inputs)]
+        return self._output(torch.cat(parts, -1), target)
+
+    def trace(self, inputs: Tensor) -> Trace:
+        """Each branch's couplings and weight, from the shallowest to the deepest."""
+        named = {f"branches.{k}.classes": one for k, one in enumerate(self._branches(inputs))}
+        return Trace(
+            {name: layer.couplings(x) for name, (layer, x, _) in named.items()},
+            torch.cat([weight for *_, weight in named.values()], 1),
+            {name: tuple(x.shape[1:-1]) for name, (_, x, _) in named.items()},
+        )
+
+    def _branches(self, inputs: Tensor) -> list[tuple[DenseCaps, Tensor, Tensor]]:
+        """Each branch's class layer, its primary capsules and its weight."""
+        maps = self.trunk(self._checked(inputs))[-len(self.branches) :]
+        return [(branch.classes, *branch(x)) for branch, x in zip(self.branches, maps, strict=True)]
+
+    def working_bytes(self, batch_size: int) -> int:
+        return self.trunk.working_bytes(batch_size) + 32 * batch_size * math.prod(self.input_shape)
+
+
+_PRIMARY_GAIN = 2.0

@@ -1,0 +1,135 @@
+"""A pre-activation residual network (He et al. 2016), the trunk of MFF-CapsNet and of `cnn`."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.conv import conv2d
+
+# The stem halves larger images, so that the cost and the number of capsules stay bounded.
+_LONGEST_SIDE = 48
+
+
+def scaled(channels: int, width: float) -> int:
+    """`channels` times `width`, to a multiple of 8."""
+    if not width > 0:
+        raise TorchcapsError(f"width must be positive; got {width}")
+    return max(8, 8 * round(channels * width / 8))
+
+
+class Conv(nn.Conv2d):
+    """A convolution with He's initial weights and no bias, on the fast kernels where they win."""
+
+    def __init__(self, before: int, after: int, kernel_size: int, stride: int = 1) -> None:
+        super().__init__(before, after, kernel_size, stride, kernel_size // 2, bias=False)
+
+    def reset_parameters(self) -> None:
+        if not self.weight.is_meta:
+            nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return conv2d(x, self.weight, None, self.stride, [k // 2 for k in self.kernel_size])
+
+
+class NormReLU(nn.BatchNorm2d):
+    """Batch normalisation, then a ReLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).relu_()
+
+
+class Block(nn.Module):
+    """(norm, ReLU, 3x3 convolution) twice, added to the input if `residual`."""
+
+    def __init__(self, before: int, after: int, stride: int, residual: bool) -> None:
+        super().__init__()
+        self.residual = residual
+        self.norm1, self.conv1 = NormReLU(before), Conv(before, after, 3, stride)
+        self.norm2, self.conv2 = NormReLU(after), Conv(after, after, 3)
+        reshapes = residual and (before != after or stride != 1)
+        self.shortcut = Conv(before, after, 1, stride) if reshapes else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        active = self.norm1(x)
+        out = self.conv2(self.norm2(self.conv1(active)))
+        if not self.residual:
+            return out
+        return out + (x if self.shortcut is None else self.shortcut(active))
+
+
+class Trunk(nn.Module):
+    """Images to the output of each stage, not yet normalised. Later stages halve the map.
+
+    Args:
+        input_shape: (channels, height, width).
+        channels: Of each stage.
+        blocks: In each stage.
+        halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
+        residual: False removes the shortcuts.
+
+    Attributes:
+        shrink: The factor by which the stem reduces each side.
+        maps: The (height, width) of each stage's output.
+    """
+
+    _STEM_CHANNELS = 16
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        channels: Sequence[int],
+        blocks: Sequence[int],
+        halvings: int | None,
+        residual: bool = True,
+    ) -> None:
+        super().__init__()
+        if len(blocks) != len(channels):
+            raise TorchcapsError(f"blocks must be {len(channels)} numbers; got {list(blocks)}")
+        check_positive(**{f"blocks[{i}]": count for i, count in enumerate(blocks)})
+        sides = input_shape[1:]
+        if halvings is None:
+            halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE)))
+        if not 0 <= halvings <= math.log2(max(sides)):
+            raise TorchcapsError(
+                f"halvings must be from 0 to {int(math.log2(max(sides)))} for these images; "
+                f"got {halvings}"
+            )
+        self.shrink = 2**halvings
+        # Zeros surround the image until the last map's sides are even, and at least 2.
+        unit = self.shrink * 2 ** len(channels)
+        gaps = [-side % unit for side in sides]
+        self._padding = [edge for gap in reversed(gaps) for edge in (gap // 2, gap - gap // 2)]
+        first = [(side + gap) // self.shrink for side, gap in zip(sides, gaps, strict=True)]
+        self.maps = [tuple(side >> stage for side in first) for stage in range(len(channels))]
+
+        before = self._STEM_CHANNELS
+        stem: list[nn.Module] = [Conv(input_shape[0], before, 3, 2 if halvings else 1)]
+        for _ in range(1, halvings):
+            stem += [NormReLU(before), Conv(before, before, 3, 2)]
+        self.stem = nn.Sequential(*stem)
+        self.stages = nn.ModuleList()
+        for stage, (after, count) in enumerate(zip(channels, blocks, strict=True)):
+            rest = (Block(after, after, 1, residual) for _ in range(count - 1))
+            self.stages.append(
+                nn.Sequential(Block(before, after, 2 if stage else 1, residual), *rest)
+            )
+            before = after
+        self._floats = math.prod(first) * self._STEM_CHANNELS * self.shrink**2 + sum(
+            math.prod(size) * width * count
+            for size, width, count in zip(self.maps, channels, blocks, strict=True)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if any(self._padding):
+            images = pad(images, self._padding)
+        x = self.stem(images).contiguous(memory_format=torch.channels_last)
+        return [x := stage(x) for stage in self.stages]
+
+    def working_bytes(self, batch_size: int) -> int:
+        """A block keeps four maps for backward, and the tiled convolutions about as much again."""
+        return 4 * 10 * batch_size * self._floats
