@@ -81,6 +81,12 @@ training_options = _together(
     ),
     device_option,
     click.option(
+        "--devices",
+        type=int,
+        metavar="N",
+        help="Train in N processes on this machine, one per GPU if there are GPUs.",
+    ),
+    click.option(
         "--set",
         multiple=True,
         metavar="KEY=VALUE",

@@ -56,7 +56,8 @@ class Model(nn.Module, ABC):
     Attributes:
         kind: The input that it reads.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
-            vectors, a recipe called `scratch` takes its place.
+            vectors, a recipe called `scratch` takes its place; with under 5,000 training
+            examples, one called `small` does.
         shrink_hint: The options that make it smaller, for the error when it would not fit.
         presets: Named sets of arguments, chosen by the argument `preset`.
     """

@@ -15,6 +15,7 @@ from torchcaps.data.targets import class_counts
 from torchcaps.data.text.vocabulary import WordVectors
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import (
+    Model,
     Recipe,
     check_memory,
     default_model,
@@ -28,6 +29,9 @@ from torchcaps.training.options import TrainOptions
 from torchcaps.training.text_plan import fit_texts
 
 logger = logging.getLogger("torchcaps")
+
+# With fewer training examples, a recipe called `small` takes the place of `default`.
+SMALL_RECIPE_EXAMPLES = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +88,13 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
             f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
             "Choose another --model."
         )
-    from_scratch = options.vectors is None and "scratch" in model.recipes
-    recipe_name = options.recipe or ("scratch" if from_scratch else "default")
+    if options.model is None:
+        logger.info("Chose the model %s for %s input; --model overrides.", name, dataset.kind)
+    seed = options.seed or 0
+    split = draw_split(dataset, options.data, seed)
+    train = split["train"]
+
+    recipe_name = options.recipe or _default_recipe(model, options, len(train))
     if recipe_name not in model.recipes:
         raise TorchcapsError(
             f"{name} has no recipe {recipe_name!r}. Choose from: {', '.join(model.recipes)}."
@@ -95,10 +104,6 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
         model.recipes[recipe_name],
         **{key: value for key, value in changes.items() if value is not None},
     )
-
-    seed = options.seed or 0
-    split = draw_split(dataset, options.data, seed)
-    train = split["train"]
     arguments = {**recipe.arguments, **options.set, "num_classes": len(dataset.labels)}
     fit = _FIT[dataset.kind]
     preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
@@ -151,6 +156,14 @@ def as_stored(value: Any) -> Any:
 
 # Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
 _FIT: dict[str, Callable[..., Fitted]] = {"image": fit_images, "text": fit_texts}
+
+
+def _default_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:
+    suits = {
+        "scratch": options.vectors is None,
+        "small": examples < SMALL_RECIPE_EXAMPLES,
+    }
+    return next((name for name in suits if suits[name] and name in model.recipes), "default")
 
 
 def _mention_imbalance(dataset: Dataset, train: np.ndarray, settings: Settings) -> None:
