@@ -10,8 +10,10 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.models.arguments import bind
 from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
+from torchcaps.models.cnn import CNN
 from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.memory import refuse_if_too_large
+from torchcaps.models.mff_capsnet import MFFCapsNet
 from torchcaps.models.text_capsules import CapsuleA, CapsuleB
 from torchcaps.models.text_cnn import TextCNN
 
@@ -20,7 +22,9 @@ _MODELS: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "capsule-a": CapsuleA,
     "capsule-b": CapsuleB,
+    "cnn": CNN,
     "lstm": LSTM,
+    "mff-capsnet": MFFCapsNet,
     "text-cnn": TextCNN,
 }
 _DEFAULTS = {"image": "capsnet", "text": "capsule-b"}
