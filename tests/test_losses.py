@@ -35,6 +35,29 @@ def test_spread_loss():
     assert several.item() == pytest.approx(0.15**2)
 
 
+@pytest.mark.parametrize("target", [TARGET, torch.eye(3)[TARGET]])
+def test_spread_loss_takes_a_tensor_as_margin(target):
+    found = F.spread_loss(SCORES, target, margin=torch.tensor(0.5))
+    assert found == F.spread_loss(SCORES, target, margin=0.5)
+    with pytest.raises(TorchcapsError, match=r"single number; got shape \(3,\)"):
+        F.spread_loss(SCORES, target, margin=torch.ones(3))
+
+
+def test_losses_never_read_values_on_the_host():
+    """Meta tensors have no values, so whatever would make the host wait for a GPU raises."""
+    scores, target = SCORES.to("meta"), TARGET.to("meta")
+    weights, margin = torch.ones(3, device="meta"), torch.ones((), device="meta")
+    assert F.margin_loss(scores, target, class_weight=weights).is_meta
+    assert F.spread_loss(scores, target, margin=margin, class_weight=weights).is_meta
+
+
+def test_autocast_does_not_round_class_weights():
+    loss = nn.MarginLoss(class_weight=torch.tensor([1.001, 1.0, 3.003]))
+    with torch.autocast("cpu", torch.bfloat16):
+        found = loss(SCORES, TARGET)
+    assert found == loss(SCORES, TARGET)
+
+
 @pytest.mark.parametrize(
     ("target", "options", "message"),
     [

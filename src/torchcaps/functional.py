@@ -156,15 +156,18 @@ def spread_loss(
     scores: Tensor,
     target: Tensor,
     *,
-    margin: float,
+    margin: float | Tensor,
     class_weight: Tensor | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
     """Hinton, Sabour and Frosst (2018): the sum over k != t of max(0, m - (a_t - a_k))^2.
 
     With a multi-hot target the sum runs over every pair of a present and an absent class. The
-    other arguments are those of `margin_loss`.
+    other arguments are those of `margin_loss`. `margin` may be a tensor without axes, which a
+    schedule can change in place under a CUDA graph.
     """
+    if isinstance(margin, Tensor) and margin.ndim:
+        raise TorchcapsError(f"margin must be a single number; got shape {tuple(margin.shape)}")
     present = multi_hot(target, scores)
     if target.ndim == 1:
         own = (scores * present).sum(1, keepdim=True)

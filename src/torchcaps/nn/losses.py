@@ -41,7 +41,7 @@ class MarginLoss(nn.Module):
 class SpreadLoss(nn.Module):
     """See `torchcaps.functional.spread_loss`. Assign to `margin` to schedule it."""
 
-    def __init__(self, *, margin: float, reduction: Reduction = "mean") -> None:
+    def __init__(self, *, margin: float | Tensor, reduction: Reduction = "mean") -> None:
         super().__init__()
         self.margin, self.reduction = margin, reduction
 

@@ -18,9 +18,11 @@ def multi_hot(target: Tensor, scores: Tensor) -> Tensor:
             f"target must be integer class indices ({batch},) or multi-hot ({batch}, {classes}); "
             f"got {target.dtype} {tuple(target.shape)}"
         )
-    try:
+    try:  # on CUDA the indices are checked on the device, so the host does not wait
         return torch.nn.functional.one_hot(target.long(), classes).to(scores.dtype)
     except RuntimeError as error:
+        if not target.is_cpu:
+            raise
         raise TorchcapsError(
             f"class indices must be from 0 to {classes - 1}; "
             f"got {int(target.min())} to {int(target.max())}"
@@ -32,13 +34,14 @@ def reduce_losses(
 ) -> Tensor:
     """Weight each example's loss by its classes, then reduce over the batch."""
     if class_weight is not None:
-        class_weight = torch.as_tensor(class_weight).to(present)
+        class_weight = torch.as_tensor(class_weight).to(present, non_blocking=present.is_cuda)
         if class_weight.shape != present.shape[1:]:
             raise TorchcapsError(
                 f"class_weight must be ({present.shape[1]},); got {tuple(class_weight.shape)}"
             )
         count = present.sum(1)
-        mean = present @ class_weight / torch.where(count > 0, count, 1)
+        # Autocast would round a matrix product to half precision.
+        mean = (present * class_weight).sum(1) / torch.where(count > 0, count, 1)
         losses = losses * torch.where(count > 0, mean, 1)
     if reduction not in ("mean", "sum", "none"):
         raise TorchcapsError(f"reduction must be mean, sum or none; got {reduction!r}")
