@@ -79,7 +79,9 @@ def test_best_validation_epoch_is_kept_and_ties_go_to_the_later(
     returned = torchcaps.train(bars_folder, out=tmp_path, epochs=4, **tiny)
     for classifier in (returned, torchcaps.load(tmp_path)):
         torch.testing.assert_close(dict(classifier.model.state_dict()), seen[2][1], rtol=0, atol=0)
-    assert all(np.array_equal(one, Run(tmp_path).split()["validation"]) for one, _ in seen)
+    split = Run(tmp_path).split()
+    scored = [indices.tolist() for indices, _ in seen]
+    assert scored == [split["validation"].tolist()] * 4 + [split["test"].tolist()]
 
 
 def test_without_validation_the_last_epoch_is_kept(tmp_path, bars_folder, tiny):

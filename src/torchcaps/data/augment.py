@@ -1,6 +1,7 @@
 """Random shifts, turns, zooms and flips of whole batches of images."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +18,11 @@ _AMOUNTS = {
     "scale": (0.1, 0.9, "a share from 0 to 0.9"),
     "flip": (1, 1, "0 or 1"),
 }
+
+
+def uniform(shape: Sequence[int], generator: torch.Generator, like: Tensor) -> Tensor:
+    """Random numbers from 0 to 1, drawn where `generator` lives, on the device of `like`."""
+    return torch.rand(shape, generator=generator, device=generator.device).to(like.device)
 
 
 @dataclass(frozen=True)
@@ -66,21 +72,23 @@ class ImageAugmentation:
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Vary images of shape (batch, channels, height, width)."""
         if self.flip:
-            mirrored = torch.rand(len(images), 1, 1, 1, generator=generator) < 0.5
-            images = torch.where(mirrored.to(images.device), images.flip(3), images)
+            mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
+            images = torch.where(mirrored, images.flip(3), images)
         if self.rotate or self.scale:
             return self._warp(images, generator)
         return self._shift(images, generator) if self.shift else images
 
     def _shift(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape
-        top, left = torch.randint(2 * self.shift + 1, (2, batch), generator=generator)
+        top, left = torch.randint(
+            2 * self.shift + 1, (2, batch), generator=generator, device=generator.device
+        ).to(images.device)
         windows = pad(images, [self.shift] * 4).unfold(2, height, 1).unfold(3, width, 1)
-        return windows[torch.arange(batch), :, top, left].contiguous()
+        return windows[torch.arange(batch, device=images.device), :, top, left].contiguous()
 
     def _warp(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape
-        turn, zoom, right, down = torch.rand(4, batch, generator=generator) * 2 - 1
+        turn, zoom, right, down = uniform((4, batch), generator, images) * 2 - 1
         angle, size = turn * math.radians(self.rotate), 1 + zoom * self.scale
         cos, sin = angle.cos() / size, angle.sin() / size
         # The grid runs from -1 to 1 on both axes, so a rigid turn must undo the aspect ratio.

@@ -1,4 +1,4 @@
-"""From the value of `--device` to a device that works."""
+"""From the values of `--device` and `--precision` to a device and a type that work."""
 
 import torch
 
@@ -6,9 +6,10 @@ from torchcaps.errors import TorchcapsError
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device. None and `auto` mean a CUDA GPU if there is one, otherwise the CPU."""
+    """The named device. None and `auto` mean the best there is: CUDA, Apple's MPS, or the CPU."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+        return torch.device(next(kind for kind in found if found[kind]))
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
@@ -16,3 +17,13 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         reason = str(error).partition("\n")[0].partition(". ")[0]
         raise TorchcapsError(f"Cannot use --device {name}: {reason}. Try --device cpu.") from error
     return device
+
+
+def choose_precision(name: str | None, device: torch.device) -> torch.dtype:
+    """The type of training's matrix products. None and `auto`: bfloat16 on GPUs built for it."""
+    if name is None or name == "auto":
+        native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        return torch.bfloat16 if native else torch.float32
+    if name not in ("float32", "bfloat16"):
+        raise TorchcapsError(f"--precision must be auto, float32 or bfloat16; got {name!r}.")
+    return torch.float32 if name == "float32" else torch.bfloat16

@@ -48,9 +48,9 @@ def apply_model(
                 result = getattr(model(store.batch(indices[positions]).to(device)), output)
                 if result is None:
                     raise TorchcapsError(f"This model has no {output}. Train a capsule model.")
-                results.append(result.cpu())
+                results.append(result)
                 if on_batch:
                     on_batch(len(positions))
     finally:
         model.train(was_training)
-    return torch.cat(results)[np.argsort(np.concatenate(batches))]
+    return torch.cat(results).cpu()[np.argsort(np.concatenate(batches))]

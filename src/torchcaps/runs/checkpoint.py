@@ -16,6 +16,7 @@ class TrainingState:
         batch: Steps taken in the present epoch.
         seconds: Time used, over all sittings.
         progress: The share of the budget that is used, from 0 to 1.
+        lr: The last step's learning rate.
         loss_sum: The summed loss of the present epoch's examples.
         examples: How many those are.
         history: One row of figures per completed epoch.
@@ -30,6 +31,7 @@ class TrainingState:
     batch: int = 0
     seconds: float = 0.0
     progress: float = 0.0
+    lr: float = 0.0
     loss_sum: float = 0.0
     examples: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)

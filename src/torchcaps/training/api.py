@@ -3,7 +3,10 @@
 import logging
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -12,17 +15,23 @@ import torch
 from torchcaps.data import Dataset, read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import Classifier
-from torchcaps.inference.device import choose_device
+from torchcaps.inference.device import choose_precision
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, SPLIT
 from torchcaps.training.initial import initial_model
+from torchcaps.training.launch import assembled
 from torchcaps.training.loop import Trainer
+from torchcaps.training.objective import Objective
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, Settings, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
 from torchcaps.training.resume import plan_resumption, with_initial_vectors
+from torchcaps.training.team import Team
 
 logger = logging.getLogger("torchcaps")
+
+Data = str | os.PathLike[str] | Dataset
 
 
 class Outcome(NamedTuple):
@@ -30,14 +39,16 @@ class Outcome(NamedTuple):
 
     Attributes:
         figures: Those of the kept epoch, by split.
+        leads: False in the processes of a torchrun job that do not write the run.
     """
 
     classifier: Classifier
     state: TrainingState
     figures: dict[str, dict[str, float]]
+    leads: bool = True
 
 
-def train(data: str | os.PathLike[str] | Dataset, **options: Any) -> Classifier:
+def train(data: Data, **options: Any) -> Classifier:
     """Train a classifier and save it in a run folder.
 
     Args:
@@ -52,68 +63,138 @@ def train(data: str | os.PathLike[str] | Dataset, **options: Any) -> Classifier:
 
 
 def run_training(
-    data: str | os.PathLike[str] | Dataset, options: TrainOptions, *, started: float | None = None
+    data: Data,
+    options: TrainOptions,
+    *,
+    started: float | None = None,
+    objective: Objective | None = None,
 ) -> Outcome:
     """`train`, with its figures. `--minutes` counts from `started`, a `time.monotonic`."""
     started = monotonic() if started is None else started
-    device = choose_device(options.device)
-    name = source_name(data.source if isinstance(data, Dataset) else data)
-    with RunWriter(options.out or Path("runs", name)) as writer:
-        resuming = options.resume and writer.holds_run()
-        checkpoint = None
-        if resuming:
-            run = Run(writer.path)
-            plan, checkpoint = plan_resumption(run, data, options), run.checkpoint()
-            if checkpoint and checkpoint.state.finished:
-                return _already_finished(run, writer, checkpoint, device)
-            if not checkpoint:
-                plan = with_initial_vectors(plan)
-        else:
-            writer.check_vacant(overwrite=options.overwrite)
-            dataset = data if isinstance(data, Dataset) else read_dataset(data, options.data)
-            plan = plan_run(dataset, options)
-
-        with flushed_denormals(), borrowed_rng(device), torch.enable_grad():
-            if checkpoint:
-                model = run.model(checkpoint.weights)
-            else:
-                seed_step(plan.config.seed, 0, device)
-                model = initial_model(plan)
-            if not resuming:
-                files = plan.preprocessing.files()
-                writer.start(plan.config, plan.split, files, overwrite=options.overwrite)
-                if options.resume:
-                    _warn(f"{writer.path} held no run, so one begins with the options given now.")
-            _describe(plan, model, writer.path, device)
-            if options.resume:
-                step = checkpoint.state.step if checkpoint else 0
-                logger.info("resuming %s from step %d", writer.path, step)
-            trainer = Trainer(plan, model.to(device), writer, checkpoint, started=started)
-            del checkpoint
-            trainer.run(show_progress=options.progress)
-        state = trainer.state
-        if Settings.of(plan.config).minutes and state.step < 10:
-            _warn(f"The time ran out at step {state.step}, too soon to learn. Give more --minutes.")
-        return Outcome(Classifier(Run(writer.path), model, state.thresholds), state, state.figures)
+    job = (data, options, started, objective or Objective())
+    with assembled(options, job) as (team, device):
+        return take_part(team, device, *job)
 
 
-def _already_finished(
-    run: Run, writer: RunWriter, checkpoint: Checkpoint, device: torch.device
+def take_part(
+    team: Team,
+    device: torch.device,
+    data: Data,
+    options: TrainOptions,
+    started: float,
+    objective: Objective,
 ) -> Outcome:
+    """One process's work. The leader opens the run, and the others resume a copy of it."""
+    precision = choose_precision(options.precision, device)
+    with ExitStack() as stack:
+        stack.enter_context(flushed_denormals())
+        stack.enter_context(borrowed_rng(device))
+        stack.enter_context(torch.enable_grad())
+        if team.leads:
+            name = source_name(data.source if isinstance(data, Dataset) else data)
+            writer = stack.enter_context(RunWriter(options.out or Path("runs", name)))
+            run, plan, model, checkpoint = _open(writer, data, options, device)
+            if team.distributed:
+                files = (CONFIG, SPLIT, CHECKPOINT, *run.config.files)
+                team.share_folder(run.path, [file for file in files if (run.path / file).exists()])
+        else:
+            writer = None
+            stack.enter_context(_quiet())
+            copy = Path(stack.enter_context(TemporaryDirectory(prefix="torchcaps-")))
+            team.share_folder(copy)
+            run = Run(copy)
+            plan, model, checkpoint = _reopen(run, data, options, device)
+        team.wait()
+        if checkpoint and checkpoint.state.finished:
+            state = checkpoint.state
+            logger.info(
+                "%s finished at step %d, so resuming has nothing to do.", run.path, state.step
+            )
+        else:
+            _describe(
+                plan, model, run.path, f"{device}" + f" in {team.size} processes" * (team.size > 1)
+            )
+            if options.resume:
+                logger.info(
+                    "resuming %s from step %d", run.path, checkpoint.state.step if checkpoint else 0
+                )
+            trainer = Trainer(
+                plan,
+                model,
+                writer,
+                checkpoint,
+                started=started,
+                team=team,
+                objective=objective,
+                precision=precision,
+            )
+            del checkpoint
+            trainer.run(show_progress=options.progress and team.leads)
+            state = trainer.state
+            if Settings.of(plan.config).minutes and state.step < 10:
+                _warn(
+                    f"Time ran out at step {state.step}, too soon to learn. Give more --minutes."
+                )
+        return Outcome(Classifier(run, model, state.thresholds), state, state.figures, team.leads)
+
+
+def _open(
+    writer: RunWriter, data: Data, options: TrainOptions, device: torch.device
+) -> tuple[Run, Plan, Model, Checkpoint | None]:
+    """Begin the run, or take it up."""
+    if options.resume and writer.holds_run():
+        run = Run(writer.path)
+        plan, model, checkpoint = _reopen(run, data, options, device)
+        if checkpoint and checkpoint.state.finished:
+            _publish_if_missing(run, writer, checkpoint)
+        return run, plan, model, checkpoint
+    writer.check_vacant(overwrite=options.overwrite)
+    dataset = data if isinstance(data, Dataset) else read_dataset(data, options.data)
+    plan = plan_run(dataset, options)
+    model = _fresh_model(plan, device)
+    writer.start(plan.config, plan.split, plan.preprocessing.files(), overwrite=options.overwrite)
+    if options.resume:
+        _warn(f"{writer.path} held no run, so one begins with the options given now.")
+    return Run(writer.path), plan, model, None
+
+
+def _reopen(
+    run: Run, data: Data, options: TrainOptions, device: torch.device
+) -> tuple[Plan, Model, Checkpoint | None]:
+    plan, checkpoint = plan_resumption(run, data, options), run.checkpoint()
+    if checkpoint:
+        return plan, run.model(checkpoint.weights).to(device), checkpoint
+    plan = with_initial_vectors(plan)
+    return plan, _fresh_model(plan, device), None
+
+
+def _fresh_model(plan: Plan, device: torch.device) -> Model:
+    seed_step(plan.config.seed, 0, device)
+    return initial_model(plan).to(device)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The leader says all that there is to say."""
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", TorchcapsWarning)
+            yield
+    finally:
+        logger.disabled = disabled
+
+
+def _publish_if_missing(run: Run, writer: RunWriter, checkpoint: Checkpoint) -> None:
     try:
         published = run.published().finished
     except TorchcapsError:
         published = False
     if not published:  # It was stopped just after its last checkpoint, or lost its weights since.
         writer.publish(run.config, checkpoint)
-    logger.info(
-        "%s finished at step %d, so resuming has nothing to do.", run.path, checkpoint.state.step
-    )
-    state, model = checkpoint.state, run.model(checkpoint.weights).to(device)
-    return Outcome(Classifier(run, model, state.thresholds), state, state.figures)
 
 
-def _describe(plan: Plan, model: Model, path: Path, device: torch.device) -> None:
+def _describe(plan: Plan, model: Model, path: Path, device: str) -> None:
     config, settings = plan.config, Settings.of(plan.config)
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in plan.split.items())
     classes = f"{len(config.labels)} classes{', several per example' * config.multi_label}"

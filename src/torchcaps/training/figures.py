@@ -1,16 +1,19 @@
 """What a run reports when it ends."""
 
+from collections.abc import Callable
+
 import numpy as np
+from torch import Tensor
 
 from torchcaps.inference import metrics
-from torchcaps.inference.scoring import apply_model
-from torchcaps.models import Model
 from torchcaps.runs import TrainingState
 from torchcaps.training.plan import Plan
 
 
-def final_figures(plan: Plan, model: Model, state: TrainingState) -> dict[str, dict[str, float]]:
-    """The figures of the kept epoch, whose weights `model` holds, by split."""
+def final_figures(
+    plan: Plan, score: Callable[[np.ndarray], Tensor], state: TrainingState
+) -> dict[str, dict[str, float]]:
+    """The figures of the kept epoch, whose scores for some examples `score` gives, by split."""
     split = plan.split
     thresholds = None if state.thresholds is None else np.array(state.thresholds)
     figures = {}
@@ -21,7 +24,7 @@ def final_figures(plan: Plan, model: Model, state: TrainingState) -> dict[str, d
     # Without a test split, some training examples still show whether the model has collapsed.
     tested = len(split["test"]) > 0
     indices = split["test"] if tested else split["train"][:: len(split["train"]) // 500 + 1]
-    scores, targets = apply_model(model, plan.store, indices).numpy(), plan.dataset.targets[indices]
+    scores, targets = score(indices).numpy(), plan.dataset.targets[indices]
     metrics.warn_if_collapsed(scores, targets, plan.config.labels, thresholds)
     if tested:
         summary = metrics.summarise(scores, targets, thresholds)

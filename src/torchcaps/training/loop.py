@@ -3,6 +3,7 @@
 import logging
 import math
 from contextlib import closing
+from functools import partial
 from time import monotonic
 
 import numpy as np
@@ -16,16 +17,15 @@ from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
 from torchcaps.training.budget import Budget
 from torchcaps.training.figures import final_figures
-from torchcaps.training.optimizer import (
-    learning_rate,
-    make_optimizer,
-    optimizer_tensors,
-    restore_optimizer,
-)
+from torchcaps.training.objective import Objective
+from torchcaps.training.optimizer import Optimizer, learning_rate
 from torchcaps.training.plan import Plan, Settings
 from torchcaps.training.process import deferred_interrupt, seed_step
 from torchcaps.training.progress import Progress
+from torchcaps.training.resident import on_device, upload
 from torchcaps.training.sampling import epoch_batches
+from torchcaps.training.step import Step
+from torchcaps.training.team import Team
 
 logger = logging.getLogger("torchcaps")
 
@@ -33,10 +33,14 @@ logger = logging.getLogger("torchcaps")
 SAVE_SECONDS = 30.0
 # An epoch's end is saved too, unless epochs are so short that saving would exceed this share.
 SAVING_SHARE = 0.03
+# Reading the loss waits for an accelerator, which then idles until the next step is launched.
+_STEPS_UNREAD = 32
 
 
 class Trainer:
     """Carries out a plan, from its start or from a checkpoint.
+
+    Every process of `team` runs one. Only the leader's has a `writer`.
 
     Attributes:
         state: Where the run stands.
@@ -46,20 +50,35 @@ class Trainer:
         self,
         plan: Plan,
         model: Model,
-        writer: RunWriter,
+        writer: RunWriter | None,
         checkpoint: Checkpoint | None,
         *,
         started: float,
+        team: Team,
+        objective: Objective,
+        precision: torch.dtype,
     ) -> None:
         self.state = checkpoint.state if checkpoint else TrainingState()
         self._plan, self._model, self._writer = plan, model, writer
         self._settings = Settings.of(plan.config)
         self._device = next(model.parameters()).device
-        self._augment = plan.preprocessing.augmentation(self._settings.recipe.augment)
-        self._optimizer = make_optimizer(model, self._settings.recipe)
+        self._team = team
+        self._store = on_device(plan.store, self._device)
+        self._optimizer = Optimizer(model, self._settings.recipe)
+        self._take_step = Step(
+            model,
+            self._optimizer,
+            objective=objective,
+            augment=plan.preprocessing.augmentation(self._settings.recipe.augment),
+            team=team,
+            precision=precision,
+            replay=plan.store.sizes(plan.split["train"][:1]) is None,
+        )
+        self._unread_loss, self._unread_examples = torch.zeros((), device=self._device), 0
+        self._midpoint = 0.0
         self._best: dict[str, Tensor] = {}
         if checkpoint:
-            restore_optimizer(self._optimizer, checkpoint.optimizer)
+            self._optimizer.restore(checkpoint.optimizer)
             if self.state.best_epoch:
                 self._best = checkpoint.best or checkpoint.weights
         epochs = self._settings.epochs
@@ -81,25 +100,29 @@ class Trainer:
         with closing(progress), deferred_interrupt() as interrupt:
             while True:
                 for indices in self._batches()[state.batch :]:
+                    interrupted, due = self._consult(
+                        interrupt.is_set(), monotonic() - self._saved_at >= SAVE_SECONDS
+                    )
                     if state.progress >= 1:
                         break
-                    if interrupt.is_set():
+                    if interrupted or due:
                         self._save()
+                    if interrupted:
                         logger.info("Saved at step %d; --resume goes on from there.", state.step)
                         raise KeyboardInterrupt
-                    if monotonic() - self._saved_at >= SAVE_SECONDS:
-                        self._save()
                     self._step(indices)
                     progress.update(state, len(indices))
                 self._end_epoch()
+                cheap = (monotonic() - self._saved_at) * SAVING_SHARE >= self._budget.saving_seconds
+                (cheap,) = self._consult(cheap)
                 if state.progress >= 1:
                     break
-                if (monotonic() - self._saved_at) * SAVING_SHARE >= self._budget.saving_seconds:
+                if cheap:
                     self._save()
             self._model.load_state_dict(self._best)
             self._model.zero_grad()
             try:
-                state.figures = final_figures(self._plan, self._model, state)
+                state.figures = final_figures(self._plan, self._score, state)
             finally:  # The weights are worth keeping even if testing them fails.
                 state.finished = True
                 self._save()
@@ -115,32 +138,46 @@ class Trainer:
             epoch=self.state.epoch,
         )
 
+    def _consult(self, *wishes: bool) -> list[bool]:
+        """Whether any process wishes each thing. All then go by the leader's clock."""
+        clock = [self.state.progress, self._budget.midpoint()] if self._team.leads else [0, 0]
+        self.state.progress, self._midpoint, *votes = self._team.total([*clock, *wishes])
+        return [count > 0 for count in votes]
+
     def _step(self, indices: np.ndarray) -> None:
-        state, progress = self.state, self._budget.midpoint()
-        generator = seed_step(self._plan.config.seed, state.step + 1, self._device)
-        inputs = self._plan.store.batch(indices).to(self._device)
-        target = torch.from_numpy(self._plan.dataset.targets[indices]).to(self._device)
-        if self._augment:
-            inputs = self._augment(inputs, generator)
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate(self._settings.recipe, state.step, progress)
-
-        self._optimizer.zero_grad()
-        loss = self._model.loss(self._model(inputs, target), inputs, target, progress)
-        value = loss.item()
-        if not math.isfinite(value):
-            raise self._diverged("loss")
-        loss.backward()
-        self._optimizer.step()
-
+        state = self.state
+        seed_step(self._plan.config.seed, state.step + 1, self._device)
+        inputs = upload(self._store.batch(indices), self._device)
+        target = upload(torch.from_numpy(self._plan.dataset.targets[indices]), self._device)
+        state.lr = learning_rate(self._settings.recipe, state.step, self._midpoint)
+        self._optimizer.set_rate(state.lr)
+        self._unread_loss.add_(self._take_step(inputs, target, self._midpoint), alpha=len(indices))
+        self._unread_examples += len(indices)
+        if self._device.type == "cpu" or state.batch % _STEPS_UNREAD == 0:
+            self._read_loss()
         state.step += 1
         state.batch += 1
-        state.examples += len(indices)
-        state.loss_sum += value * len(indices)
         self._budget.advance(len(indices))
+
+    def _read_loss(self) -> None:
+        if not self._unread_examples:
+            return
+        (loss,) = self._team.total([self._unread_loss.item()])
+        if not math.isfinite(loss):
+            raise self._diverged("loss")
+        self.state.loss_sum += loss
+        self.state.examples += self._unread_examples
+        self._unread_loss.zero_()
+        self._unread_examples = 0
+
+    def _score(self, indices: np.ndarray) -> Tensor:
+        apply = partial(apply_model, self._model, self._store)
+        return self._team.score(apply, indices, len(self._plan.config.labels))
 
     def _end_epoch(self) -> None:
         state = self.state
+        self._read_loss()
+        self._team.follow(self._model.buffers())  # Each has kept batch statistics of its own.
         figures, tuned = self._validate()
         loss = state.loss_sum / state.examples
         state.epoch += 1
@@ -150,7 +187,7 @@ class Trainer:
                 "epoch": state.epoch,
                 "step": state.step,
                 "seconds": round(self._budget.elapsed(), 2),
-                "lr": self._optimizer.param_groups[0]["lr"],
+                "lr": state.lr,
                 "train_loss": loss,
                 **{f"val_{name}": value for name, value in figures.items()},
             }
@@ -172,10 +209,10 @@ class Trainer:
             return {}, tuned
         began = monotonic()
         expected = len(indices) * (self._budget.scoring_seconds or 0)
-        if began + expected - self._saved_at > SAVE_SECONDS:
+        if self._consult(began + expected - self._saved_at > SAVE_SECONDS)[0]:
             self._save()
             began = monotonic()
-        scores = apply_model(self._model, self._plan.store, indices)
+        scores = self._score(indices)
         self._budget.scoring_seconds = (monotonic() - began) / len(indices)
         if not scores.isfinite().all():
             raise self._diverged("scores")
@@ -187,12 +224,17 @@ class Trainer:
     def _snapshot(self) -> dict[str, Tensor]:
         """A copy of the model's state, which is never allowed to hold NaN."""
         state = self._model.state_dict()
-        if not all(tensor.sum().isfinite() for tensor in state.values()):
+        sums = [tensor.sum(dtype=torch.float32) for tensor in state.values()]
+        if not torch.stack(sums).isfinite().all():
             raise self._diverged("weights")
         return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
     def _save(self) -> None:
+        self._read_loss()
         state, began = self.state, monotonic()
+        if self._writer is None:
+            self._saved_at = began
+            return
         state.seconds = self._budget.elapsed()
         if state.finished:
             checkpoint = Checkpoint(state=state, weights=self._best)
@@ -202,7 +244,7 @@ class Trainer:
                 state=state,
                 weights=self._best if at_best else self._snapshot(),
                 best={} if at_best else self._best,
-                optimizer=optimizer_tensors(self._optimizer),
+                optimizer=self._optimizer.tensors(),
             )
         self._writer.save(self._plan.config, checkpoint)
         changed = state.finished or not 0 < state.best_epoch == self._published_epoch
@@ -214,6 +256,6 @@ class Trainer:
     def _diverged(self, what: str) -> TorchcapsError:
         return TorchcapsError(
             f"The {what} turned NaN or infinite after {self.state.step} steps. Nothing was saved "
-            f"since the last good checkpoint in {self._writer.path}, if there is one. Train again "
+            f"since the last good checkpoint, if there is one. Train again "
             f"with --overwrite and a --lr below {self._settings.recipe.lr:g}."
         )

@@ -1,29 +1,113 @@
-"""Fused Adam as a recipe describes it: its groups, its rate, and its state as plain tensors."""
+"""The optimiser that a recipe describes: its groups, its rate, and its state as plain tensors."""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from torchcaps.models import Recipe
+from torchcaps.training.muon import Muon
 
 
-def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    """AdamW, which without weight decay is Adam. Biases and scales never decay."""
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [one for one in trained if one.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [one for one in trained if one.ndim <= 1], "weight_decay": 0.0},
-    ]
-    first, second = recipe.betas
-    return torch.optim.AdamW(groups, lr=recipe.lr, betas=(first, second), fused=True)
+class Optimizer:
+    """Fused Adam, and Muon for convolutions if the recipe asks. Biases and scales never decay.
+
+    A submodule's attribute `lr_factor` multiplies the rate of all that it holds. On a GPU the
+    rates are tensors, so that a recorded step follows the schedule.
+    """
+
+    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
+        device = next(model.parameters()).device
+        members: dict[tuple[bool, float, float], list[Tensor]] = defaultdict(list)
+        for parameter, convolves, factor in _trained(model, 1.0, set()):
+            muon = convolves and recipe.muon > 0
+            decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
+            members[muon, decay, factor * (recipe.muon if muon else 1)].append(parameter)
+        on_gpu = device.type == "cuda"
+        groups: tuple[list[dict[str, Any]], ...] = ([], [])
+        for (muon, decay, factor), parameters in members.items():
+            lr = torch.zeros((), device=device) if on_gpu else 0.0
+            groups[muon].append(
+                {"params": parameters, "weight_decay": decay, "factor": factor, "lr": lr}
+            )
+        first, second = recipe.betas
+        adam = torch.optim.Adam(
+            groups[0],
+            betas=(first, second),
+            decoupled_weight_decay=recipe.decoupled,
+            fused=True,
+            capturable=on_gpu,
+        )
+        self._parts = [adam, *([Muon(groups[1])] if groups[1] else [])]
+
+    def set_rate(self, rate: float) -> None:
+        for group in (group for part in self._parts for group in part.param_groups):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate * group["factor"])
+            else:
+                group["lr"] = rate * group["factor"]
+
+    def zero_grad(self) -> None:
+        for part in self._parts:
+            part.zero_grad()
+
+    def step(self) -> None:
+        for part in self._parts:
+            part.step()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The state, each tensor named by its parameter's number."""
+        return {
+            f"{number}/{key}": value
+            for number, (part, parameter) in enumerate(self._numbered())
+            for key, value in part.state.get(parameter, {}).items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        numbered = self._numbered()
+        for name, tensor in tensors.items():
+            number, _, key = name.partition("/")
+            part, parameter = numbered[int(number)]
+            # The fused step walks memory in order, so a moment needs its parameter's strides.
+            like = tensor if key == "step" else parameter
+            part.state[parameter][key] = torch.empty_like(like, device=parameter.device).copy_(
+                tensor
+            )
+
+    def _numbered(self) -> list[tuple[torch.optim.Optimizer, Tensor]]:
+        """Matrices come before vectors, each in the order of their groups."""
+        pairs = [
+            (part, parameter)
+            for part in self._parts
+            for group in part.param_groups
+            for parameter in group["params"]
+        ]
+        return sorted(pairs, key=lambda pair: pair[1].ndim <= 1)
+
+
+def _trained(
+    module: nn.Module, factor: float, seen: set[int]
+) -> Iterator[tuple[Tensor, bool, float]]:
+    """Each trained parameter once, whether it is a full convolution's, and its rate's factor."""
+    factor *= getattr(module, "lr_factor", 1.0)
+    convolves = isinstance(module, nn.Conv2d) and module.groups == 1
+    for parameter in module.parameters(recurse=False):
+        if parameter.requires_grad and id(parameter) not in seen:
+            seen.add(id(parameter))
+            yield parameter, convolves and parameter.ndim > 1, factor
+    for child in module.children():
+        yield from _trained(child, factor, seen)
 
 
 def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
     """The rate of a step, when the share `progress` of the budget is used."""
     if recipe.schedule == "constant":
         return recipe.lr
+    if recipe.schedule == "steps":
+        return recipe.lr * 0.1 ** sum(progress >= drop for drop in recipe.drops)
     if recipe.schedule == "exponential":
         decayed = recipe.lr * recipe.decay_rate ** (step / recipe.decay_steps)
         return max(min(recipe.min_lr, recipe.lr), decayed)
@@ -31,21 +115,3 @@ def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
         return recipe.lr * progress / recipe.warmup
     left = (1 - progress) / (1 - recipe.warmup) if progress < 1 else 0.0
     return recipe.lr * (left if recipe.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2)
-
-
-def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    state = optimizer.state_dict()["state"]
-    return {f"{index}/{key}": value for index in state for key, value in state[index].items()}
-
-
-def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
-    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-    for name, tensor in tensors.items():
-        index, _, key = name.partition("/")
-        state[int(index)][key] = tensor
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": dict(state)})
-    # The fused step walks memory in order, so each moment needs the strides of its parameter.
-    for parameter, moments in optimizer.state.items():
-        for key, tensor in moments.items():
-            if tensor.shape == parameter.shape and tensor.stride() != parameter.stride():
-                moments[key] = torch.empty_like(parameter).copy_(tensor)

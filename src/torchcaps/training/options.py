@@ -37,11 +37,14 @@ class TrainOptions:
     lr: float | None = None
     image_size: tuple[int, int] | None = None
     vectors: str | os.PathLike[str] | None = None
+    backbone: str | os.PathLike[str] | None = None
+    finetune: bool | None = None
     max_length: int | None = None
     augment: str | None = None
     balance: bool | None = None
     device: str | torch.device | None = None
     devices: int | None = None
+    precision: str | None = None
     set: Mapping[str, Any] = field(default_factory=dict)
     progress: bool = True
     data: DataOptions = field(default_factory=DataOptions)
@@ -80,12 +83,17 @@ class TrainOptions:
             ("balance", bool, "True or False"),
             ("out", (str, os.PathLike), "a path"),
             ("vectors", (str, os.PathLike), "a path"),
+            ("backbone", (str, os.PathLike), "a hub ID or a folder"),
+            ("finetune", bool, "True or False"),
             ("set", Mapping, "a dict of model arguments"),
         ):
             if (value := getattr(self, name)) is not None and not isinstance(value, expected):
                 raise TorchcapsError(f"{name} must be {example}; got {value!r}.")
         if self.vectors is not None:
             self.vectors = str(as_path(self.vectors, "--vectors").resolve())
+        if self.backbone is not None:
+            folder = as_path(self.backbone, "--backbone")
+            self.backbone = str(folder.resolve() if folder.is_dir() else self.backbone)
 
 
 def _whole(name: str, value: Any, *, least: int) -> int | None:

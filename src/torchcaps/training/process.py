@@ -44,16 +44,37 @@ def borrowed_rng(device: torch.device) -> Iterator[None]:
         yield
 
 
-def seed_step(seed: int, step: int, device: torch.device) -> torch.Generator:
+@contextmanager
+def borrowed_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    """The global generator of a CUDA device, which a CUDA graph follows; otherwise the CPU's."""
+    if device.type != "cuda":
+        return torch.default_generator
+    torch.cuda.init()
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.cuda.default_generators[index]
+
+
+def seed_step(seed: int, step: int, device: torch.device) -> None:
     """Seed the global generators from the step alone, so that a resumed run draws the same.
 
-    Step 0 stands for the initial weights. Returns the CPU's generator.
+    Step 0 stands for the initial weights.
     """
     value = int(np.random.SeedSequence([seed, 2, step]).generate_state(1)[0])
-    if device.type != "cpu":
+    torch.default_generator.manual_seed(value)
+    if device.type == "cuda":
+        default_generator(device).manual_seed(value)
+    elif device.type != "cpu":
         state = torch.Generator(device).manual_seed(value).get_state()
         torch.get_device_module(device).set_rng_state(state, device)
-    return torch.default_generator.manual_seed(value)
 
 
 @contextmanager

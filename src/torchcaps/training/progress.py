@@ -46,7 +46,7 @@ class Progress:
         left = self._budget.seconds_left((len(self._recent) - 1) / seconds)
         text = (
             f"epoch {state.epoch + 1}{self._of_epochs}, step {state.step}, "
-            f"loss {state.loss_sum / state.examples:.4f}, {rate:,.0f} examples/s, "
+            f"loss {state.loss_sum / max(1, state.examples):.4f}, {rate:,.0f} examples/s, "
             f"{tqdm.format_interval(left)} left"
         )
         if not self._bar.disable:

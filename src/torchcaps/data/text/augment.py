@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torchcaps.data.augment import uniform
 from torchcaps.data.text.vocabulary import PADDING, UNKNOWN
 from torchcaps.errors import TorchcapsError
 
@@ -36,5 +37,5 @@ class WordDropout:
         return cls(rate)
 
     def __call__(self, ids: Tensor, generator: torch.Generator) -> Tensor:
-        dropped = (torch.rand(ids.shape, generator=generator) < self.rate).to(ids.device)
+        dropped = uniform(ids.shape, generator, ids) < self.rate
         return ids.masked_fill(dropped & (ids != PADDING), UNKNOWN)

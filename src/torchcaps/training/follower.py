@@ -1,0 +1,37 @@
+"""The program of each further process that `--devices` starts."""
+
+import os
+import pickle
+import signal
+import sys
+import warnings
+
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
+
+
+def main() -> int:
+    # Ctrl-C reaches every process of the terminal. The leader tells the others when to stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which removes its temporary files
+    warnings.simplefilter("ignore", TorchcapsWarning)
+    from torchcaps.training.api import take_part
+    from torchcaps.training.launch import carrying_out
+
+    assignment = pickle.load(sys.stdin.buffer)  # from the process that started this one
+    print("ready", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    try:
+        with carrying_out(assignment) as team:
+            take_part(team, assignment.device, *assignment.job)
+    except KeyboardInterrupt:
+        return 130
+    except TorchcapsError as error:
+        # A lost process is the leader's to report.
+        if not isinstance(error.__cause__, RuntimeError):
+            print(f"Process {assignment.rank}: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

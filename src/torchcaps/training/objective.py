@@ -1,0 +1,27 @@
+"""What a step minimises."""
+
+import torch
+from torch import Tensor
+
+from torchcaps.models import Model
+
+
+class Objective:
+    """The model's own loss. An experiment overrides it to make up examples as training goes.
+
+    On a GPU both methods are recorded once and replayed, unless they wait for the device.
+    """
+
+    def examples(
+        self, inputs: Tensor, target: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, ...]:
+        """From an augmented batch to tensors with a row per example, which processes share out.
+
+        `generator` is on the device of `inputs`.
+        """
+        return inputs, target
+
+    def loss(self, model: Model, examples: tuple[Tensor, ...], progress: float) -> Tensor:
+        """The mean loss of these rows. On a GPU, `progress` may be a 0-dim tensor."""
+        inputs, target = examples
+        return model.loss(model(inputs, target), inputs, target, progress)

@@ -1,0 +1,97 @@
+"""One training step: augment, share out, forward, backward, update."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from torchcaps.data.preprocessing import Augmentation
+from torchcaps.models import Model
+from torchcaps.training.graphs import Replayed
+from torchcaps.training.objective import Objective
+from torchcaps.training.optimizer import Optimizer
+from torchcaps.training.process import default_generator
+from torchcaps.training.team import Team
+
+
+class _Loss(nn.Module):
+    """The objective as a module, so that DistributedDataParallel sees all that it calls."""
+
+    def __init__(self, model: Model, objective: Objective) -> None:
+        super().__init__()
+        self.model, self.objective = model, objective
+
+    def forward(self, progress: Any, *examples: Tensor) -> Tensor:
+        return self.objective.loss(self.model, examples, progress)
+
+
+class Step:
+    """Call it with a batch on the model's device. It never waits for that device.
+
+    Every process of `team` is given the whole batch and augments it alike, so that together they
+    take the step that one would.
+
+    Args:
+        precision: Of the matrix products. Weights, routing and the loss stay in float32.
+        replay: Record the step as a CUDA graph where that is possible. It suits batches of one
+            shape.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        optimizer: Optimizer,
+        *,
+        objective: Objective,
+        augment: Augmentation | None,
+        team: Team,
+        precision: torch.dtype,
+        replay: bool,
+    ) -> None:
+        self._optimizer, self._objective, self._augment = optimizer, objective, augment
+        self._team, self._precision = team, precision
+        self._device = next(model.parameters()).device
+        self._generator = default_generator(self._device)
+        self._loss: nn.Module = _Loss(model, objective)
+        if team.distributed:
+            # A static graph allows parameters that the loss never uses, such as a pooler's.
+            self._loss = DistributedDataParallel(
+                self._loss, process_group=team.gradients, static_graph=True
+            )
+        self._replayed = None
+        if replay and self._device.type == "cuda" and not team.distributed:
+            self._replayed = Replayed(self._take)
+
+    def __call__(self, inputs: Tensor, target: Tensor, progress: float) -> Tensor:
+        """This process's part of the batch's mean loss, on the device."""
+        if self._replayed is None:
+            return self._take(inputs, target, progress)
+        return self._replayed(inputs, target, torch.full((), progress, device=self._device))
+
+    def _take(self, inputs: Tensor, target: Tensor, progress: float | Tensor) -> Tensor:
+        if self._augment:
+            inputs = self._augment(inputs, self._generator)
+        examples = self._objective.examples(inputs, target, self._generator)
+        rank, size, share = self._team.rank, self._team.size, 1.0
+        if size > 1:
+            count = len(examples[0])
+            share = len(range(rank, count, size)) / count
+            # With fewer examples than processes, the rest repeat the first at no weight.
+            examples = tuple(one[rank::size] if share else one[:1] for one in examples)
+            seed = self._generator.initial_seed() + 1 + rank
+            self._generator.manual_seed(seed)  # Each process drops out other units.
+        self._optimizer.zero_grad()
+        mixed = self._precision != torch.float32
+        with torch.autocast(
+            self._device.type,
+            self._precision if mixed else None,
+            enabled=mixed,
+            cache_enabled=False,
+        ):
+            loss = self._loss(progress, *examples)
+        if size > 1:
+            loss = loss * share
+        (loss * size if size > 1 else loss).backward()  # The processes' gradients are averaged.
+        self._optimizer.step()
+        return loss.detach()
