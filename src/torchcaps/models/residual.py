@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torchcaps.errors import TorchcapsError
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.norm import norm_relu
 
 # The stem halves larger images, so that the cost and the number of capsules stay bounded.
 _LONGEST_SIDE = 48
@@ -32,15 +33,23 @@ class Conv(nn.Conv2d):
         if not self.weight.is_meta:
             nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
 
-    def forward(self, x: Tensor) -> Tensor:
-        return conv2d(x, self.weight, None, self.stride, [k // 2 for k in self.kernel_size])
+    def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        padding = [k // 2 for k in self.kernel_size]
+        return conv2d(x, self.weight, None, self.stride, padding, addend=addend)
 
 
 class NormReLU(nn.BatchNorm2d):
     """Batch normalisation, then a ReLU."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).relu_()
+        mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
+        usual = self.affine and self.track_running_stats and x.ndim == 4
+        if not usual or self.momentum is None or mean is None or variance is None:
+            return super().forward(x).relu_()
+        if self.training and batches is not None:
+            batches.add_(1)
+        vectors = (self.weight, self.bias, mean, variance)
+        return norm_relu(x, *vectors, self.training, self.momentum, self.eps)
 
 
 class Block(nn.Module):
@@ -56,10 +65,10 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         active = self.norm1(x)
-        out = self.conv2(self.norm2(self.conv1(active)))
+        inner = self.norm2(self.conv1(active))
         if not self.residual:
-            return out
-        return out + (x if self.shortcut is None else self.shortcut(active))
+            return self.conv2(inner)
+        return self.conv2(inner, x if self.shortcut is None else self.shortcut(active))
 
 
 class Trunk(nn.Module):
@@ -127,6 +136,7 @@ class Trunk(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         if any(self._padding):
             images = pad(images, self._padding)
+        images = images.contiguous(memory_format=torch.channels_last)
         x = self.stem(images).contiguous(memory_format=torch.channels_last)
         return [x := stage(x) for stage in self.stages]
 

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops import backend
-from torchcaps.ops.conv import fused, plan, reference
+from torchcaps.ops.conv import blocked, fused, plan, reference
 
-Method = Literal["direct", "dots", "patches", "tiled"]
+Method = Literal["direct", "dots", "patches", "tiled", "unfolded", "winograd"]
 
 _PATCHES_FROM = 1 << 19  # floats of output
 _DOTS_FROM = 1 << 20  # floats of weights
 _MOST_DOTS_PIXELS = 128
+_WINOGRAD_FROM = 3e7  # multiply-adds of the direct convolution
+_UNFOLDED_FROM = 4e6
+_FEWEST_PIXELS = 512  # of output, to repay the rearranging of the weights
 
 
 def choose(
@@ -33,6 +36,16 @@ def choose(
     if weight[1] == 1:  # with three channels torch's own measured faster
         worthwhile = weight[0] % 16 == 0 and pixels * weight[0] >= _PATCHES_FROM
         return "patches" if worthwhile else "direct"
+    kernel, work = tuple(weight[2:]), pixels * math.prod(weight)
+    if (kernel, *stride, *padding) == ((3, 3), 1, 1, 1, 1):
+        fits = weight[0] % 16 == weight[1] % 16 == 0 and min(images[2:]) >= 3
+        if fits and pixels >= _FEWEST_PIXELS and work >= _WINOGRAD_FROM:
+            return "winograd"
+    # Torch's own is as fast forward, but slow backward where patches overlap little.
+    apart = min(stride) > 1 and all(k <= s + 1 for k, s in zip(kernel, stride, strict=True))
+    fits = weight[0] % 16 == weight[1] % 8 == 0
+    if backward and apart and fits and pixels >= _FEWEST_PIXELS and work >= _UNFOLDED_FROM:
+        return "unfolded"
     axes = plan.tiling(images, weight, stride, padding)
     if axes is not None and plan.pays(images, weight, *axes, backward):
         return "tiled"
@@ -47,12 +60,14 @@ def conv2d(
     stride: Sequence[int] = (1, 1),
     padding: Sequence[int] = (0, 0),
     *,
+    addend: Tensor | None = None,
     relu: bool = False,
     method: Method | None = None,
 ) -> Tensor:
-    """`torch.conv2d`, then a ReLU if asked. The fast kernels' results are channels-last.
+    """`torch.conv2d`, plus `addend`, then a ReLU if asked.
 
-    `method` overrides the choice by shape, for tests and benchmarks.
+    The fast kernels' results are channels-last. `method` overrides the choice by shape, for tests
+    and benchmarks.
     """
     if method is None:
         possible = (
@@ -68,12 +83,22 @@ def conv2d(
         backward = torch.is_grad_enabled() and (images.requires_grad or weight.requires_grad)
         shapes = (images.shape, weight.shape, stride, padding)
         method = choose(*shapes, backward=backward) if possible else "direct"
+    if addend is not None:
+        shape = (images.shape[0], weight.shape[0], *images.shape[2:])
+        like = (addend.shape, addend.dtype, addend.device) == (shape, images.dtype, images.device)
+        if method != "winograd" or not like:
+            out = conv2d(images, weight, bias, stride, padding, method=method) + addend
+            return out.relu() if relu else out
     if method == "direct":
         return reference.conv2d(images, weight, bias, stride, padding, relu)
     if method == "patches":
         return fused.patches(images, weight, bias, stride, padding, relu).permute(0, 3, 1, 2)
     if method == "tiled":
         out = fused.tiled(images, weight, stride, padding)[0]
+    elif method == "winograd":
+        out = blocked.winograd(images, weight, addend)
+    elif method == "unfolded":
+        out = blocked.unfolded(images, weight, stride, padding, None)
     else:
         out = fused.dots(images, weight, stride, padding)
     out = out if bias is None else out + bias

@@ -1,0 +1,180 @@
+"""The 3x3 convolution of stride 1 and padding 1, by Winograd's F(4x4, 3x3), block by block.
+
+A strip is four rows of one image. A task takes a block of strips through the transform, the 36
+products and the transform back while they are in cache. Transforms go down a whole strip at
+once, so overlapping tiles share that work, and then across each tile.
+
+Backward is the same convolution of the gradient, with the weights flipped. The gradient of those
+flipped weights is the product of the planes already at hand with the expanded images.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchcaps.ops.conv.cpu_lines import WEIGHT, collect, collect_onto, expand, spread
+from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
+from torchcaps.ops.kernels import workspace
+from torchcaps.ops.kernels.launch import Kernel, subroutine, task_count
+from torchcaps.ops.kernels.simd import LANES, floats, splat, store
+
+_TILES = (16, 32, 64)
+
+
+def forward(images: Tensor, weight: Tensor, addend: Tensor | None) -> Tensor:
+    """The result as (batch, height, width, channels). Channels are multiples of `LANES`."""
+    source = _pixels(images)
+    out = workspace.empty(*source.shape[:3], len(weight))
+    addend = None if addend is None else _pixels(addend)
+    _run(source, len(weight), _planes(weight.permute(2, 3, 1, 0), False), out, addend, None)
+    return out
+
+
+def backward(
+    grad: Tensor, images: Tensor, weight: Tensor, wanted: list[bool]
+) -> tuple[Tensor, Tensor]:
+    """The gradients of images, as (batch, height, width, channels), and weight. Unwanted: empty."""
+    channels = weight.shape[1]
+    out = workspace.empty(*grad.shape[:3], channels) if wanted[0] else None
+    planes = _planes(weight.permute(2, 3, 0, 1), True) if wanted[0] else None
+    partner = _pixels(images) if wanted[1] else None
+    sums = _run(grad.contiguous(), channels, planes, out, None, partner)
+    grad_weight = grad.new_empty(0)
+    if sums is not None:
+        total = sums[0] if len(sums) == 1 else sums.sum(0)
+        taps = (_weight_transform(True).T @ total).view(3, 3, -1, len(weight), LANES)
+        grad_weight = from_panels(taps, channels).permute(2, 3, 0, 1).contiguous()
+    return grad.new_empty(0) if out is None else out, grad_weight
+
+
+def _pixels(images: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1).contiguous()
+
+
+@functools.cache
+def _weight_transform(flipped: bool) -> Tensor:
+    line = torch.tensor(WEIGHT, dtype=torch.float64, device="cpu")
+    both = torch.kron(line, line).float()
+    return both.flip(1) if flipped else both
+
+
+def _planes(taps: Tensor, flipped: bool) -> Tensor:
+    """(3, 3, before, after) as 36 matrices in panels."""
+    panels = to_panels(taps).view(9, -1)
+    return torch.mm(_weight_transform(flipped), panels, out=workspace.empty(36, panels.shape[1]))
+
+
+def _run(
+    source: Tensor,
+    after: int,
+    planes: Tensor | None,
+    out: Tensor | None,
+    addend: Tensor | None,
+    partner: Tensor | None,
+) -> Tensor | None:
+    """Fill `out` if given. With a `partner`, return each task's gradient of the planes."""
+    batch, height, width, before = source.shape
+    across, strips = -(-width // 4), batch * -(-height // 4)
+    widest = max(before, after)
+    block = max(1, _TILES[(widest > 16) + (widest > 32)] // across)
+    tasks = task_count(strips // block)
+    rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
+    plane_sizes = [pitch(block * across * row) for row in rows]
+    line = pitch((4 * across + 2) * widest)
+    scratch = workspace.empty(tasks, 8 * line + 36 * sum(plane_sizes))
+    sums = None if partner is None else workspace.empty(tasks, 36, before * after)
+    _winograd(
+        tasks,
+        *(height, width, across, line, strips, block, tasks, scratch, scratch.shape[1]),
+        *(before, rows[0], plane_sizes[0], after, rows[1], plane_sizes[1]),
+        *(source, planes, out, addend, partner, sums),
+    )
+    return sums
+
+
+@subroutine()
+def _six(start: Any, step: int) -> Any:
+    return (start, start + step, start + 2 * step, start + 3 * step, start + 4 * step,
+            start + 5 * step)  # fmt: skip
+
+
+@subroutine()
+def _rows(args: Any, address: int, channels: int, strip: int, outside: Any) -> Any:
+    """A strip's four rows, between the one above and the one below. `outside` stands in for any
+    beyond the image, and for all if there is no image."""
+    height, step, down = args[0], args[1] * channels, (args[0] + 3) // 4
+    top = strip % down * 4
+    rows = _six(floats(address) + (strip // down * height + top - 1) * step, step)
+    left = height - top if address else 0
+    return (
+        rows[0] if top > 0 else outside,
+        rows[1] if left > 0 else outside,
+        rows[2] if left > 1 else outside,
+        rows[3] if left > 2 else outside,
+        rows[4] if left > 3 else outside,
+        rows[5] if left > 4 else outside,
+    )
+
+
+@subroutine()
+def _clear(start: Any, count: int) -> None:
+    for at in range(0, count, LANES):
+        store(start + at, splat(0))
+
+
+@Kernel
+def _winograd(first: int, last: int, args: Any) -> None:
+    width, across, line, strips, block, tasks = args[1], args[2], args[3], args[4], args[5], args[6]
+    before, in_row, in_plane = args[9], args[10], args[11]
+    after, out_row, out_plane = args[12], args[13], args[14]
+    for task in range(first, last):
+        zeros = floats(args[7]) + task * args[8]
+        dump, lines, ins = zeros + line, zeros + 2 * line, zeros + 8 * line
+        outs = ins + 36 * in_plane
+        _clear(zeros, line)
+        begin, end = strips * task // tasks, strips * (task + 1) // tasks
+        for start in range(begin, end, block):
+            count = min(block, end - start)
+            for strip in range(count):
+                rows = _rows(args, args[15], before, start + strip, zeros)
+                spread(_six(lines + before, line), rows, width * before)
+                for point in range(6):
+                    half = lines + point * line
+                    _clear(half, before)
+                    _clear(half + (width + 1) * before, (4 * across + 1 - width) * before)
+                    to = ins + (6 * point * in_plane + strip * across * in_row)
+                    for tile in range(across):
+                        columns = _six(half + 4 * tile * before, before)
+                        spread(_six(to + tile * in_row, in_plane), columns, before)
+
+            for strip in range(count if args[19] else 0):
+                rows = _rows(args, args[19], after, start + strip, zeros)
+                expand(_six(lines, line), rows[1:5], width * after)
+                for point in range(6):
+                    half = lines + point * line
+                    _clear(half + width * after, (4 * across - width) * after)
+                    to = outs + (6 * point * out_plane + strip * across * out_row)
+                    for tile in range(across):
+                        columns = _six(half + 4 * tile * after, after)
+                        expand(_six(to + tile * out_row, out_plane), columns[:4], after)
+
+            tiles, size = count * across, before * after
+            for plane in range(36):
+                a, c = (ins + plane * in_plane, in_row), (outs + plane * out_plane, out_row)
+                if args[19]:
+                    sums = floats(args[20]) + (task * 36 + plane) * size
+                    into_panels(sums, a, c, (before, after, tiles), start > begin)
+                if args[17]:
+                    times_panels(c, a, floats(args[16]) + plane * size, (tiles, after, before))
+
+            for strip in range(count if args[17] else 0):
+                for point in range(6):
+                    products = outs + (6 * point * out_plane + strip * across * out_row)
+                    for tile in range(across):
+                        columns = _six(lines + (point * line + 4 * tile * after), after)
+                        collect(columns[:4], _six(products + tile * out_row, out_plane), after)
+                rows = _rows(args, args[17], after, start + strip, dump)
+                addends = _rows(args, args[18], after, start + strip, zeros)
+                collect_onto(rows[1:5], _six(lines, line) + addends[1:5], width * after)

@@ -1,0 +1,47 @@
+"""Batch normalisation and a ReLU: one fused kernel for large maps, otherwise the reference."""
+
+import torch
+from torch import Tensor
+
+from torchcaps.ops import backend
+from torchcaps.ops.norm import fused, reference
+
+_FUSED_FROM = 1 << 16  # elements; below this the call costs more than it saves
+
+
+def norm_relu(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    training: bool,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` over (batch, channels, height, width), then a ReLU.
+
+    Training updates the running `mean` and `variance`. The kernel's result is channels-last.
+    """
+    vectors = (weight, bias, mean, variance)
+    if not (
+        backend.resolve() != "reference"
+        and not backend.obstacle(x, *vectors)
+        and not torch.is_autocast_enabled("cpu")
+        and x.dtype == torch.float32
+        and x.ndim == 4
+        and x.numel() >= _FUSED_FROM
+        and x.shape[1] % 8 == 0
+        # Otherwise torch raises, where a kernel would read past the end or divide by zero.
+        and all(v.shape == x.shape[1:2] and v.dtype == x.dtype for v in vectors)
+        and x.numel() > x.shape[1]
+        and eps > 0
+    ):
+        return reference.norm_relu(x, *vectors, training, momentum, eps)
+    given = None if training else torch.stack([mean, variance])
+    out, moments = fused.norm_relu(x, weight, bias, given, eps)
+    if training:
+        count = x.numel() // x.shape[1]
+        mean.lerp_(moments[0], momentum)
+        variance.lerp_(moments[1] * (count / (count - 1)), momentum)
+    return out.permute(0, 3, 1, 2)

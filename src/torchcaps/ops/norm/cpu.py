@@ -1,0 +1,167 @@
+"""Batch normalisation and its ReLU over channels-last maps, in two passes each way.
+
+The first pass takes two sums for each channel, and the second writes the result. Backward finds
+the ReLU's mask from the input again, so it never reads the output. A row is a few whole pixels,
+so that consecutive additions go to different sums, and `table` holds each channel's coefficients
+as often. Tasks are fixed runs of rows, whose float32 sums are added in float64.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchcaps.ops.kernels import workspace
+from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.simd import (
+    HALF,
+    floats,
+    load_half,
+    maximum,
+    real,
+    splat_half,
+    store,
+    where,
+)
+
+_ROW = 128  # floats, at least, if the pixels divide evenly
+_RUN = 256  # rows
+_CENTRE, _SCALE, _BIAS, _OFFSET, _SLOPE = range(5)  # the rows of `table`
+
+
+class _Map:
+    """One call, forward or backward."""
+
+    def __init__(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> None:
+        self.x = x.permute(0, 2, 3, 1).contiguous()
+        channels = x.shape[1]
+        pixels = x.numel() // channels
+        fold = math.gcd(pixels, 1 << ((_ROW - 1) // channels).bit_length())
+        rows, width = pixels // fold, fold * channels
+        self.tasks = -(-rows // _RUN)
+        table, sums = x.new_empty(5, width), x.new_empty(self.tasks, 2, width)
+        self.common = (self.x, table, sums, rows, width)
+        self.vectors = (channels, self.tasks, weight.contiguous(), bias.contiguous(), float(eps))
+
+
+def forward(
+    x: Tensor, weight: Tensor, bias: Tensor, given: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The result as (batch, height, width, channels), and the moments."""
+    one = _Map(x, weight, bias, eps)
+    if given is None:
+        # Squares are taken about a rough mean, or a large mean would cancel the variance away.
+        moments = x.new_empty(2, x.shape[1])
+        _rough_mean(1, *one.common, x.shape[1])
+        _sum(one.tasks, *one.common, None)
+    else:
+        moments = given.clone(memory_format=torch.contiguous_format)
+    _tabulate(1, *one.common, *one.vectors, moments, given is None, None, None)
+    out = workspace.empty(*one.x.shape)
+    _write(one.tasks, *one.common, None, out)
+    return out, moments
+
+
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    moments: Tensor,
+    eps: float,
+    training: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of x, as (batch, height, width, channels), of weight and of bias."""
+    one, grad, moments = _Map(x, weight, bias, eps), grad.contiguous(), moments.contiguous()
+    grads = workspace.empty(*one.x.shape), x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
+    _tabulate(1, *one.common, *one.vectors, moments, False, None, None)
+    _sum(one.tasks, *one.common, grad)
+    _tabulate(1, *one.common, *one.vectors, moments, training, *grads[1:])
+    _write(one.tasks, *one.common, grad, grads[0])
+    return grads
+
+
+@subroutine()
+def _rectified(centred: Any, table: Any, width: int) -> Any:
+    scale, bias = load_half(table + _SCALE * width), load_half(table + _BIAS * width)
+    return maximum(splat_half(0), centred * scale + bias)
+
+
+@Kernel
+def _rough_mean(first: int, last: int, args: Any) -> None:
+    """Centre each channel on its mean over a few pixels from all over the batch."""
+    x, table, width, channels = floats(args[0]), floats(args[1]), args[4], args[5]
+    pixels = args[3] * width // channels
+    for channel in range(0, channels, HALF):
+        total = splat_half(0)
+        for sample in range(17):
+            total = total + load_half(x + (pixels * sample // 17 * channels + channel))
+        for at in range(channel, width, channels):
+            store(table + at, total / splat_half(17))
+
+
+@Kernel
+def _sum(first: int, last: int, args: Any) -> None:
+    """Sum a term, and its product with the centred x. The term is that x, or the gradient."""
+    x, table, rows, width, grad = floats(args[0]), floats(args[1]), args[3], args[4], args[5]
+    for task in range(first, last):
+        sums = floats(args[2]) + task * 2 * width
+        for at in range(0, 2 * width, HALF):
+            store(sums + at, splat_half(0))
+        for row in range(task * _RUN * width, min(rows, (task + 1) * _RUN) * width, width):
+            for at in range(0, width, HALF):
+                term = centred = load_half(x + (row + at)) - load_half(table + at)
+                if grad:
+                    incoming = load_half(floats(grad) + (row + at))
+                    term = where(_rectified(centred, table + at, width), incoming)
+                store(sums + at, load_half(sums + at) + term)
+                store(sums + (width + at), load_half(sums + (width + at)) + term * centred)
+
+
+@Kernel
+def _tabulate(first: int, last: int, args: Any) -> None:
+    """Fill `table`. First turn the sums into gradients if asked, or in training into moments."""
+    table, sums, width, channels = floats(args[1]), floats(args[2]), args[4], args[5]
+    moments, training, backward = floats(args[10]), args[11], args[12]
+    count = args[3] * width // channels
+    for channel in range(channels):
+        total = product = offset = slope = 0.0
+        for task in range(args[6] if training or backward else 0):
+            for at in range(task * 2 * width + channel, (task * 2 + 1) * width, channels):
+                total += sums[at]
+                product += sums[at + width]
+        if training and not backward:
+            moments[channel] = table[channel] + total / count
+            variance = (product - total * total / count) / count
+            moments[channels + channel] = 0.0 if variance < 0 else variance
+        inverse = 1 / math.sqrt(moments[channels + channel] + real(args[9]))
+        if backward:
+            floats(args[12])[channel], floats(args[13])[channel] = product * inverse, total
+            if training:
+                offset, slope = total / count, product * inverse * inverse / count
+        for at in range(channel, width, channels):
+            table[_CENTRE * width + at] = moments[channel]
+            table[_SCALE * width + at] = floats(args[7])[channel] * inverse
+            table[_BIAS * width + at] = floats(args[8])[channel]
+            table[_OFFSET * width + at] = offset
+            table[_SLOPE * width + at] = slope
+
+
+@Kernel
+def _write(first: int, last: int, args: Any) -> None:
+    """Write the output or, given its gradient, that of x."""
+    x, rows, width, grad, out = floats(args[0]), args[3], args[4], args[5], floats(args[6])
+    for row in range(first * _RUN * width, min(rows, last * _RUN) * width, width):
+        for at in range(0, width, HALF):
+            table = floats(args[1]) + at
+            centred = load_half(x + (row + at)) - load_half(table)
+            result = _rectified(centred, table, width)
+            if grad:
+                passed = where(result, load_half(floats(grad) + (row + at)))
+                offset, slope = (
+                    load_half(table + _OFFSET * width),
+                    load_half(table + _SLOPE * width),
+                )
+                result = (passed - offset - centred * slope) * load_half(table + _SCALE * width)
+            store(out + (row + at), result)
