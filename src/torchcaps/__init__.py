@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 if TYPE_CHECKING:
-    from torchcaps import functional, nn
+    from torchcaps import explain, functional, nn
     from torchcaps.inference import Classifier, load
     from torchcaps.models import create_model, list_models
     from torchcaps.training import train
@@ -20,6 +20,7 @@ __all__ = [
     "TorchcapsError",
     "TorchcapsWarning",
     "create_model",
+    "explain",
     "functional",
     "list_models",
     "load",
@@ -27,7 +28,7 @@ __all__ = [
     "train",
 ]
 
-_MODULES = ("functional", "nn")
+_MODULES = ("explain", "functional", "nn")
 _HOMES = {
     "Classifier": "inference",
     "create_model": "models",

@@ -8,6 +8,7 @@ import click
 from torchcaps import __version__
 from torchcaps.cli.bench import bench
 from torchcaps.cli.evaluate import evaluate
+from torchcaps.cli.explain import explain
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
 from torchcaps.cli.reproduce import reproduce
@@ -23,5 +24,6 @@ def main() -> None:
 main.add_command(train)
 main.add_command(evaluate)
 main.add_command(predict)
+main.add_command(explain)
 main.add_command(reproduce)
 main.add_command(bench)

@@ -1,5 +1,8 @@
 """`torchcaps train`."""
 
+import os
+import shlex
+import subprocess
 from time import monotonic
 from typing import Any
 
@@ -7,6 +10,7 @@ import click
 
 from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.evaluate import headline
+from torchcaps.cli.messages import say
 from torchcaps.cli.options import data_options, training_options
 
 
@@ -36,3 +40,6 @@ def train(data: str, **options: Any) -> None:
     click.echo(f"{outcome.classifier.run.path}: kept epoch {state.best_epoch} of {state.epoch}")
     for split, figures in outcome.figures.items():
         click.echo(headline(split, figures))
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    command = ["torchcaps", "explain", str(outcome.classifier.run.path)]
+    say(f"To see what it learned: {join(command)}")

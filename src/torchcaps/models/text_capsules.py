@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +67,27 @@ _CODE = _PUBLISHED | {
     "mask_padding": False,
     "init": "xavier",
 }
+
+
+class PhraseRoute(NamedTuple):
+    """How the phrases of one branch reach the class capsules.
+
+    Phrase p holds the `size` tokens from `first + p * stride`. Position q of the class layer's
+    children gathers the `window` phrases from q.
+
+    Attributes:
+        classes: The class layer's name in the trace.
+        types: Its children at each position.
+        conv: The name of the layer between the phrases and those children, if there is one.
+    """
+
+    classes: str
+    types: int
+    conv: str | None = None
+    window: int = 1
+    first: int = 0
+    size: int = 1
+    stride: int = 1
 
 
 class _OutputWithOrphan(Output):
@@ -315,6 +336,21 @@ class CapsuleB(TextModel):
             found = branch.classes.couplings(branch.children_of_classes(capsules), mask)
             couplings[f"branches.{index}.classes"] = found
         return Trace(couplings)
+
+    def phrase_routes(self) -> list[PhraseRoute]:
+        """Which tokens lie behind the couplings of `trace`, for each branch."""
+        return [
+            PhraseRoute(
+                classes=f"branches.{index}.classes",
+                types=(branch.conv or branch.primary).out_types,
+                conv=f"branches.{index}.conv" if branch.conv else None,
+                window=branch.conv.kernel_size[0] if branch.conv else 1,
+                first=-end,
+                size=branch.ngrams.kernel_size[0],
+                stride=self.stride,
+            )
+            for index, (branch, end) in enumerate(zip(self._branches(), self.ends, strict=True))
+        ]
 
     def _class_capsules(self, inputs: Tensor) -> Tensor:
         found = [

@@ -87,6 +87,11 @@ class TextPreprocessing(Preprocessing):
         ids = list(islice(chain.from_iterable(each), limit))
         return EncodedText(ids[: self.max_length], len(ids) == limit)
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where in `text` each token of `encode` lies, as (start, end) in characters."""
+        each = map(self.tokeniser.cut, tokens.pieces(text, self.max_length))
+        return tokens.locate(text, islice(chain.from_iterable(each), self.max_length))
+
     def collect(self, encoded: Sequence[EncodedText]) -> TextStore:
         return TextStore.of(encoded)
 

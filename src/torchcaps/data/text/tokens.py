@@ -5,6 +5,7 @@ Every token is a slice of the normalised text, in order, and only white space li
 
 import unicodedata
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import regex
 
@@ -73,6 +74,32 @@ def unspaced_runs(piece: str) -> list[str]:
 def is_word(word: str) -> bool:
     """Whether a normalised word can come out as one token."""
     return word.split() == [word] and candidates(word) == [word]
+
+
+def locate(text: str, tokens: Iterable[str]) -> list[tuple[int, int]]:
+    """The (start, end) of each of a text's first tokens, in the text as it was written.
+
+    Tokens that come from one character, as those of ½ do, share its span.
+
+    Example:
+        >>> locate("Straße, ﬁn", ["strasse", ",", "fin"])
+        [(0, 6), (6, 7), (8, 10)]
+    """
+
+    # Normalising may join neighbouring graphemes, so both sides are counted fully decomposed.
+    def size(normalised: str) -> int:
+        return len("".join(unicodedata.normalize("NFD", normalised).split()))
+
+    origins = (
+        match.span()
+        for match in _GRAPHEMES.finditer(text)
+        for _ in range(size(normalise(match[0])))
+    )
+    spans: list[tuple[int, int]] = []
+    for token in tokens:
+        own = list(islice(origins, size(token))) or spans[-1:]
+        spans.append((own[0][0], own[-1][1]))
+    return spans
 
 
 class Tokeniser:

@@ -1,0 +1,47 @@
+"""`torchcaps explain`."""
+
+from typing import Any
+
+import click
+
+from torchcaps.cli.allocator import tune_allocator
+from torchcaps.cli.messages import MISTAKE, printable, say
+from torchcaps.cli.options import device_option, reading_options
+from torchcaps.cli.predict import _piped_paths, _piped_texts
+
+
+@click.command()
+@click.argument("run")
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
+@click.option("--text", "texts", multiple=True, help="A text to explain. May be repeated.")
+@click.option("--out", metavar="FILE.html", help="Default: explain.html in the run folder.")
+@click.option("--data", metavar="DATA", help="Labelled data to measure on. Default: the run's own.")
+@click.option(
+    "--max-examples", type=int, metavar="N", help="Measure on at most so many. Default: 10000."
+)
+@device_option
+@reading_options
+def explain(
+    run: str, inputs: tuple[str, ...], texts: tuple[str, ...], device: str | None, **options: Any
+) -> None:
+    """Write one HTML page that shows what a run learned.
+
+    INPUTs are as for predict, and the first 24 are shown. Without any, typical examples of the
+    run's data are. An INPUT that cannot be read gets an error line, the rest go on, and the exit
+    status is 2.
+    """
+    tune_allocator()
+    from torchcaps.explain import write_page
+    from torchcaps.inference import load
+
+    classifier = load(run, device=device)
+    reads_text = classifier.preprocessing.lines_are_inputs
+    piped = _piped_texts(options["encoding"]) if reads_text else _piped_paths()
+    given = [one for argument in inputs for one in (piped if argument == "-" else [argument])]
+    chosen = {name: value for name, value in options.items() if value is not None}
+    page = write_page(classifier, given, texts=texts, **chosen)
+    for error in page.errors:
+        say(f"Error: {error}")
+    click.echo(printable(str(page.path)))
+    if page.errors:
+        raise click.exceptions.Exit(MISTAKE)

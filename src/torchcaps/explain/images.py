@@ -1,0 +1,212 @@
+"""What an image model saw: its drawings, and where its votes came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.explain.routing import Evenness, evenness, lacking, trace
+from torchcaps.explain.scored import Examples, looking
+from torchcaps.report import plots
+from torchcaps.report.canvas import short
+
+OFFSETS = np.arange(-5, 6) / 20  # Sabour, Frosst and Hinton's: -0.25 to 0.25 in steps of 0.05.
+_BATCH = 8
+_MOST_DRAWINGS = 3
+# The colours of a map cover at least this part of an even share, so that rounding stays pale.
+_LEAST_SPREAD = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstructions:
+    """Images as the model got them, and as its decoder redraws them.
+
+    Attributes:
+        images: Shape (examples, channels, height, width).
+        drawings: For each example, by label, the image drawn from that label's capsule alone:
+            for the predicted labels and then the true ones, three at most.
+    """
+
+    examples: Examples
+    images: np.ndarray
+    drawings: list[dict[str, np.ndarray]]
+
+    def plot(self) -> Figure:
+        examples, columns = self.examples, []
+        for row, predicted in enumerate(examples.predicted):
+            named = {} if examples.targets is None else {"label": examples.targets[row]}
+            title = "\n".join(
+                f"{role} {short(', '.join(examples.named(chosen)) or 'none', 10)}"
+                for role, chosen in {**named, "predicted": predicted}.items()
+            )
+            drawn = [
+                (f"drawn as {short(name, 10)}", one) for name, one in self.drawings[row].items()
+            ]
+            columns.append([(title, self.images[row]), *drawn])
+        return plots.image_columns(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """What the decoder draws as each component of one capsule is changed.
+
+    Attributes:
+        images: Shape (dim, offsets, channels, height, width).
+    """
+
+    label: str
+    capsule: np.ndarray
+    offsets: np.ndarray
+    images: np.ndarray
+
+    def strongest(self, count: int) -> list[int]:
+        """The dimensions that change the drawing most."""
+        change = np.abs(self.images[:, -1] - self.images[:, 0]).mean((1, 2, 3))
+        return np.argsort(-change)[:count].tolist()
+
+    def plot(self, dimensions: Sequence[int] | None = None) -> Figure:
+        rows = list(range(len(self.images)) if dimensions is None else dimensions)
+        columns = [f"{offset:+.2f}" if offset else "0" for offset in self.offsets]
+        return plots.image_grid(self.images[rows], [f"dimension {row}" for row in rows], columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Votes:
+    """The couplings from a grid of capsules over one image to the classes.
+
+    Attributes:
+        couplings: As the model used them. Shape (iterations, rows, columns, types, classes).
+    """
+
+    labels: Sequence[str]
+    image: np.ndarray
+    couplings: np.ndarray
+
+    @property
+    def maps(self) -> np.ndarray:
+        """Each class's share of a position's couplings: (iterations, classes, rows, columns)."""
+        totals = np.moveaxis(self.couplings.sum(3), -1, 1)
+        return totals / np.maximum(totals.sum(1, keepdims=True), 1e-30)
+
+    @property
+    def spread(self) -> float:
+        """How far from an even share the colours of the maps reach."""
+        even = 1 / len(self.labels)
+        return max(float(np.abs(self.maps - even).max()), _LEAST_SPREAD * even)
+
+    @property
+    def evenness(self) -> Evenness:
+        return evenness([self.couplings[-1]])
+
+    def plot(self) -> Figure:
+        """The ten classes that end with the largest share."""
+        maps, even = self.maps, 1 / len(self.labels)
+        classes = np.sort(np.argsort(-maps[-1].mean((1, 2)))[:10])
+        rows = [f"round {number + 1}" for number in range(len(maps))]
+        names, span = [self.labels[c] for c in classes], (even - self.spread, even + self.spread)
+        return plots.maps_over_image(maps[:, classes], self.image, rows, names, span)
+
+
+@dataclass(frozen=True, eq=False)
+class BranchWeights:
+    """The weight that the model gave each of its branches. Shape (examples, branches)."""
+
+    examples: Examples
+    weights: np.ndarray
+
+    def plot(self) -> Figure:
+        columns = [str(number + 1) for number in range(self.weights.shape[1])]
+        return plots.heat_map(self.weights, self.examples.names, columns, ("example", "branch"))
+
+
+def can_draw(examples: Examples) -> bool:
+    """Whether the model has a decoder."""
+    if not hasattr(examples.classifier.model, "decode"):
+        return False
+    try:
+        _decode(examples, _capsules(examples[0]), [0])
+    except TorchcapsError:  # A kind of model that may have one, built without.
+        return False
+    return True
+
+
+def reconstructions(examples: Examples) -> Reconstructions:
+    """Redraw each image from the capsules of its predicted and its true labels."""
+    _require_decoder(examples)
+    relevant = examples.predicted | (False if examples.targets is None else examples.targets)
+    drawings = []
+    for row in range(len(examples)):
+        classes = examples.leading_classes(row, np.clip(relevant[row].sum(), 1, _MOST_DRAWINGS))
+        drawn = _decode(examples, _capsules(examples[row]).repeat(len(classes), 1, 1), classes)
+        drawings.append({examples.labels[c]: one for c, one in zip(classes, drawn, strict=True)})
+    return Reconstructions(examples, examples.inputs().numpy(force=True), drawings)
+
+
+def dimension_sweep(example: Examples, label: str | None = None) -> Sweep:
+    """Add -0.25 to 0.25 to each component of a capsule in turn, and decode it.
+
+    Args:
+        example: Its first example is used.
+        label: Whose capsule. Default: the predicted label's.
+    """
+    _require_decoder(example)
+    if label is not None and label not in example.labels:
+        raise TorchcapsError(f"The run has no label {label!r}. See classifier.labels.")
+    chosen = example.leading_classes(0, 1)[0] if label is None else example.labels.index(label)
+    capsules, images = _capsules(example[0]), []
+    for dimension in range(capsules.shape[2]):
+        changed = capsules.repeat(len(OFFSETS), 1, 1)
+        changed[:, chosen, dimension] += (
+            torch.from_numpy(OFFSETS).to(changed.dtype).to(changed.device)
+        )
+        images.append(_decode(example, changed, [chosen] * len(OFFSETS)))
+    capsule = capsules[0, chosen].numpy(force=True)
+    return Sweep(example.labels[chosen], capsule, OFFSETS.copy(), np.stack(images))
+
+
+def votes(example: Examples) -> dict[str, Votes]:
+    """Where in the first example each class's votes came from, by the name of the routed layer.
+
+    It is empty for a model that does not route from positions in the image to classes.
+    """
+    found, classes = trace(example[0]), len(example.labels)
+    image, layers = example[0].inputs()[0].numpy(force=True), {}
+    for name, grid in found.grids.items() if found else ():
+        assert found is not None
+        couplings = torch.cat(found.couplings[name]).float().numpy(force=True)
+        if couplings.shape[-1] == classes and len(grid) == 3:
+            layers[name] = Votes(example.labels, image, couplings.reshape(-1, *grid, classes))
+    return layers
+
+
+def branch_weights(examples: Examples) -> BranchWeights | None:
+    """How the model weighed its branches for each example. None if it weighs none."""
+    weights = []
+    for start in range(0, len(examples), _BATCH):
+        found = trace(examples[start : start + _BATCH])
+        if found is None or found.branch_weights is None:
+            return None
+        weights.append(found.branch_weights.numpy(force=True))
+    return BranchWeights(examples, np.concatenate(weights)) if weights else None
+
+
+def _require_decoder(examples: Examples) -> None:
+    if not len(examples):
+        raise TorchcapsError("There are no examples to draw.")
+    if not can_draw(examples):
+        raise lacking(examples, "decoder, and so no drawings")
+
+
+def _capsules(examples: Examples) -> Tensor:
+    with looking():
+        return examples.classifier.model(examples.inputs()).capsules
+
+
+def _decode(examples: Examples, capsules: Tensor, classes: Sequence[int]) -> np.ndarray:
+    decode = getattr(examples.classifier.model, "decode")  # noqa: B009 (not every Model has one)
+    with looking():
+        return decode(capsules, torch.tensor(classes, device=capsules.device)).numpy(force=True)

@@ -1,0 +1,162 @@
+"""The page of `torchcaps explain`: which examples it shows, and which figures apply to them."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torchcaps.data import DataOptions, Item
+from torchcaps.data.paths import as_path
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.explain import performance, sections
+from torchcaps.explain.scored import (
+    MAX_EXAMPLES,
+    Examples,
+    check_count,
+    from_items,
+    held_out,
+    looking,
+    typical,
+)
+from torchcaps.inference import Classifier
+from torchcaps.inference.selection import Data
+from torchcaps.report.page import check_destination, save
+
+MOST_INPUTS = 24
+_NAME = "explain"
+_MOST_ERRORS = 10  # listed on the page
+_Path = str | os.PathLike[str]
+
+
+class Page(NamedTuple):
+    """Where the page was written, and why each unreadable input is not on it."""
+
+    path: Path
+    errors: list[str]
+
+
+def write_page(
+    classifier: Classifier,
+    inputs: _Path | Iterable[_Path | Item] = (),
+    *,
+    texts: str | Iterable[str] = (),
+    out: _Path | None = None,
+    data: Data | None = None,
+    max_examples: int = MAX_EXAMPLES,
+    **options: Any,
+) -> Page:
+    """Write one self-contained HTML page of all the figures that apply to a run.
+
+    Args:
+        classifier: From `torchcaps.load` or `torchcaps.train`.
+        inputs: Files, folders and tables, as for `Classifier.predict_files`. The first 24 inputs
+            are shown. Without any, typical examples of the run's data are.
+        texts: Texts to show before them.
+        out: Default: explain.html in the run folder. Only an earlier page is overwritten.
+        data: Labelled data in place of the run's own, as for `held_out`.
+        max_examples: As for `held_out`.
+        **options: How to read tables, as for `Classifier.predict_files`.
+    """
+    run = classifier.run
+    path = run.path / f"{_NAME}.html" if out is None else as_path(out, "--out")
+    check_destination(path, _NAME)
+    check_count("--max-examples", max_examples)
+    texts = [texts] if isinstance(texts, str) else list(texts)
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if texts and not classifier.preprocessing.lines_are_inputs:
+        raise TorchcapsError(
+            f"--text is for text, but {run.path} takes {run.config.kind} input. Give files."
+        )
+    notices: list[str] = []
+    given, errors = _read(classifier, [*(Item(t, t) for t in texts), *paths], options, notices)
+
+    measured = curves = None
+    try:
+        measured = held_out(classifier, data, max_examples=max_examples)
+    except TorchcapsError as error:
+        if data is not None:
+            raise
+        # Without evaluate's advice, which speaks of its own DATA argument.
+        reason = str(error).split("\nIf the run's data")[0].split(" Give it as DATA")[0]
+        _notice(
+            notices,
+            f"The figures that need the run's data are left out. {reason} To get them, give the "
+            "data with --data.",
+        )
+    try:
+        curves = sections.curves(performance.history(classifier))
+    except TorchcapsError as error:
+        _notice(notices, str(error))
+    notices += [f"Not shown: {error}" for error in errors[:_MOST_ERRORS]]
+    if len(errors) > _MOST_ERRORS:
+        notices.append(f"{len(errors) - _MOST_ERRORS:,} more inputs could not be read.")
+
+    save(
+        path,
+        _NAME,
+        run=run.path.resolve().name,
+        model=run.config.model,
+        source=Path(run.config.source).name,
+        parameters=sum(parameter.numel() for parameter in classifier.model.parameters()),
+        labels=classifier.labels,
+        multi_label=run.config.multi_label,
+        notices=notices,
+        curves=curves,
+        results=sections.results(measured) if measured else None,
+        **_example_sections(given, measured),
+    )
+    return Page(path, errors)
+
+
+def _notice(notices: list[str], message: str) -> None:
+    notices.append(message)
+    warnings.warn(message, TorchcapsWarning, stacklevel=2)
+
+
+def _read(
+    classifier: Classifier, inputs: list[Any], options: dict[str, Any], notices: list[str]
+) -> tuple[Examples | None, list[str]]:
+    items: list[Item] = []
+    encoded, errors = [], []
+    classifier.predict_files((), **options)  # Refuses options that do not apply.
+    reading = DataOptions(**options)
+    gathered = (item for path in inputs for item in classifier._gather(path, reading))
+    for item, one in map(classifier._encode_item, gathered):
+        if item.error is not None:
+            errors.append(item.error)
+        elif len(items) == MOST_INPUTS:
+            _notice(notices, f"Only the first {MOST_INPUTS} inputs are shown.")
+            break
+        else:
+            items.append(item)
+            encoded.append(one)
+    if inputs and not items:
+        reasons = [*errors[:_MOST_ERRORS], "There is no input to show, so no page was written."]
+        raise TorchcapsError("\n".join(reasons))
+    return (from_items(classifier, items, encoded) if items else None), errors
+
+
+def _example_sections(given: Examples | None, measured: Examples | None) -> dict[str, Any]:
+    shown = given or (typical(measured) if measured else None)
+    content: dict[str, Any] = dict.fromkeys(
+        ("cards", "mistakes", "shape", "sweeps", "votes", "branches", "phrases", "capsule_dim")
+    )
+    content["own_inputs"] = given is not None
+    if shown is None:
+        return content
+    with looking():
+        capsules = shown.classifier.model(shown[0].inputs()).capsules
+    content["capsule_dim"] = None if capsules is None else capsules.shape[-1]
+    if shown.classifier.preprocessing.lines_are_inputs:
+        cards = sections.text_cards
+        content["phrases"] = sections.phrases(measured or shown)
+    else:
+        cards = sections.image_cards
+        content["shape"] = tuple(shown[0].inputs().shape[1:])
+        content["sweeps"] = sections.sweeps(shown)
+        content["votes"] = sections.votes(shown)
+        content["branches"] = sections.branches(shown)
+    content["cards"] = cards(shown)
+    content["mistakes"] = cards(performance.mistakes(measured)) if measured else None
+    return content

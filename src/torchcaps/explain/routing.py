@@ -1,0 +1,61 @@
+"""Reading a model's couplings, and judging how far they are from uniform."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.explain.scored import Examples, looking
+from torchcaps.models.base import Trace
+
+_NEARLY_UNIFORM = 0.95
+
+
+class Evenness(NamedTuple):
+    """How evenly children divide themselves among parents, on average.
+
+    Attributes:
+        even: Each parent's share if the couplings were uniform.
+        favourite: The share of a child's most favoured parent.
+        entropy: 1 for uniform couplings, and 0 if every child chooses one parent.
+    """
+
+    even: float
+    favourite: float
+    entropy: float
+
+    @property
+    def uniform(self) -> bool:
+        return self.favourite - self.even < 1e-6
+
+    @property
+    def nearly_uniform(self) -> bool:
+        return self.entropy > _NEARLY_UNIFORM
+
+
+def evenness(couplings: Iterable[np.ndarray]) -> Evenness:
+    """Judge couplings of shape (..., parents). Masked children, all zero, are left out."""
+    children = np.concatenate([one.reshape(-1, one.shape[-1]) for one in couplings]).astype(float)
+    children, parents = children[children.sum(1) > 0], children.shape[1]
+    if not len(children) or parents == 1:
+        return Evenness(1 / parents, 1 / parents, 1.0)
+    shares = children / children.sum(1, keepdims=True)  # A leak or an amendment lowers the sum.
+    entropy = -(shares * np.log(np.maximum(shares, 1e-30))).sum(1).mean() / np.log(parents)
+    return Evenness(1 / parents, float(shares.max(1).mean()), float(entropy))
+
+
+def trace(examples: Examples) -> Trace | None:
+    """What routing did in one batch, or None if the model reports no routing."""
+    method = getattr(examples.classifier.model, "trace", None)
+    try:
+        with looking():
+            return method(examples.inputs()) if method else None
+    except NotImplementedError:
+        return None
+
+
+def lacking(examples: Examples, what: str) -> TorchcapsError:
+    """The error for a figure that does not apply to this model."""
+    run = examples.classifier.run
+    return TorchcapsError(f"The {run.config.model} in {run.path} has no {what} to show.")

@@ -1,0 +1,200 @@
+"""The inputs that a figure is about, with the model's scores for them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from torchcaps.data import Item, Store
+from torchcaps.data.targets import multi_hot
+from torchcaps.errors import TorchcapsError
+from torchcaps.inference import Classifier, metrics
+from torchcaps.inference.scoring import apply_model
+from torchcaps.inference.selection import Data, select
+from torchcaps.ops.backend import use_backend
+
+MAX_EXAMPLES = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Examples:
+    """Inputs that a classifier has scored. Index it with a number, a slice or a list for fewer.
+
+    Attributes:
+        scores: Shape (examples, classes).
+        targets: Bool (examples, classes), or None where the true labels are unknown.
+        split: The split that they come from, or None if they were given.
+        available: The examples in that split, of which these may be a sample.
+    """
+
+    classifier: Classifier
+    scores: np.ndarray
+    targets: np.ndarray | None
+    split: str | None
+    available: int
+    _store: Store
+    _indices: np.ndarray
+    _name: Callable[[int], str]
+    _raw: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} {self.split or 'given'} examples for {self.classifier.run.path}>"
+
+    def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Self:
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        targets = None if self.targets is None else self.targets[rows]
+        return replace(
+            self, scores=self.scores[rows], targets=targets, _indices=self._indices[rows]
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the classes."""
+        return self.classifier.labels
+
+    @property
+    def names(self) -> list[str]:
+        """What the user calls each example."""
+        return [self._name(index) for index in self._indices]
+
+    @property
+    def raw(self) -> list[Any]:
+        """Each example before preprocessing."""
+        return [self._raw[index] for index in self._indices]
+
+    @property
+    def thresholds(self) -> np.ndarray | None:
+        """The score from which each label is given, if an example may have several."""
+        given = self.classifier.thresholds
+        return None if given is None else np.array([given[label] for label in self.labels])
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """Bool (examples, classes)."""
+        return multi_hot(metrics.decide(self.scores, self.thresholds), len(self.labels))
+
+    def named(self, chosen: np.ndarray) -> list[str]:
+        """The labels in one row of `targets` or `predicted`."""
+        return list(compress(self.labels, chosen))
+
+    def known_targets(self) -> np.ndarray:
+        """`targets`, for a figure that cannot do without."""
+        if self.targets is None:
+            raise TorchcapsError("This figure needs true labels. Take the examples from held_out.")
+        return self.targets
+
+    def leading_classes(self, row: int, count: int) -> list[int]:
+        """The `count` classes that matter most to an example: given, true, then by score."""
+        true = np.zeros(len(self.labels), bool) if self.targets is None else self.targets[row]
+        order = np.lexsort((-self.scores[row], ~true, ~self[row].predicted[0]))
+        return order[:count].tolist()
+
+    def inputs(self) -> Tensor:
+        """One batch of them all, as the model takes it."""
+        device = next(self.classifier.model.parameters()).device
+        return self._store.batch(self._indices).to(device)
+
+    def batches(self, size: int) -> list[np.ndarray]:
+        """The rows in groups of at most `size`, smaller where texts are long."""
+        return self._store.arrange(self._indices, size)
+
+    def sample(self, count: int) -> Self:
+        """At most `count` of them, in order, and the same ones every time."""
+        return self[_sample(len(self), count)]
+
+
+def examples(classifier: Classifier, inputs: Any) -> Examples:
+    """Score images or texts, given as for `Classifier.predict`."""
+    raws = list(classifier.preprocessing.separate(inputs))
+    items = [Item(f"inputs[{index}]", raw) for index, raw in enumerate(raws)]
+    return from_items(classifier, items, [classifier.preprocessing.encode(raw) for raw in raws])
+
+
+def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[Any]) -> Examples:
+    """Score inputs that have been read and encoded."""
+    if not items:
+        raise TorchcapsError("There is nothing to explain. Give at least one input.")
+    store, indices = classifier.preprocessing.collect(encoded), np.arange(len(items))
+    if (cut := store.was_truncated(indices)).any():
+        first = items[cut.argmax()].place()
+        classifier.preprocessing.warn_of_truncation(int(cut.sum()), len(items), first)
+    scores = apply_model(classifier.model, store, indices).numpy()
+    raws = [item.raw for item in items]
+    return Examples(
+        classifier, scores, None, None, len(items), store, indices, lambda i: items[i].place(), raws
+    )
+
+
+def held_out(
+    classifier: Classifier,
+    data: Data | None = None,
+    *,
+    split: str | None = None,
+    max_examples: int = MAX_EXAMPLES,
+) -> Examples:
+    """Score labelled examples.
+
+    Args:
+        classifier: From `torchcaps.load` or `torchcaps.train`.
+        data: As for `Classifier.evaluate`. Default: the run's own.
+        split: Default: `test`. A run that has none falls back on `validation`, then `train`.
+        max_examples: Of a larger split, a fixed random sample of this size.
+    """
+    check_count("max_examples", max_examples)
+    if data is None and split is None:
+        own = classifier.run.split()
+        split = next(name for name in ("test", "validation", "train") if len(own[name]))
+    dataset, split, members, targets = select(classifier.run, data, split, {})
+    if dataset.multi_label and classifier.thresholds is None:
+        raise TorchcapsError(
+            f"{dataset.source} has several labels per example, and the run was trained on one. "
+            "Give its texts to explain.examples instead."
+        )
+    rows = _sample(len(members), max_examples)
+    indices, store = members[rows], classifier.preprocessing.encode_dataset(dataset)
+    with tqdm(total=len(indices), unit="ex", leave=False, disable=None, delay=1) as bar:
+        scores = apply_model(classifier.model, store, indices, on_batch=bar.update).numpy()
+    targets = multi_hot(targets[rows], len(classifier.labels))
+    source = (store, indices, dataset.name, dataset.inputs)
+    return Examples(classifier, scores, targets, split, len(members), *source)
+
+
+def typical(examples: Examples, count: int = 10) -> Examples:
+    """Examples of the commonest classes in turn, rightly classified and of middling score."""
+    check_count("count", count)
+    targets = examples.known_targets()
+    right = (examples.predicted == targets).all(1)
+    candidates = []
+    for label in np.sort(np.argsort(-targets.sum(0), kind="stable")[:count]):
+        members = targets[:, label]
+        rows = np.flatnonzero(members & right if (members & right).any() else members)
+        if len(rows):
+            scores = examples.scores[rows, label]
+            candidates.append(rows[np.argsort(np.abs(scores - np.median(scores)))].tolist())
+    turns = (rows[turn] for turn in range(count) for rows in candidates if turn < len(rows))
+    return examples[list(dict.fromkeys(turns))[:count]] if candidates else examples[:count]
+
+
+def check_count(name: str, count: object) -> None:
+    if not isinstance(count, int) or count < 1:
+        raise TorchcapsError(f"{name} must be a whole number from 1; got {count!r}.")
+
+
+@contextmanager
+def looking() -> Iterator[None]:
+    """For calls of the model on few inputs: no gradients, and no wait for kernels to compile."""
+    with torch.no_grad(), use_backend("reference"):
+        yield
+
+
+def _sample(total: int, count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(total)[:count])

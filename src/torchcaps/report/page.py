@@ -1,0 +1,72 @@
+"""Self-contained HTML pages: filling a template, and saving the result.
+
+A page's template extends `templates/page.html`, which brings the style, the tabs and a policy that
+forbids the browser any request. `templates/parts.html` has the pieces that pages share.
+"""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from torchcaps import __version__
+from torchcaps.errors import TorchcapsError
+
+
+def render(name: str, **content: Any) -> str:
+    """The page of `templates/<name>.html`. Every value is escaped."""
+    environment = Environment(
+        loader=PackageLoader("torchcaps.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
+    environment.filters["count"] = "{:,}".format
+    environment.filters["fixed"] = lambda value, digits=2: f"{value:.{digits}f}"
+    return environment.get_template(f"{name}.html").render(content, page=name, version=__version__)
+
+
+def check_destination(path: Path, name: str) -> None:
+    """Raise unless `path` is free, empty, or holds an earlier page of this name."""
+    if path.is_dir():
+        raise TorchcapsError(f"{path} is a folder. --out must be a file, such as {name}.html.")
+    if not path.exists():
+        return
+    ours = False
+    if path.is_file():
+        try:
+            with path.open("rb") as file:
+                start = file.read(200)
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+        ours = not start or f'<meta name="generator" content="torchcaps {name}">'.encode() in start
+    if not ours:
+        raise TorchcapsError(
+            f"{path} exists, and `torchcaps {name}` did not write it. Choose another --out."
+        )
+
+
+def save(path: Path, name: str, **content: Any) -> None:
+    """Render a page into `path`. An earlier one stays whole until the new one is."""
+    # A file name that is not UTF-8 holds surrogates, which only an escape can show.
+    page = render(name, **content).encode(errors="backslashreplace")
+    check_destination(path, name)
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(page)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+
+
+def _cannot_write(path: Path, error: OSError) -> TorchcapsError:
+    return TorchcapsError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.")

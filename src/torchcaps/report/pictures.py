@@ -1,0 +1,59 @@
+"""Arrays as pictures that a page can hold."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+# Below, at and above a neutral value. Blue and orange stay apart in every colour blindness.
+DIVERGING = ("#2f6fb5", "#f7f6f3", "#d9590b")
+_LOSSLESS_BYTES = 200_000
+
+
+def displayable(image: np.ndarray) -> np.ndarray:
+    """(channels, height, width) in 0–1 as bytes: RGB if it has three channels, else their mean."""
+    pixels = np.moveaxis(image, 0, -1) if len(image) == 3 else image.mean(0)
+    return (np.nan_to_num(pixels).clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
+    """The picture, scaled down if it is longer than `side`."""
+    picture = Image.fromarray(pixels)
+    picture.thumbnail((side, side), Image.Resampling.LANCZOS)
+    return np.asarray(picture)
+
+
+def sheet(images: np.ndarray, side: int) -> np.ndarray:
+    """(rows, columns, channels, height, width) as one picture, in tiles of at most `side`."""
+    return np.vstack([np.hstack([shrink(displayable(one), side) for one in row]) for row in images])
+
+
+def outline(image: np.ndarray) -> np.ndarray:
+    """A translucent black RGBA picture of what stands out from an image's background."""
+    grey = image.mean(0)
+    ink = np.abs(grey - np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])))
+    pixels = np.zeros((*grey.shape, 4), dtype=np.uint8)
+    pixels[..., 3] = 80 * ink / max(ink.max(), 1e-6)
+    return pixels
+
+
+def heat(values: np.ndarray) -> np.ndarray:
+    """Values from -1 to 1 as RGB bytes, in the colours of `DIVERGING`."""
+    stops = np.array([list(bytes.fromhex(colour[1:])) for colour in DIVERGING])
+    channels = [np.interp(np.nan_to_num(values), (-1, 0, 1), stop) for stop in stops.T]
+    return np.stack(channels, -1).round().astype(np.uint8)
+
+
+def picture_uri(pixels: np.ndarray) -> str:
+    """Grey, RGB or RGBA bytes as a data URI: PNG, or JPEG where that would be large."""
+    picture = Image.fromarray(pixels)
+    picture.save(content := io.BytesIO(), "png")
+    if content.tell() <= _LOSSLESS_BYTES or picture.mode == "RGBA":
+        return data_uri(content.getvalue(), "image/png")
+    picture.save(content := io.BytesIO(), "jpeg", quality=92, subsampling=0)
+    return data_uri(content.getvalue(), "image/jpeg")
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,134 @@
+"""Plain kinds of matplotlib figure: curves, heat maps, bars and rows of images."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from torchcaps.report.canvas import ACCENT, INK, MUTED, WARM, canvas, short
+from torchcaps.report.pictures import DIVERGING, displayable, outline
+
+_SEQUENTIAL = LinearSegmentedColormap.from_list("sequential", ["#ffffff", ACCENT])
+_DIVERGING = LinearSegmentedColormap.from_list("diverging", DIVERGING)
+_MOST_TICKS = 60
+_MOST_NUMBERS = 400
+
+
+def curves(epochs: Sequence[float], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
+    """A panel for each title, with a line for each name."""
+    with canvas(4.3 * len(panels), 2.7) as figure:
+        row = figure.subplots(1, len(panels), squeeze=False)[0]
+        for axes, (title, lines) in zip(row, panels.items(), strict=True):
+            axes.set_prop_cycle(color=[ACCENT, WARM, MUTED, INK])
+            for name, values in lines.items():
+                axes.plot(epochs, values, marker="o" if len(epochs) <= 30 else "", ms=4, label=name)
+            axes.set_title(title, loc="left")
+            axes.set_xlabel("epoch")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.ticklabel_format(useOffset=False)
+            axes.grid(axis="y")
+            if len(lines) > 1:
+                axes.legend()
+    return figure
+
+
+def heat_map(
+    values: np.ndarray, rows: Sequence[str], columns: Sequence[str], titles: tuple[str, str]
+) -> Figure:
+    """Counts, or shares from 0 to 1. `titles` names the rows and the columns."""
+    counts = values.dtype.kind in "iu"
+    size = (min(2.6 + 0.42 * len(columns), 14), min(1.7 + 0.34 * len(rows), 12))
+    with canvas(*size) as figure:
+        axes = figure.subplots()
+        shades = values / np.maximum(values.sum(1, keepdims=True), 1) if counts else values
+        picture = axes.imshow(shades, cmap=_SEQUENTIAL, vmin=0, aspect="auto")
+        for axis, names, title in zip(
+            (axes.yaxis, axes.xaxis), (rows, columns), titles, strict=True
+        ):
+            places = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
+            axis.set_ticks(places, [short(names[place]) for place in places])
+            axis.set_label_text(title)
+        if max(map(len, columns)) > 3 or len(columns) > 30:
+            axes.tick_params("x", rotation=90)
+        if not counts:
+            figure.colorbar(picture, format=PercentFormatter(1, 0), aspect=12)
+        elif values.size <= _MOST_NUMBERS:
+            for row, column in np.argwhere(values):
+                colour = "white" if shades[row, column] > 0.7 * shades.max() else INK
+                axes.text(column, row, values[row, column], ha="center", va="center", color=colour)
+    return figure
+
+
+def bars(panels: Mapping[str, Sequence[tuple[str, float]]]) -> Figure:
+    """A panel for each title, with a named bar for each value from 0 to 1."""
+    across = min(3, len(panels))
+    down, longest = math.ceil(len(panels) / across), max(1, *map(len, panels.values()))
+    with canvas(3.8 * across, down * (0.7 + 0.22 * longest)) as figure:
+        grid = figure.subplots(down, across, squeeze=False).ravel()
+        for axes, (title, entries) in zip(grid, panels.items(), strict=False):
+            axes.barh(range(len(entries)), [value for _, value in entries], color=ACCENT)
+            axes.set_yticks(range(len(entries)), [short(name, 28) for name, _ in entries])
+            axes.set(xlim=(0, 1), ylim=(longest - 0.4, -0.6))
+            axes.set_title(short(title), loc="left")
+        for axes in grid[len(panels) :]:
+            axes.set_visible(False)
+    return figure
+
+
+def show_image(axes: Axes, image: np.ndarray) -> None:
+    """Draw (channels, height, width) in 0–1, without a frame."""
+    axes.imshow(displayable(image), cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+    axes.set(xticks=[], yticks=[], frame_on=False)
+
+
+def image_columns(columns: Sequence[Sequence[tuple[str, np.ndarray]]]) -> Figure:
+    """Columns of titled images, ten across."""
+    across, deep = min(10, len(columns)), max(map(len, columns))
+    down = deep * math.ceil(len(columns) / across)
+    with canvas(1.15 * across + 0.2, 1.35 * down) as figure:
+        grid = figure.subplots(down, across, squeeze=False)
+        for axes in grid.ravel():
+            axes.set_axis_off()
+        for number, column in enumerate(columns):
+            for depth, (title, image) in enumerate(column):
+                axes = grid[number // across * deep + depth, number % across]
+                show_image(axes, image)
+                axes.set_title(title, fontsize=8)
+    return figure
+
+
+def image_grid(images: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> Figure:
+    """(rows, columns, channels, height, width), edge to edge."""
+    height, width = images.shape[-2:]
+    with canvas(1.2 + 0.5 * len(columns), 0.5 + 0.5 * len(rows) * height / width) as figure:
+        axes = figure.subplots()
+        show_image(axes, np.block([list(row) for row in images]))
+        axes.set_xticks((np.arange(len(columns)) + 0.5) * width - 0.5, columns, fontsize=8)
+        axes.set_yticks((np.arange(len(rows)) + 0.5) * height - 0.5, rows)
+        axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    return figure
+
+
+def maps_over_image(
+    maps: np.ndarray,
+    image: np.ndarray,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    span: tuple[float, float],
+) -> Figure:
+    """(rows, columns, height, width) shares, each stretched over the outline of an image."""
+    with canvas(1.4 + 0.85 * len(columns), 0.5 + 0.85 * len(rows)) as figure:
+        grid = figure.subplots(len(rows), len(columns), squeeze=False)
+        extent, ink = (0, image.shape[2], image.shape[1], 0), outline(image)
+        for (row, column), axes in np.ndenumerate(grid):
+            shown = axes.imshow(maps[row, column], _DIVERGING, extent=extent, clim=span)
+            axes.imshow(ink, extent=extent)
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            axes.set_title("" if row else short(columns[column], 10), fontsize=9)
+            axes.set_ylabel("" if column else rows[row])
+        figure.colorbar(shown, ax=grid, format=PercentFormatter(1, 1), pad=0.01)
+    return figure
