@@ -35,7 +35,7 @@ def predict(
     device: str,
     **options: Any,
 ) -> None:
-    """Classify images, texts, .txt files, the rows of tables, or all that is in a folder.
+    """Classify images, texts, .txt files, rows of tables or arrays, or all that is in a folder.
 
     An INPUT of - reads lines from standard input: texts for a text run, otherwise paths. A file
     that cannot be read gets an error line, the rest go on, and the exit status is 2.

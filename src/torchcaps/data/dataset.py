@@ -20,9 +20,9 @@ class DataOptions:
     """How to read and split data. None leaves the choice to torchcaps.
 
     Attributes:
-        text_column: Names or numbers (from 1) of the columns to join into the text. One name or
-            a list may be given, and becomes a tuple. An entry such as "subject,body" means
-            several columns, unless the table has a column of exactly that name.
+        text_column: Names or numbers (from 1) of the columns to join into the text, or of the
+            column of image files. One name or a list may be given, and becomes a tuple. An entry
+            such as "subject,body" means several columns, unless one has exactly that name.
         label_column: Likewise. Several columns mean one column per label.
         label_separator: What stands between the labels in one cell. "none" forbids splitting.
         sheet: The name or number (from 1) of a workbook's sheet.
@@ -102,7 +102,8 @@ class Dataset:
         kind: The kind of input, which selects the preprocessing and the models.
         source: What reads it again: an absolute path, or the name of a data set.
         inputs: One raw input per example. Images in one array are
-            (examples, channels, height, width). Texts are a list of strings.
+            (examples, channels, height, width); users' files and arrays are a `StoredImages`,
+            which is indexed alike. Texts are a list of strings.
         targets: With one label each, int64 indices into `labels`, of shape (examples,).
             With several, booleans of shape (examples, classes).
         labels: The names of the classes.
@@ -141,6 +142,8 @@ class Dataset:
     @cached_property
     def digests(self) -> np.ndarray:
         """A 64-bit hash of each input's content. Shape (examples,)."""
+        if hasattr(self.inputs, "digests"):
+            return self.inputs.digests
         hashes = (hashlib.blake2b(_content(one), digest_size=8).digest() for one in self.inputs)
         return np.frombuffer(b"".join(hashes), dtype="<u8")
 

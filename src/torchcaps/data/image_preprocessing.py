@@ -1,8 +1,11 @@
 """Images of any size, type and colour to float (batch, channels, height, width) in 0–1."""
 
+import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,18 +15,23 @@ from torch.nn.functional import interpolate
 
 from torchcaps.data.augment import ImageAugmentation
 from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.images import decode_image, find_images
-from torchcaps.data.paths import as_path
+from torchcaps.data.images import decoding
+from torchcaps.data.images.inputs import gather_images
+from torchcaps.data.images.loading import in_threads
+from torchcaps.data.images.stored import StoredImages, check_room
 from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing, Store
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow.
+_Span = tuple[float, float]
 
 
 class ImageStore(Store):
     """Images at their own size and type, converted a batch at a time."""
 
-    def __init__(self, images: np.ndarray, convert: Callable[[np.ndarray], Tensor]) -> None:
+    def __init__(
+        self, images: np.ndarray | StoredImages, convert: Callable[[np.ndarray], Tensor]
+    ) -> None:
         self._images = images
         self._convert = convert
 
@@ -34,12 +42,43 @@ class ImageStore(Store):
         return self._convert(self._images[indices])
 
 
+class _MixedStore(Store):
+    """Images that may differ in size, type and range. Those that are alike convert together."""
+
+    def __init__(
+        self,
+        images: StoredImages,
+        spans: np.ndarray,
+        convert: Callable[[np.ndarray, _Span], Tensor],
+    ) -> None:
+        self._images = images
+        self._spans = spans
+        self._convert = convert
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def batch(self, indices: np.ndarray) -> Tensor:
+        alike = defaultdict(list)
+        for place, index in enumerate(indices):
+            alike[self._images.layout(index), tuple(self._spans[index].tolist())].append(place)
+        parts = [
+            self._convert(self._images[indices[places]], span)
+            for (_, span), places in alike.items()
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts)[np.argsort(np.concatenate(list(alike.values())))]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImagePreprocessing(Preprocessing):
     """Scale values to 0–1, match the channels, and stretch to one size.
 
     Attributes:
-        value_range: The values that stand for 0 and 1, if the training images were not bytes.
+        value_range: The values that stand for 0 and 1, in training images of other types than
+            uint8 and uint16.
+        bits: How many of their 16 the uint16 training images use.
         background: The brightness of the training images' borders, if they are plain.
     """
 
@@ -50,27 +89,36 @@ class ImagePreprocessing(Preprocessing):
     width: int
     value_range: tuple[float, float] | None = None
     background: float | None = None
+    bits: int | None = None
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, size: tuple[int, int]) -> Self:
         """Fit to the examples `train`, for a model that takes `size` as (height, width)."""
         images = dataset.inputs
+        types, extremes = (values[train] for values in _survey(images))
+        deep, other = extremes[types == "H"], extremes[~np.isin(types, ("B", "H"))]
         value_range = None
-        if images.dtype != np.uint8:
-            low = min(0.0, float(images.min(axis=(1, 2, 3))[train].min()))
-            value_range = (low, max(1.0, float(images.max(axis=(1, 2, 3))[train].max())))
-        low, high = value_range or (0, 255)
-        sample = images[train[:: len(train) // 1000 + 1]].astype(np.float32)
-        border = (_border(sample) - low) / (high - low)
-        level = float(np.median(border))
-        plain = np.mean(np.abs(border - level) < 0.1) > 0.6
-        return cls(
+        if len(other):
+            low, high = min(0.0, float(other.min())), max(1.0, float(other.max()))
+            value_range = (low, 255.0 if low == 0 and 64 < high < 255 else high)
+        # Scanners often fill only 10 or 12 bits, which would leave their images nearly black.
+        bits = max(1, int(deep.max()).bit_length()) if len(deep) else None
+        fitted = cls(
             channels=images.shape[1],
             height=size[0],
             width=size[1],
             value_range=value_range,
-            background=round(level, 3) if plain else None,
+            bits=bits,
         )
+        sample = train[:: len(train) // 1000 + 1]
+        borders = [
+            _border(fitted._scale(images[index][None], span)[0, :3].numpy()).ravel()
+            for index, span in zip(sample, fitted._spans(dataset, sample).tolist(), strict=True)
+        ]
+        border = np.concatenate(borders)
+        level = float(np.median(border))
+        plain = np.mean(np.abs(border - level) < 0.1) > 0.6
+        return replace(fitted, background=round(level, 3) if plain else None)
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:
@@ -93,12 +141,34 @@ class ImagePreprocessing(Preprocessing):
         return None if augmentation == ImageAugmentation() else augmentation
 
     def encode_dataset(self, dataset: Dataset) -> Store:
-        span = self._span(dataset.inputs, whole_set=True)
-        return ImageStore(dataset.inputs, lambda images: self._convert(images, span))
+        images, everything = dataset.inputs, np.arange(len(dataset))
+        spans = self._spans(dataset, everything)
+        size = len(images) * math.prod((4, self.channels, self.height, self.width))
+        store: Store
+        if isinstance(images, StoredImages):
+            store = _MixedStore(images, spans, self._convert)
+            if images.files and not self._reduces and images.sizes.max() > decoding.REDUCED_SIDE:
+                # The copies that were kept are too small for this size.
+                def from_file(index: int) -> Tensor:
+                    pixels = decoding.decode_file(Path(images.files[index]))
+                    return self._convert(pixels[None], tuple(spans[index].tolist()))
+
+                with decoding.quiet_pillow():
+                    return _kept(in_threads(from_file, range(len(images))), size)
+        else:
+            span = tuple(spans[0].tolist())
+            store = ImageStore(images, lambda batch: self._convert(batch, span))
+        store.batch(everything[:1])  # Wrong channels must show before any training.
+        if size < images.nbytes:  # Much shrinking is worth doing only once.
+            return _kept((store.batch(everything[index : index + 1]) for index in everything), size)
+        return store
 
     def encode(self, raw: Any) -> np.ndarray:
-        pixels = decode_image(raw, self.channels)[None]
-        image = self._convert(pixels, self._span(pixels, whole_set=False))[0].numpy()
+        pixels = decoding.decode_image(raw, self.channels)
+        # The range of the reduced image, because that is all that a data set keeps of a file.
+        reduced = decoding.reduce(pixels)
+        span = self._span(reduced.dtype.char, float(reduced.min()), float(reduced.max()))
+        image = self._convert((reduced if self._reduces else pixels)[None], span)[0].numpy()
         if self.background is not None and abs(np.median(_border(image)) - self.background) > 0.7:
             ours, theirs = ("dark", "light") if self.background < 0.5 else ("light", "dark")
             warnings.warn(
@@ -116,48 +186,68 @@ class ImagePreprocessing(Preprocessing):
         if isinstance(inputs, np.ndarray | Tensor):
             if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU":
                 return inputs.reshape(-1)
-            shape = inputs.shape
-            if len(shape) == 3:  # One image with channels, or several without.
-                single = shape[2] <= 4 or (self.channels > 1 and self.channels in shape[::2])
-            else:
-                single = len(shape) != 4
-            return [inputs] if single else inputs
+            return [inputs] if decoding.is_one_image(inputs.shape, self.channels) else inputs
         return inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
 
     def gather(
         self, argument: str, options: DataOptions, reading: Mapping[str, Any]
     ) -> Iterator[Item]:
-        path = as_path(argument, "INPUT")
-        if not path.is_dir():
-            yield Item(argument, path)
-            return
-        files = list(find_images(path))
-        if not files:
-            raise TorchcapsError(f"{path} holds no image files.")
-        yield from (Item(str(file), file) for file in files)
+        return gather_images(argument, options, reading, self.channels)
 
-    def _span(self, pixels: np.ndarray, *, whole_set: bool) -> tuple[float, float]:
-        """The values that stand for 0 and 1 in these pixels."""
-        if pixels.dtype == np.uint8:
+    @property
+    def _reduces(self) -> bool:
+        return max(self.height, self.width) <= decoding.REDUCED_SIDE
+
+    def _spans(self, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
+        """`_span` of some examples. Each file has its own, and an array one for all its images."""
+        types, extremes = _survey(dataset.inputs)
+        separately = getattr(dataset.inputs, "files", None)
+        spans = np.empty((len(indices), 2))
+        for code in np.unique(types[indices]):
+            places = np.flatnonzero(types[indices] == code)
+            if not separately or code == "B":
+                alike = extremes[types == code]
+                spans[places] = self._span(code, alike.min(), alike.max(), whole_set=True)
+                continue
+            for place in places:
+                try:
+                    spans[place] = self._span(code, *extremes[indices[place]])
+                except TorchcapsError as error:
+                    if self.value_range is None:
+                        raise TorchcapsError(f"{dataset.name(indices[place])}: {error}") from error
+                    spans[place] = self.value_range
+        return spans
+
+    def _span(self, code: str, low: float, high: float, *, whole_set: bool = False) -> _Span:
+        """The values that stand for 0 and 1 in pixels of this type's code and these extremes."""
+        if code == "B":
             return 0, 255
-        low, high = float(pixels.min()), float(pixels.max())
+        if code == "H" and self.bits:
+            return 0, 2**self.bits - 1
         fitted = self.value_range
-        in_unit_range = pixels.dtype.kind in "bf" and low > -1e-3 and high < 1 + 1e-3
+        in_unit_range = np.dtype(code).kind in "bf" and low > -1e-3 and high < 1 + 1e-3
         if in_unit_range and not (fitted and (fitted[0] < 0 or fitted[1] < 2)):
             return 0, 1
         if fitted and (whole_set or high <= 2 * fitted[1]):
             return fitted
-        if pixels.dtype == np.uint16:
+        if code == "H":
             return 0, 65535
+        if self.bits and low >= 0 and 255 < high < 2 ** (self.bits + 1):
+            return 0, 2**self.bits - 1
         if low >= 0 and high <= 255:
             return 0, 255
         raise TorchcapsError(
             f"Image values must lie in 0 to 1 or 0 to 255; got {low:g} to {high:g}. Scale them."
         )
 
-    def _convert(self, pixels: np.ndarray, span: tuple[float, float]) -> Tensor:
+    def _scale(self, pixels: np.ndarray, span: _Span) -> Tensor:
         images = torch.from_numpy(pixels.astype(np.float32, order="C"))
-        images = self._match_channels(images.sub_(span[0]).div_(span[1] - span[0]))
+        return self._match_channels(images.sub_(span[0]).div_(span[1] - span[0]))
+
+    def _convert(self, pixels: np.ndarray, span: _Span) -> Tensor:
+        if self._reduces and max(pixels.shape[2:]) > decoding.REDUCED_SIDE:
+            pixels = np.stack([decoding.reduce(image) for image in pixels])
+        images = self._scale(pixels, span)
         size = (self.height, self.width)
         if images.shape[2:] != size:
             images = interpolate(images, size, mode="bilinear", antialias=True)
@@ -183,6 +273,23 @@ class ImagePreprocessing(Preprocessing):
         vanishes = (ink.abs().amax((1, 2, 3)) < 0.05) & (alpha.amin((1, 2, 3)) < 0.5)
         contrast = round(1 - background) - background
         return background + torch.where(vanishes[:, None, None, None], alpha * contrast, ink)
+
+
+def _survey(images: np.ndarray | StoredImages) -> tuple[np.ndarray, np.ndarray]:
+    """The character code of each image's type, and its least and greatest value."""
+    if isinstance(images, StoredImages):
+        return images.types, images.extremes
+    extremes = np.stack([images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))], axis=1)
+    return np.full(len(images), images.dtype.char), extremes.astype(np.float64)
+
+
+def _kept(batches: Iterable[Tensor], size: int) -> Store:
+    """A store of images that are converted already, and take `size` bytes."""
+    check_room(size)
+    images = StoredImages()
+    for batch in batches:
+        images.append(batch[0].numpy())
+    return ImageStore(images, torch.from_numpy)
 
 
 def _border(images: np.ndarray) -> np.ndarray:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
-from torchcaps.data.cifar import read_cifar10
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
+from torchcaps.data.images.cifar import read_cifar10
 from torchcaps.data.named_texts import TEXT_SETS
 from torchcaps.data.tables.texts import read_table_files
 from torchcaps.errors import TorchcapsError, TorchcapsWarning

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.documents import holds_documents, read_documents
 from torchcaps.data.idx_folder import holds_idx, read_idx_folder
-from torchcaps.data.named import NAMED, read_named
+from torchcaps.data.images.arrays import holds_arrays, read_arrays
+from torchcaps.data.images.folders import holds_image_classes, holds_images, read_image_folders
+from torchcaps.data.images.table import read_any_tables
+from torchcaps.data.named import NAMED, data_home, read_named
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables import read_tables
-from torchcaps.data.tables.folder import holds_split_tables, holds_tables
+from torchcaps.data.tables.folder import holds_split_tables, holds_tables, visible
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -24,6 +26,7 @@ class _Reader(NamedTuple):
     read: Callable[[Path, DataOptions, Mapping[str, Any] | None], Dataset]
 
 
+_IMAGE_FOLDERS = "a folder with a folder of images per class"
 # The first that accepts a path reads it.
 _READERS = (
     _Reader(
@@ -31,13 +34,17 @@ _READERS = (
         holds_idx,
         lambda path, options, hint: read_idx_folder(path, options),
     ),
-    _Reader("a folder of train, dev and test tables", holds_split_tables, read_tables),
+    _Reader(_IMAGE_FOLDERS, holds_image_classes, read_image_folders),
+    _Reader("images and labels in .npz or .npy files", holds_arrays, read_arrays),
+    _Reader("a folder of train, dev and test tables", holds_split_tables, read_any_tables),
     _Reader("a folder with a folder of .txt files per class", holds_documents, read_documents),
     _Reader(
-        "a table of texts and labels (CSV, TSV, xlsx, JSON Lines, fastText)",
-        lambda path: path.is_file() or holds_tables(path),
-        read_tables,
+        "a table of labels with texts or image paths (CSV, TSV, xlsx, JSON Lines, fastText)",
+        lambda path: (path.is_file() and not holds_images(path)) or holds_tables(path),
+        read_any_tables,
     ),
+    # One class will do to evaluate on, and other layouts get a message about images.
+    _Reader(_IMAGE_FOLDERS, holds_images, read_image_folders),
 )
 
 
@@ -58,7 +65,8 @@ def read_dataset(
     try:
         exists = path.exists()
         reader = next((reader for reader in _READERS if exists and reader.accepts(path)), None)
-        if reader:
+        # Within the folder of named sets, a name must not lose its classes' names to its files.
+        if reader and not (name in NAMED and path.resolve() == (data_home() / name).resolve()):
             if name in NAMED:
                 logger.info("Reading %s, and not the data set of that name.", path.resolve())
             return reader.read(path, options or DataOptions(), hint)
@@ -67,7 +75,9 @@ def read_dataset(
     if name is not None and name in NAMED:
         return read_named(name, options or DataOptions(), hint)
     problem = f"{path} holds no data that torchcaps reads" if exists else f"{path} does not exist"
-    forms = "; ".join(reader.description for reader in _READERS)
+    if path.is_dir() and not visible(path):
+        problem = f"{path} is empty, and so holds no data"
+    forms = "; ".join(dict.fromkeys(reader.description for reader in _READERS))
     raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {forms}.")
 
 

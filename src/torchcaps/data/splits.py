@@ -13,7 +13,7 @@ import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.tables.cells import label_key
-from torchcaps.data.tables.messages import counted
+from torchcaps.data.tables.messages import counted, some
 from torchcaps.data.tables.words import name_key
 from torchcaps.data.targets import class_counts, has_class, strata
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
@@ -80,6 +80,17 @@ def _check_trainable(dataset: Dataset, train: np.ndarray) -> None:
             f"Every training example in {dataset.source} has {shown or 'no label'}, from "
             f"{dataset.name(train[0])} on. A classifier needs at least two classes."
         )
+    lone = np.flatnonzero(class_counts(dataset.targets, len(dataset.labels)) == 1)
+    if dataset.kind == "image" and len(lone):
+        holders = (int(has_class(dataset.targets, label).argmax()) for label in lone)
+        shown = [
+            f"{dataset.labels[label]!r} ({dataset.name(holder)})"
+            for label, holder in zip(lone, holders, strict=True)
+        ]
+        _warn(
+            f"There is only one image of {some(shown)}, which cannot serve both to learn a class "
+            "and to measure it. Add more, or remove the class."
+        )
 
 
 def _quota(targets: np.ndarray, wanted: float, rng: np.random.Generator) -> np.ndarray:
@@ -139,8 +150,8 @@ def _groups(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
     if keys is None:
         raise TorchcapsError(
             f"--group-pattern needs names, and the examples of {dataset.source} have only "
-            "positions. Use --group-column: idx data takes a column from a file of one number "
-            "per image, such as train-writer-idx1-int."
+            "positions. Use --group-column: a column is a further array with one value per image, "
+            "or for idx data a file such as train-writer-idx1-int."
         )
     if pattern is not None:
         keys = [_group_key(pattern, key) for key in keys]
@@ -176,8 +187,8 @@ def _group_cells(dataset: Dataset, wanted: str) -> Sequence[str]:
         fix = "Use --group-pattern, which finds groups in the names of files."
     else:
         fix = (
-            "It has no columns. To give idx data one, add a file of one number per image "
-            f"to every split, such as train-{wanted}-idx1-int."
+            "It has no columns. Add one value per image to every split: an array such as "
+            f"{wanted}_train, or for idx data a file such as train-{wanted}-idx1-int."
         )
     raise TorchcapsError(f"{dataset.source} {problem}. {fix}")
 

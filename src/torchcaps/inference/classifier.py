@@ -13,6 +13,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torchcaps.data import DataOptions, Item
+from torchcaps.data.paths import as_path
+from torchcaps.data.tables import is_table
 from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import metrics
@@ -117,18 +119,21 @@ class Classifier:
         Args:
             paths: One path or several. An `Item` among them is classified as it is.
             threshold: As in `predict`.
-            **options: For text: `text_column`, `sheet` and `encoding`. By default a table's text
-                is in the same columns as in training.
+            **options: `text_column`, `sheet` and `encoding`. By default a table's texts or image
+                paths are in the same columns as in training.
         """
         thresholds = self._thresholds(threshold)
         known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]
         given = given_options(options, known)
-        if given and not self.preprocessing.lines_are_inputs:
-            raise TorchcapsError(
-                f"--{min(given).replace('_', '-')} is for text, but {self.run.path} takes "
-                f"{self.run.config.kind} input. Leave it out."
-            )
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+        if given and not self.preprocessing.lines_are_inputs:
+            paths = list(paths)
+            files = (as_path(path, "INPUT") for path in paths if not isinstance(path, Item))
+            if not any(map(is_table, files)):
+                raise TorchcapsError(
+                    f"--{min(given).replace('_', '-')} is for text and tables, but {self.run.path} "
+                    f"takes {self.run.config.kind} input and no INPUT is a table. Leave it out."
+                )
         data_options = DataOptions(**given)
         items = (item for path in paths for item in self._gather(path, data_options))
         return self._predict_items(items, thresholds)
@@ -215,7 +220,8 @@ class Classifier:
         try:
             return item, self.preprocessing.encode(item.raw)
         except TorchcapsError as error:
-            reason = str(error) if str(item.raw) in str(error) else f"{item.name}: {error}"
+            named = item.row is None and str(item.raw) in str(error)
+            reason = str(error) if named else f"{item.place()}: {error}"
             return item._replace(error=reason), None
 
     def _apply(self, inputs: Any, output: _Output) -> list[Tensor]:

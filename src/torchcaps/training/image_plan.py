@@ -7,12 +7,29 @@ from typing import Any
 import numpy as np
 
 from torchcaps.data import Dataset, ImagePreprocessing
+from torchcaps.data.images.stored import StoredImages
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import choose_image_size, resolve_arguments, smallest_image_size
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.options import TrainOptions, flag
 
 logger = logging.getLogger("torchcaps")
+
+
+def working_side(name: str, examples: int) -> int:
+    """The longest side at which model `name` trains on so many images, if the user gives none."""
+    return 64
+
+
+def working_size(own: tuple[int, int], longest: int) -> tuple[int, int]:
+    """`own`, shrunk in proportion if a side is above `longest`.
+
+    Example:
+        >>> working_size((348, 464), 64), working_size((28, 20), 64)
+        ((48, 64), (28, 20))
+    """
+    scale = min(1, longest / max(own))
+    return max(1, round(own[0] * scale)), max(1, round(own[1] * scale))
 
 
 def image_size(
@@ -33,16 +50,34 @@ def fit_images(
             raise TorchcapsError(
                 f"{flag(option)} is for text, but {dataset.source} holds images. Leave it out."
             )
-    shape = dataset.inputs.shape[1:]
-    resolved = resolve_arguments(name, {**arguments, "input_shape": shape})
-    size = image_size(name, resolved, shape[1:], options.image_size)
-    wanted = options.image_size or shape[1:]
-    if size[0] > wanted[0] or size[1] > wanted[1]:
+    channels = dataset.inputs.shape[1]
+    own, uniform = _usual_size(dataset, train)
+    wanted = options.image_size or working_size(own, working_side(name, len(train)))
+    resolved = resolve_arguments(name, {**arguments, "input_shape": (channels, *wanted)})
+    size = image_size(name, resolved, wanted, options.image_size)
+    if size != wanted:
         logger.info(
             "Images of %dx%d are too small for the kernels of %s; enlarging them to %dx%d.",
             *(*wanted, name, *size),
         )
-    elif size != wanted:
-        logger.info("Resizing images from %dx%d to %dx%d; --image-size overrides.", *wanted, *size)
+    if not uniform or wanted != own:
+        logger.info(
+            "Resizing images from %s%dx%d to %dx%d (height x width); --image-size overrides.",
+            *("" if uniform else "several sizes around ", *own, *size),
+        )
+    elif size == own and options.image_size is None:
+        logger.info("Keeping the images' own size, %dx%d; --image-size overrides.", *own)
     preprocessing = ImagePreprocessing.fit(dataset, train, size)
     return Fitted(preprocessing, preprocessing.encode_dataset(dataset), arguments)
+
+
+def _usual_size(dataset: Dataset, train: np.ndarray) -> tuple[tuple[int, int], bool]:
+    """The size with the images' median area and aspect ratio, and whether they all have it."""
+    if not isinstance(dataset.inputs, StoredImages):
+        return dataset.inputs.shape[2:], True
+    sizes = dataset.inputs.sizes
+    heights, widths = np.log(sizes[train]).T
+    # In logarithms, so that as many upright as lying photos give a square.
+    area, aspect = np.median(heights + widths), np.median(heights - widths)
+    height, width = (max(1, round(np.exp((area + sign * aspect) / 2))) for sign in (1, -1))
+    return (height, width), bool((sizes == (height, width)).all())

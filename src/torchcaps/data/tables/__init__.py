@@ -8,14 +8,13 @@ labels, `label_cells` and `labels` make targets, and `texts` puts a `Dataset` to
 from torchcaps.data.tables.cells import label_key
 from torchcaps.data.tables.decoding import read_text_file
 from torchcaps.data.tables.table import Table, is_table, open_table
-from torchcaps.data.tables.texts import read_tables, read_texts
+from torchcaps.data.tables.texts import read_texts
 
 __all__ = [
     "Table",
     "is_table",
     "label_key",
     "open_table",
-    "read_tables",
     "read_text_file",
     "read_texts",
 ]

@@ -6,6 +6,8 @@ import re
 import unicodedata
 import warnings
 
+from torchcaps.data.images.files import has_image_suffix
+
 Row = tuple[int, list[str]]
 """The number that a spreadsheet or an editor shows for a row, and its cells."""
 
@@ -86,7 +88,7 @@ def as_list(cell: str) -> list[str] | None:
 
 
 def kind_of(cell: str) -> str:
-    """One of number, date, address, code (such as an id), list and words."""
+    """One of number, date, address, file (an image's), code (such as an id), list and words."""
     cell = cell.strip()
     if as_list(cell) is not None:
         return "list"
@@ -97,4 +99,6 @@ def kind_of(cell: str) -> str:
             return "number"
     if _ADDRESS.fullmatch(cell):
         return "address"
+    if has_image_suffix(cell):
+        return "file"
     return "code" if _CODE.fullmatch(cell) else "words"

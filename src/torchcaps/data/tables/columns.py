@@ -63,7 +63,7 @@ class Columns:
         found = []
         for one in self._listed(wanted):
             if (column := self._find(one)) is None:
-                raise self._ask(f"has no column {one!r}", flag)
+                raise self.ask(f"has no column {one!r}", flag)
             found.append(column)
         return list(dict.fromkeys(found))
 
@@ -125,7 +125,7 @@ class Columns:
         if not worded and len(free) == 1:
             return free
         if not worded:
-            raise self._ask("has no column that looks like text", "--text-column")
+            raise self.ask("has no column that looks like text", "--text-column")
 
         def size(column: int) -> float:
             """Words in all, with repeated cells counted once."""
@@ -150,11 +150,11 @@ class Columns:
         long = [column for column in long if profiles[column].words >= 2 or not repeated(column)]
         pool = exact or named or long or [column for column in worded if not repeated(column)]
         if not pool and len(free) > 1:
-            raise self._ask("has no column that looks like text", "--text-column")
+            raise self.ask("has no column that looks like text", "--text-column")
         pool = pool or worded
         best, *others = sorted(pool, key=size, reverse=True)
         if rivals := [column for column in others if 2 * size(column) > size(best)]:
-            raise self._ask(
+            raise self.ask(
                 f"has several columns that could be the text, {self.describe([best, *rivals])}",
                 "--text-column",
                 " (several, with commas between, are joined)",
@@ -173,7 +173,9 @@ class Columns:
     def _guess_labels(self, free: list[int]) -> list[int]:
         profiles, names = self.profiles, self.names
         exact = [column for column in free if name_key(names[column]) in words.LABEL]
-        free = [column for column in free if profiles[column].kind not in ("date", "address")]
+        free = [
+            column for column in free if profiles[column].kind not in ("date", "address", "file")
+        ]
         flags = [c for c in free if profiles[c].flags and "verified" not in names[c].lower()]
         if len(exact) == 1 and not (exact[0] in flags and name_key(names[exact[0]]) == "y"):
             return exact
@@ -220,9 +222,9 @@ class Columns:
         if not candidates and len(free) == 1 and not says(names[free[0]], words.ASIDE):
             candidates = free if profiles[free[0]].repeats or few else []
         if not candidates:
-            raise self._ask("has no column that looks like labels", "--label-column")
+            raise self.ask("has no column that looks like labels", "--label-column")
         if len(candidates) > 1 and (one_per_label or not self._equivalent(candidates)):
-            raise self._ask(
+            raise self.ask(
                 f"has several columns that could be the label, {self.describe(candidates)}",
                 "--label-column",
                 " (several, with commas between, for one column per label)",
@@ -237,7 +239,8 @@ class Columns:
         combinations = len(set(zip(*cells, strict=True)))
         return all(len(set(column)) == combinations for column in cells)
 
-    def _ask(self, problem: str, flag: str, note: str = "") -> TorchcapsError:
+    def ask(self, problem: str, flag: str, note: str = "") -> TorchcapsError:
+        """An error that lists the columns, and asks for `flag`."""
         listing = []
         for column, name in enumerate(self.names):
             example = next(filter(None, map(str.strip, self.cells(column))), "")

@@ -25,7 +25,7 @@ def holds_tables(folder: Path) -> bool:
 
 
 def holds_split_tables(folder: Path) -> bool:
-    return folder.is_dir() and any(_split_of(path) and is_table(path) for path in visible(folder))
+    return folder.is_dir() and any(split_of(path) and is_table(path) for path in visible(folder))
 
 
 def split_files(folder: Path) -> dict[str, Path]:
@@ -33,10 +33,10 @@ def split_files(folder: Path) -> dict[str, Path]:
     files = [path for path in visible(folder) if path.is_file()]
     tables = [path for path in files if is_table(path)]
     # Beside a table that is not JSON, a .json file holds notes on the data.
-    tables = [path for path in tables if path.suffix != ".json" or _split_of(path)] or tables
+    tables = [path for path in tables if path.suffix != ".json" or split_of(path)] or tables
     chosen = {}
     for split in ("train", "validation", "test"):
-        named = [path for path in tables if _split_of(path) == split]
+        named = [path for path in tables if split_of(path) == split]
         exact = [path for path in named if path.name.lower().partition(".")[0] in SPLIT_WORDS]
         if len(exact or named) > 1:
             raise _unclear(folder, exact or named, f"several tables for the {split} split")
@@ -56,7 +56,8 @@ def split_files(folder: Path) -> dict[str, Path]:
     return chosen
 
 
-def _split_of(path: Path) -> str | None:
+def split_of(path: Path) -> str | None:
+    """The split that a word in the name of a file or folder stands for."""
     words = re.findall(r"[^\W\d_]+", path.name.lower())
     splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None

@@ -83,6 +83,8 @@ def _contrast(cells: list[str], body: list[list[str]]) -> float:
 def _vote(cell: str, below: Profile) -> float:
     if below.kind == "empty":
         return 0
+    if below.kind == "file":
+        return -10 if kind_of(cell) == "file" else 1
     words = count_words(cell)
     if below.words >= 3 and below.kind == "words" and not below.repeats:
         if cell.strip().endswith(("?", "？", ":")):  # A survey's question.

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torchcaps.data.images.files import has_image_suffix
 from torchcaps.data.tables.cells import SEPARATORS, as_flag, as_list, kind_of, label_key
 
 _SAMPLE_CELLS = 2000
@@ -72,11 +73,11 @@ def count_words(cell: str) -> int:
 
 
 def parts_of(cell: str) -> list[str]:
-    """The keys of the labels that a cell might list. A sentence is one part."""
+    """The keys of the labels that a cell might list. A sentence or a path is one part."""
     cell = cell.strip()[:_CELL_CHARACTERS]
     parts = as_list(cell)
     if parts is None:
         parts = _SEPARATOR.split(cell)
-        if any(count_words(part) > 3 for part in parts):
+        if any(count_words(part) > 3 for part in parts) or has_image_suffix(cell):
             parts = [cell]
     return [key for key in map(label_key, parts) if key]

@@ -1,6 +1,6 @@
 """Tables as labelled texts to train on, and as texts to classify."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,14 @@ from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import SEPARATORS, Row, label_key
 from torchcaps.data.tables.columns import Columns
-from torchcaps.data.tables.folder import split_files
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
 from torchcaps.data.tables.labels import encode_labels
 from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
 from torchcaps.data.tables.table import Table, open_table
 from torchcaps.errors import TorchcapsError
+
+PathFinder = Callable[[Columns, DataOptions, Mapping[str, Any]], int | None]
+"""Finds the column of a table that lists image files in place of texts."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def read_texts(
     Only a workbook is held in memory. `hint` is an earlier `Dataset.reading`.
     """
     options, hint = options or DataOptions(), hint or {}
-    table = _open(path, options, hint)
+    table = open_hinted(path, options, hint)
     if not table.head:
         return
     columns = Columns(table, table.head)
@@ -64,18 +66,21 @@ def read_texts(
         )
 
 
-def read_tables(path: Path, options: DataOptions, hint: Mapping[str, Any] | None = None) -> Dataset:
-    """Read one table, or a folder with a table for each split."""
-    files = split_files(path) if path.is_dir() else {"train": path}
-    return read_table_files(files, options, hint, source=str(path.resolve()))
-
-
 def read_table_files(
-    files: Mapping[str, Path], options: DataOptions, hint: Mapping[str, Any] | None, *, source: str
+    files: Mapping[str, Path],
+    options: DataOptions,
+    hint: Mapping[str, Any] | None,
+    *,
+    source: str,
+    find_paths: PathFinder | None = None,
 ) -> Dataset:
-    """Read a table for each split. The first decides the columns of all."""
+    """Read a table for each split. The first decides the columns of all.
+
+    If `find_paths` finds a column, its cells are the inputs and `reading["paths"]` is true.
+    """
     hint = hint or {}
-    parts, reading = _read_parts(files, options, hint)
+    parts, reading = _read_parts(files, options, hint, find_paths)
+    noun = "path" if reading.get("paths") else "text"
     places = [f"{p.columns.table.path.name} row {number}" for p in parts for number, _ in p.rows]
     texts = [_join(cells, part.text) for part in parts for _, cells in part.rows]
     label_cells = {
@@ -83,7 +88,7 @@ def read_table_files(
         for place, name in enumerate(reading["label_columns"])
     }
     found = read_labels(label_cells, places, options.label_separator, hint)
-    kept = _usable(found, texts, places, source)
+    kept = _usable(found, texts, places, source, noun)
     examples = [found.rows[row] or () for row in kept]
     several = bool(hint.get("multi_label")) or any(
         len(set(map(label_key, labels))) != 1 for labels in set(map(tuple, examples))
@@ -95,10 +100,11 @@ def read_table_files(
     part_of = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])[kept]
     splits = {part.split: np.flatnonzero(part_of == place) for place, part in enumerate(parts)}
     logger.info(
-        "Read %s with %s, %s per text.",
-        counted(len(kept), "text"),
+        "Read %s with %s, %s per %s.",
+        counted(len(kept), noun),
         counted(len(labels), "label"),
         "any number" if several else "one",
+        noun,
     )
     return Dataset(
         kind="text",
@@ -119,7 +125,8 @@ def read_table_files(
     )
 
 
-def _open(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Table:
+def open_hinted(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Table:
+    """Open a table, with what the options and an earlier reading say of its header and sheet."""
     given = [str(name) for name in (*(options.text_column or ()), *(options.label_column or ()))]
     expected = [*given, *",".join(given).split(",")]
     if hint.get("header"):
@@ -146,17 +153,22 @@ def _all_rows(table: Table) -> list[Row]:
 
 
 def _read_parts(
-    files: Mapping[str, Path], options: DataOptions, hint: Mapping[str, Any]
+    files: Mapping[str, Path],
+    options: DataOptions,
+    hint: Mapping[str, Any],
+    find_paths: PathFinder | None,
 ) -> tuple[list[_Part], dict[str, Any]]:
     (split, path), *later = files.items()
-    table = _open(path, options, hint)
+    table = open_hinted(path, options, hint)
     rows = _all_rows(table)
     columns = Columns(table, rows)
-    text = columns.choose_text(options, hint)
+    paths = find_paths(columns, options, hint) if find_paths else None
+    text = columns.choose_text(options, hint) if paths is None else [paths]
     labels = columns.choose_labels(options, hint, text)
     logger.info(
-        "%s: text from %s, labels from %s; --text-column and --label-column override that.",
+        "%s: %s from %s, labels from %s; --text-column and --label-column override that.",
         path.name,
+        "text" if paths is None else "images",
         columns.describe(text),
         columns.describe(labels),
     )
@@ -172,6 +184,8 @@ def _read_parts(
         "text_columns": [names[column] for column in text],
         "label_columns": [names[column] for column in labels],
     }
+    if paths is not None:
+        reading["paths"] = True
     parts = [_Part(split, rows, columns, text, labels)]
     for split, other in later:
         if part := _read_alike(split, other, options, reading, path):
@@ -182,7 +196,7 @@ def _read_parts(
 def _read_alike(
     split: str, path: Path, options: DataOptions, reading: Mapping[str, Any], first: Path
 ) -> _Part | None:
-    table = _open(path, options, reading)
+    table = open_hinted(path, options, reading)
     rows = _all_rows(table)
     columns = Columns(table, rows)
     if not reading["header"] and len(table.names) == len(reading["columns"]):
@@ -206,13 +220,15 @@ def _read_alike(
     return _Part(split, rows, columns, text, labels)
 
 
-def _usable(found: RowLabels, texts: list[str], places: list[str], source: str) -> list[int]:
+def _usable(
+    found: RowLabels, texts: list[str], places: list[str], source: str, noun: str
+) -> list[int]:
     """The rows that are examples. The others are named in a warning."""
     labelled = {row: labels for row, labels in enumerate(found.rows) if labels is not None}
     if not any(labelled.values()):
         raise TorchcapsError(f"No row of {source} has a label. Check --label-column.")
     if not any(texts[row] for row in labelled):
-        raise TorchcapsError(f"No labelled row of {source} has a text. Check --text-column.")
+        raise TorchcapsError(f"No labelled row of {source} has a {noun}. Check --text-column.")
     if missing := [places[row] for row in range(len(texts)) if row not in labelled]:
         warn(f"Leaving out {counted(len(missing), 'row')} without a label: {some(missing)}.")
 
@@ -223,12 +239,12 @@ def _usable(found: RowLabels, texts: list[str], places: list[str], source: str) 
     notes = [row for row in empty if real.isdisjoint(map(label_key, labelled[row]))]
     if notes:
         warn(
-            f"Leaving out {counted(len(notes), 'row')} with neither a text nor a label that "
-            f"a text has: {some([places[row] for row in notes])}."
+            f"Leaving out {counted(len(notes), 'row')} with neither a {noun} nor a label that "
+            f"a {noun} has: {some([places[row] for row in notes])}."
         )
     for row in notes:
         del labelled[row]
-    if kept := [places[row] for row in empty if row in labelled]:
+    if noun == "text" and (kept := [places[row] for row in empty if row in labelled]):
         logger.info("Keeping %s: %s.", counted(len(kept), "empty text"), some(kept))
     return list(labelled)
 

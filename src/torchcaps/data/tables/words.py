@@ -30,6 +30,11 @@ ASIDE = _words(
     "language lang split fold verified count length confidence votes "
     "编号 序号 日期 时间 用户 作者 姓名 昵称 链接 来源"
 )
+FILE = _words(
+    "image images img file files filename filepath path photo picture name bild datei fichier "
+    "imagen 图片 图像 文件 路径"
+)
+DERIVED_IMAGE = _words("mask masks segmentation seg thumbnail thumb preview annotation")
 KNOWN = TEXT | TITLE | LABEL | CATEGORY | RATING | ASIDE
 
 _WORD = re.compile(r"[^\W\d_]+")

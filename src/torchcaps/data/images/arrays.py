@@ -1,0 +1,265 @@
+"""Images and labels in .npz and .npy files: which array is which, by its name and its shape."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.images.array_files import ArrayFile, is_array_file, list_arrays
+from torchcaps.data.images.stored import StoredImages, check_room
+from torchcaps.data.tables import label_key
+from torchcaps.data.tables.folder import SPLIT_WORDS, holds_tables, visible
+from torchcaps.data.tables.labels import encode_labels
+from torchcaps.data.tables.messages import counted, logger, some, warn
+from torchcaps.errors import TorchcapsError
+
+_SPLITS = ("train", "validation", "test")
+_IMAGES = {"x", "xs", "images", "image", "imgs", "img", "data", "inputs", "features"}
+_LABELS = {"y", "ys", "labels", "label", "targets", "target", "lbls"}
+_CLASS_NAMES = {"classes", "class_names", "label_names", "target_names"}
+
+
+class _Part(NamedTuple):
+    """Arrays of equal length."""
+
+    split: str
+    images: ArrayFile
+    labels: ArrayFile
+    columns: dict[str, ArrayFile]
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether it is such a file, or a folder with some. Beside other data they must be images."""
+    if not path.is_dir():
+        return is_array_file(path)
+    files = list(filter(is_array_file, visible(path)))
+    if files and (holds_tables(path) or any(entry.is_dir() for entry in visible(path))):
+        return any(len(one.shape) > 2 for file in files for one in list_arrays(file))
+    return bool(files)
+
+
+def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+    """Read an .npz, a folder of arrays, or one array together with those beside it."""
+    arrays = _gather(path)
+    parts = _parts(arrays, path)
+    for part in parts:
+        axes = ""
+        if len(part.images.shape) == 4:
+            side = "last" if part.images.channels_last else "first"
+            axes = f", {counted(part.images.channels, 'channel')} {side}"
+        logger.info(
+            "Images from %s %s%s; labels from %s.",
+            *(part.images, part.images.shape, axes, part.labels.key),
+        )
+    labels, targets = _targets(parts, arrays, path)
+    counts = [part.images.shape[0] for part in parts]
+    splits = np.repeat([part.split for part in parts], counts)
+    shared = sorted(set.intersection(*(set(part.columns) for part in parts)))
+    return Dataset(
+        kind="image",
+        source=str(path.resolve()),
+        inputs=_store([part.images for part in parts]),
+        targets=targets,
+        labels=labels,
+        splits={part.split: np.flatnonzero(splits == part.split) for part in parts},
+        columns={
+            name: [cell for part in parts for cell in _strings(part.columns[name].read())]
+            for name in shared
+        },
+    )
+
+
+def image_arrays(arrays: Sequence[ArrayFile]) -> list[ArrayFile]:
+    """Those that have the axes of images; of these, the ones named so if there are any."""
+    stacks = [one for one in arrays if len(one.shape) > 2]
+    return [one for one in stacks if _IMAGES & set(_words(one))] or stacks
+
+
+def _split_words(name: str) -> list[str]:
+    """Of x_train, trainX, xtrain and Train-Images alike."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    name = re.sub(
+        r"\b([xy])(?=train|val|test)|(?<=train)(?=[xy]\b)|(?<=test)(?=[xy]\b)", r"\1 ", name
+    )
+    return re.findall(r"[^\W\d_]+", name)
+
+
+def _words(one: ArrayFile) -> list[str]:
+    """The words of an array's name. One that NumPy named goes by its file's."""
+    return _split_words(one.path.stem if one.key == "arr_0" else one.key)
+
+
+def _collection(path: Path) -> list[str]:
+    """What a file's name says beyond split and role."""
+    return [
+        word for word in _split_words(path.stem) if word not in {*SPLIT_WORDS, *_IMAGES, *_LABELS}
+    ]
+
+
+def _gather(path: Path) -> list[ArrayFile]:
+    if not path.is_dir() and len(own := list_arrays(path)) != 1:
+        return own
+    files = list(filter(is_array_file, visible(path if path.is_dir() else path.parent)))
+    if path.is_dir():
+        return [one for file in files for one in list_arrays(file)]
+    related, others = list(own), []
+    for file in files:
+        if file.name != path.name and _collection(file) == _collection(path):
+            found = list_arrays(file)
+            related += found if len(found) == 1 else []
+        elif file.name != path.name and file.suffix.lower() == ".npy":
+            with suppress(TorchcapsError):
+                others += [one for one in list_arrays(file) if len(one.shape) < 3]
+    # Beside photos.npy, groups.npy may be a column and y.npy the labels, but dogs_y.npy is neither.
+    labelled = any(map(_named_labels, related))
+    return related + [
+        one for one in others if not (_named_labels(one) and (labelled or _collection(one.path)))
+    ]
+
+
+def _named_labels(one: ArrayFile) -> bool:
+    return bool(_LABELS & set(_words(one))) and "_".join(_words(one)) not in _CLASS_NAMES
+
+
+def _parts(arrays: list[ArrayFile], path: Path) -> list[_Part]:
+    groups: dict[tuple[str | None, Path | None], list[ArrayFile]] = defaultdict(list)
+    for one in arrays:
+        # A file with several arrays is complete in itself, and may be one shard of a split.
+        shard = one.path if sum(other.path == one.path for other in arrays) > 1 else None
+        words = _words(one) + (_split_words(one.path.stem) if path.is_dir() else [])
+        split = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+        groups[split, shard].append(one)
+    groups = {key: group for key, group in groups.items() if image_arrays(group)}
+    if not groups:
+        raise TorchcapsError(
+            f"{path} has no array of images, only {_listing(arrays)}. Save numbers of shape "
+            "(images, height, width), with or without channels; reshape flattened images."
+        )
+    if len({tuple(_collection(shard)) for _, shard in groups if shard}) > 1:
+        shards = sorted({shard.name for _, shard in groups if shard})
+        raise TorchcapsError(f"{path} holds several data sets: {some(shards)}. Give one as DATA.")
+    presplit = any(split == "train" for split, _ in groups)
+    parts = []
+    for (split, _), group in groups.items():
+        if split is None and presplit:
+            warn(f"Ignoring {image_arrays(group)[0]}, since other arrays are named as the splits.")
+        elif part := _part(split or "train", group, optional=split == "test" and len(groups) > 1):
+            parts.append(part)
+    return sorted(parts, key=lambda part: _SPLITS.index(part.split))
+
+
+def _part(split: str, group: list[ArrayFile], *, optional: bool) -> _Part | None:
+    images, *rivals = image_arrays(group)
+    if rivals:
+        raise TorchcapsError(
+            f"Besides {images}, {_listing(rivals)} could be the images. "
+            "Name only one of them x or images, or give its file as DATA."
+        )
+    flat = [one for one in group if len(one.shape) in (1, 2)]
+    flat = [one for one in flat if "_".join(_words(one)) not in _CLASS_NAMES]
+    fitting = [one for one in flat if one.shape[0] == images.shape[0]]
+    named = list(filter(_named_labels, flat))
+    plain = [one for one in named if set(_words(one)) <= {*_LABELS, *SPLIT_WORDS}]
+    # An unnamed array is taken from the images' own file only: beside them it may be anything.
+    candidates = plain or named or [one for one in fitting if one.path == images.path]
+    if not named and optional:
+        warn(f"Ignoring {images}, which has no labels.")
+        return None
+    if len(candidates) != 1:
+        problem = (
+            f"could have its labels in {_listing(candidates)}" if candidates else "has no labels"
+        )
+        raise TorchcapsError(
+            f"{images} {problem}. Put one array named y or labels beside it, such as y.npy "
+            "for X.npy, or y_train for x_train."
+        )
+    labels = candidates[0]
+    if labels not in fitting:
+        raise TorchcapsError(
+            f"{labels} has {counted(labels.shape[0], 'label')}, but {images} has shape "
+            f"{images.shape}. The first axis of both must count the images."
+        )
+    columns = {
+        "_".join(word for word in _words(one) if word not in SPLIT_WORDS): one
+        for one in fitting
+        if one != labels and one.shape[1:] in ((), (1,)) and not one.dtype.hasobject
+    }
+    return _Part(split, images, labels, columns)
+
+
+def _listing(arrays: Sequence[ArrayFile]) -> str:
+    shown = [f"{a.key} {'of Python objects' if a.dtype.hasobject else a.shape}" for a in arrays]
+    return some(shown, 8) or "nothing"
+
+
+def _store(stacks: Sequence[ArrayFile]) -> StoredImages:
+    if len({one.channels for one in stacks}) > 1:
+        raise TorchcapsError(f"All splits must have the same channels; got {_listing(stacks)}.")
+    check_room(sum(one.nbytes // (2 if one.dtype == np.float64 else 1) for one in stacks))
+    stored = StoredImages()
+    for one in stacks:
+        dtype = np.float32 if one.dtype.kind == "f" else one.dtype.newbyteorder("=")
+        for index, image in enumerate(one.images()):
+            with np.errstate(over="ignore"):
+                image = image.astype(dtype, copy=False)
+            if image.dtype.kind == "f" and not np.isfinite(image).all():
+                raise TorchcapsError(
+                    f"{one} has NaN or infinity in image {index}. Replace such values, "
+                    "as np.nan_to_num does."
+                )
+            stored.append(image)
+    return stored
+
+
+def _targets(
+    parts: Sequence[_Part], arrays: Sequence[ArrayFile], path: Path
+) -> tuple[tuple[str, ...], np.ndarray]:
+    listed = [one for one in arrays if "_".join(_words(one)) in _CLASS_NAMES]
+    names = next((_strings(one.read()) for one in listed if one.dtype.kind in "US"), [])
+    examples = [labels for part in parts for labels in _labels(part.labels, names)]
+    several = any(len(labels) != 1 for labels in examples)
+    return encode_labels(examples, several=several, source=path.name)
+
+
+def _labels(one: ArrayFile, names: Sequence[str]) -> list[tuple[str, ...]]:
+    """Of each image. Numbers stand for `names`, if these cover them."""
+    values = one.read()
+    if values.dtype.kind not in "buifUS":
+        raise TorchcapsError(f"{one} must hold whole numbers or strings; got {values.dtype}.")
+    if values.dtype.kind == "f":
+        whole = (np.abs(values) < 2**53) & (values == values.round())
+        if not whole.all():
+            row = np.argwhere(~whole)[0][0]
+            raise TorchcapsError(
+                f"{one} has {values[~whole][0]} as the label of image {row}. Labels are whole "
+                "numbers or strings, never NaN or fractions."
+            )
+        values = values.astype(np.int64)
+    by_number = {str(number): name for number, name in enumerate(names)}
+    if values.size == len(values):
+        rows = [(cell,) for cell in _strings(values)]
+    elif values.dtype.kind in "bui" and np.isin(values, (0, 1)).all():
+        rows = [tuple(map(str, np.flatnonzero(row))) for row in values]
+    else:
+        raise TorchcapsError(
+            f"{one} must hold one label per image, or a column of 0 and 1 for each class; "
+            f"got other values in shape {values.shape}."
+        )
+    spellings = {label for row in set(rows) for label in row}
+    if blank := [label for label in spellings if not label_key(label)]:
+        raise TorchcapsError(
+            f"{one} has no label for image {rows.index((blank[0],))}. Give it one."
+        )
+    if spellings <= by_number.keys():
+        return [tuple(by_number[label] for label in row) for row in rows]
+    return rows
+
+
+def _strings(values: np.ndarray) -> list[str]:
+    cells = values.reshape(-1).tolist()
+    return [one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in cells]

@@ -1,0 +1,194 @@
+"""Files, PIL images, arrays and tensors to one layout, (channels, height, width)."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from torchcaps.data.images.files import refuse_medical
+from torchcaps.data.paths import as_path
+from torchcaps.errors import TorchcapsError
+
+MAX_PIXELS = 64_000_000
+REDUCED_SIDE = 256
+# Pillow hands EPS to Ghostscript, an interpreter that a stranger's file should not reach.
+_REFUSED_FORMATS = {"EPS"}
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+
+def decode_image(image: Any, channels: int) -> np.ndarray:
+    """An image as (channels, height, width), with its own size, channels and type.
+
+    Args:
+        image: A path, a PIL image, an array or a tensor.
+        channels: How many are expected, which settles an array's ambiguous layout.
+    """
+    if isinstance(image, str | os.PathLike):
+        with quiet_pillow():
+            return decode_file(as_path(image, "An image"))
+    if isinstance(image, Image.Image):
+        return _from_pil(image, getattr(image, "filename", "") or "The image")
+    return _from_array(image, channels)
+
+
+def is_one_image(shape: tuple[int, ...], channels: int) -> bool:
+    """Whether an array is one image rather than several, to a run that takes `channels`."""
+    if len(shape) == 3:  # One image with channels, or several without.
+        return shape[2] <= 4 or (channels > 1 and channels in shape[::2])
+    return len(shape) != 4
+
+
+def reduce(pixels: np.ndarray) -> np.ndarray:
+    """An image with no side above `REDUCED_SIDE`, of the same type unless that is bool.
+
+    A data set is decoded before the size of training is known, and is kept like this. Every other
+    image takes the same step, so that a file gives the same tensor in training and prediction.
+    """
+    height, width = pixels.shape[1:]
+    if max(height, width) <= REDUCED_SIDE:
+        return pixels
+    size = min(width, REDUCED_SIDE), min(height, REDUCED_SIDE)
+    planes = (plane if plane.dtype == np.uint8 else plane.astype(np.float32) for plane in pixels)
+    reduced = np.stack(
+        [np.asarray(Image.fromarray(one).resize(size, Image.Resampling.BILINEAR)) for one in planes]
+    )
+    return reduced.round().astype(pixels.dtype) if pixels.dtype.kind in "ui" else reduced
+
+
+@contextmanager
+def quiet_pillow() -> Iterator[None]:
+    """Silence its warnings of odd metadata, and of sizes that our own limit refuses anyway.
+
+    Filters are global, so enter this around threads and not in them.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+def decode_file(path: Path) -> np.ndarray:
+    """`decode_image` for a file. It may run on several threads."""
+    try:
+        if path.is_dir():
+            raise TorchcapsError(f"{path} is a folder. Give its files, or use predict_files.")
+        if path.is_fifo() and not str(path).startswith("/dev/"):  # It may never be written to.
+            raise TorchcapsError(f"{path} is a pipe, and no file.")
+        image = Image.open(path)
+    except TorchcapsError:
+        raise
+    except UnidentifiedImageError as error:
+        refuse_medical(path)
+        raise TorchcapsError(f"{path} is not a readable image. Save it as PNG or JPEG.") from error
+    except Image.DecompressionBombError as error:
+        raise too_large(str(path)) from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        reason = getattr(error, "strerror", None) or error
+        raise TorchcapsError(f"Cannot read {path}: {reason}.") from error
+    with image:
+        if image.format in _REFUSED_FORMATS:
+            raise TorchcapsError(f"{path} is {image.format}. Save it as PNG or JPEG.")
+        low_tiles = _low_byte_tiles(image)
+        pixels = _from_pil(image, str(path))
+    if not low_tiles:
+        return pixels
+    with Image.open(path) as image:
+        image.tile = low_tiles
+        low = _from_pil(image, str(path))
+    if low_tiles[0].args == "RGBA":
+        low = low[[1, 1, 1, 3]]
+    return pixels.astype(np.uint16) << 8 | low
+
+
+def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
+    """For 16-bit colour, how to decode the low bytes. Otherwise nothing.
+
+    Pillow keeps only the high bytes. Told that the byte order is the other one, it keeps the rest.
+    """
+    if image.format not in ("PNG", "TIFF") or "transparency" in image.info:
+        return []
+    tiles = []
+    for tile in image.tile:
+        arguments: Any = tile.args
+        mode = arguments if isinstance(arguments, str) else arguments[0]
+        if mode == "LA;16B":  # As four bytes: grey high and low, then alpha high and low.
+            other = "RGBA"
+        elif re.fullmatch(r"RGB[AX]?;16[BLN]", mode):
+            other = mode[:-1] + _OTHER_ORDER[mode[-1]]
+        else:
+            return []
+        changed = other if isinstance(arguments, str) else (other, *arguments[1:])
+        tiles.append(tile._replace(args=changed))
+    return tiles
+
+
+def _from_pil(image: Image.Image, name: str) -> np.ndarray:
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large(name)
+    # Pillow opens some 16-bit formats as 32-bit, and its own conversion clips at 255.
+    sixteen_bits = image.mode != "I" or image.format in ("PNG", "PPM")
+    try:
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I"):
+            pixels = np.array(image)
+            if sixteen_bits or (pixels.min() >= 0 and 255 < pixels.max() <= 65535):
+                pixels = pixels.astype(np.uint16)
+        elif image.mode == "F":
+            pixels = np.array(image)
+        else:
+            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+            mode += "A" * image.has_transparency_data
+            pixels = np.array(image if image.mode == mode else image.convert(mode))
+    except Exception as error:
+        raise TorchcapsError(f"{name} is truncated or damaged: {error}.") from error
+    return _checked(pixels[None] if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0), name)
+
+
+def _from_array(image: Any, channels: int) -> np.ndarray:
+    is_tensor = isinstance(image, torch.Tensor)
+    if is_tensor:
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    try:
+        pixels = np.asarray(image)
+    except ValueError as error:
+        raise TorchcapsError(f"An image must be a rectangular array: {error}") from error
+    if pixels.dtype.kind not in "buif":
+        raise TorchcapsError(
+            "An image must be a path, a PIL image, or an array or tensor of numbers; "
+            f"got {type(image).__name__}."
+        )
+    pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    if pixels.ndim == 2:
+        return _checked(pixels[None], "The image")
+    if pixels.ndim == 3:
+        # Where both ends could be the channels, follow torch's and NumPy's own habits.
+        axes = (0, 2) if is_tensor else (2, 0)
+        for counts in ((channels,), (1, 2, 3, 4)):
+            for axis in axes:
+                if pixels.shape[axis] in counts:
+                    return _checked(np.moveaxis(pixels, axis, 0), "The image")
+    raise TorchcapsError(
+        "An image must be (height, width), (height, width, channels) or "
+        f"(channels, height, width); got {pixels.shape}."
+    )
+
+
+def _checked(pixels: np.ndarray, name: str) -> np.ndarray:
+    if pixels.size == 0:
+        raise TorchcapsError(f"{name} has no pixels: its shape is {pixels.shape}.")
+    if pixels[0].size > MAX_PIXELS:
+        raise too_large(name)
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise TorchcapsError(f"{name} holds NaN or infinity. Replace such values.")
+    return pixels
+
+
+def too_large(name: str) -> TorchcapsError:
+    return TorchcapsError(f"{name} is beyond the limit of {MAX_PIXELS:,} pixels. Scale it down.")

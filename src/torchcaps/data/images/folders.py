@@ -1,0 +1,128 @@
+"""A folder of images for each class, with or without train, val and test above them."""
+
+import os
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.images.files import find_images, is_image, is_stray, refuse_medical, walk
+from torchcaps.data.images.loading import load_images
+from torchcaps.data.images.table import read_any_tables
+from torchcaps.data.tables import is_table, label_key
+from torchcaps.data.tables.folder import SPLIT_WORDS, split_of, visible
+from torchcaps.data.tables.labels import encode_labels
+from torchcaps.data.tables.messages import counted, logger, some, warn
+from torchcaps.errors import TorchcapsError
+
+_GLANCE = 200  # Files by which a folder is judged.
+
+
+def holds_image_classes(path: Path) -> bool:
+    """Whether there are folders of images for several classes."""
+    if not path.is_dir():
+        return False
+    folders = [folder for _, folder in _class_folders(path) if _mostly_images(folder)]
+    # The labels of train_images/ and test_images/ are in a table.
+    return len({folder.name for folder in folders}) > 1 and not all(map(split_of, folders))
+
+
+def holds_images(path: Path) -> bool:
+    """Whether it is an image, or a folder with some."""
+    return _mostly_images(path) if path.is_dir() else is_image(path)
+
+
+def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+    """Each image's label is the name of its class's folder, at whatever depth it lies in it."""
+    if not path.is_dir():
+        refuse_medical(path)
+        raise TorchcapsError(f"{path} is one image. Give a folder with a folder for each class.")
+    if tables := [file.name for file in visible(path) if is_table(file)]:
+        if options.label_column or options.text_column or options.group_column:
+            return read_any_tables(path, options, hint)
+        logger.info(
+            "Labels are the names of the folders. To take them from %s, give that as DATA.",
+            " or ".join(tables[:3]),
+        )
+    path = path.resolve()
+    classes = {folder: split for split, folder in _class_folders(path) if label_key(folder.name)}
+    found: dict[str, list[str]] = {str(folder): [] for folder in classes}
+    loose = []
+    for file in find_images(path):
+        folder = file
+        while folder not in found and len(folder) > len(str(path)):
+            folder = folder.rpartition(os.sep)[0]
+        if folder in found:
+            found[folder].append(file)
+        else:
+            refuse_medical(file)
+            loose.append(os.path.relpath(file, path))
+    filled = [folder for folder in classes if found[str(folder)]]
+    if not filled or (len(filled) > 1 and all(f.name.lower() in SPLIT_WORDS for f in filled)):
+        raise TorchcapsError(
+            f"The images in {path} have no labels. Put them in a folder for each class, or give "
+            "a table of their paths and labels as DATA."
+        )
+    if loose:
+        warn(f"Ignoring {counted(len(loose), 'image')} in no class's folder: {some(loose)}.")
+    if empty := [folder.relative_to(path) for folder in classes if not found[str(folder)]]:
+        warn(f"Ignoring {counted(len(empty), 'folder')} without images: {some(empty)}.")
+    if len(filled) == 1 and hint is None and _folders(filled[0]):
+        logger.info("If the folders in %s are the classes, give it as DATA.", filled[0])
+
+    files = [file for folder in filled for file in found[str(folder)]]
+    counts = [len(found[str(folder)]) for folder in filled]
+    labels, numbers = encode_labels([[f.name] for f in filled], several=False, source=path.name)
+    splits = np.repeat([classes[folder] for folder in filled], counts)
+    return load_images(
+        Dataset(
+            kind="image",
+            source=str(path),
+            inputs=files,
+            targets=np.repeat(numbers, counts),
+            labels=labels,
+            splits={split: np.flatnonzero(splits == split) for split in classes.values()},
+            names=[os.path.relpath(file, path).replace(os.sep, "/") for file in files],
+        )
+    )
+
+
+def _class_folders(path: Path) -> list[tuple[str, Path]]:
+    """With their splits. A folder named train is a class if it has no folders, as bus may."""
+    path = _unwrapped(path.resolve())
+    folders = _folders(path)
+    # seg_train is a split beside seg_test, but train_station is a class beside airport.
+    loosely = len(folders) > 1 and all(map(split_of, folders))
+    by_split: list[tuple[str, Path]] = [
+        (split, folder)
+        for split in ("train", "validation", "test")
+        for above in folders
+        if (split_of(above) if loosely else SPLIT_WORDS.get(above.name.lower())) == split
+        for folder in _folders(_unwrapped(above))
+    ]
+    return by_split or [("train", folder) for folder in folders]
+
+
+def _unwrapped(path: Path) -> Path:
+    """Unpacking an archive often gives photos/photos/, or one folder above train and test."""
+    folders = _folders(path)
+    if len(folders) != 1:
+        return path
+    inner = _folders(folders[0])
+    splits = len(inner) > 1 and all(map(split_of, inner))
+    return folders[0] if splits or (inner and folders[0].name == path.name) else path
+
+
+def _folders(path: Path) -> list[Path]:
+    with os.scandir(path) as entries:
+        return sorted(Path(one) for one in entries if one.is_dir() and not is_stray(one.name))
+
+
+def _mostly_images(folder: Path) -> bool:
+    """Rather than texts. Each image may have a .txt file of notes beside it."""
+    files = list(islice(walk(folder), _GLANCE))
+    texts = sum(file.lower().endswith((".txt", ".txt.gz")) for file in files)
+    return sum(map(is_image, files)) >= max(1, texts / 2)

@@ -1,0 +1,52 @@
+"""The images that a path given to `predict` stands for."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchcaps.data.dataset import DataOptions
+from torchcaps.data.images.array_files import is_array_file, list_arrays
+from torchcaps.data.images.arrays import image_arrays
+from torchcaps.data.images.decoding import is_one_image
+from torchcaps.data.images.files import find_images, is_image
+from torchcaps.data.images.table import listed_images
+from torchcaps.data.paths import as_path
+from torchcaps.data.preprocessing import Item
+from torchcaps.data.tables import is_table
+from torchcaps.errors import TorchcapsError
+
+
+def gather_images(
+    argument: str, options: DataOptions, reading: Mapping[str, Any], channels: int
+) -> Iterator[Item]:
+    """A file is one image, a folder all that are under it, and a table or an array one per row."""
+    path = as_path(argument, "INPUT")
+    if path.is_dir():
+        files = list(find_images(path))
+        if not files:
+            raise TorchcapsError(f"{path} holds no image files.")
+        yield from (Item(file, Path(file)) for file in files)
+    elif is_array_file(path):
+        yield from _array_items(argument, path, channels)
+    elif not is_image(path) and is_table(path):
+        for row, file in listed_images(path, options, reading):
+            item = Item(argument, file, row=row)
+            yield item if file else item._replace(error=f"There is no path in {item.place()}.")
+    else:
+        yield Item(argument, path)
+
+
+def _array_items(argument: str, path: Path, channels: int) -> Iterator[Item]:
+    arrays = list_arrays(path)
+    chosen = arrays if len(arrays) == 1 else image_arrays(arrays)
+    if not chosen:
+        raise TorchcapsError(f"{path} has no array of shape (images, height, width).")
+    for one in chosen:
+        name = argument if len(chosen) == 1 else f"{argument}[{one.key}]"
+        if len(arrays) == 1 and is_one_image(one.shape, channels):
+            yield Item(name, one.read())
+        else:
+            for row, image in enumerate(one.images(), 1):
+                yield Item(name, np.moveaxis(image, 0, 2), row=row)

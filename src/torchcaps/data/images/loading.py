@@ -1,0 +1,97 @@
+"""Decoding the files of a data set on several threads, and leaving out the unreadable ones."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from torchcaps.data.dataset import Dataset
+from torchcaps.data.images.decoding import decode_file, quiet_pillow, reduce
+from torchcaps.data.images.files import refuse_medical
+from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.tables.messages import counted, logger, warn
+from torchcaps.data.targets import class_counts
+from torchcaps.errors import TorchcapsError
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_MAX_THREADS = 8
+_MAX_NAMED = 100
+
+
+def in_threads(decode: Callable[[_T], _R], values: Sequence[_T]) -> Iterator[_R]:
+    """`map` with a progress bar. Unlike `Executor.map`, it keeps only a few results waiting."""
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    waiting: deque[Future[_R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for value in tqdm(values, unit="image", leave=False, disable=None, delay=1):
+            waiting.append(pool.submit(decode, value))
+            if len(waiting) > 4 * threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def load_images(listed: Dataset) -> Dataset:
+    """Decode a data set whose inputs are paths.
+
+    Unreadable files go before anything is split or fingerprinted, so that to every later step
+    they were never there.
+    """
+    paths: list[str] = listed.inputs
+    images, readable, problems = StoredImages(), np.zeros(len(paths), dtype=bool), []
+    with quiet_pillow():
+        for index, loaded in enumerate(in_threads(_load, paths)):
+            if isinstance(loaded, str):
+                problems.append(loaded if paths[index] else f"{listed.name(index)} has no path.")
+            else:
+                images.append(*loaded)
+                images.files.append(paths[index])
+                readable[index] = True
+    if not len(images):
+        raise TorchcapsError(f"None of the images of {listed.source} can be read. {problems[0]}")
+    if problems:
+        more = [f"And {len(problems) - _MAX_NAMED:,} more."] * (len(problems) > _MAX_NAMED)
+        heading = f"Skipping {counted(len(problems), 'unreadable image')} of {len(paths):,}:"
+        warn("\n  ".join([heading, *problems[:_MAX_NAMED], *more]))
+    dataset = replace(_only(listed, readable), kind="image", inputs=images)
+    logger.info(
+        "Read %s with %s.", counted(len(dataset), "image"), counted(len(dataset.labels), "label")
+    )
+    return dataset
+
+
+def _load(path: str) -> tuple[np.ndarray, tuple[int, ...], bytes] | str:
+    """The arguments of `StoredImages.append`, or what is wrong with the file."""
+    try:
+        pixels = decode_file(Path(path))
+        # The file's hash, because another version of a JPEG decoder may give other pixels.
+        with Path(path).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()[:8]
+    except (TorchcapsError, OSError) as error:
+        refuse_medical(path)
+        return str(error)
+    return reduce(pixels), pixels.shape[1:], digest
+
+
+def _only(dataset: Dataset, keep: np.ndarray) -> Dataset:
+    """All but the inputs for some examples, without the classes and splits that this empties."""
+    kept, classes = np.flatnonzero(keep), len(dataset.labels)
+    targets = dataset.targets[kept]
+    stays = (class_counts(targets, classes) > 0) | (class_counts(dataset.targets, classes) == 0)
+    places = np.cumsum(keep) - 1
+    splits = {name: places[members[keep[members]]] for name, members in dataset.splits.items()}
+    return replace(
+        dataset,
+        targets=targets[:, stays] if dataset.multi_label else (np.cumsum(stays) - 1)[targets],
+        labels=tuple(label for label, stay in zip(dataset.labels, stays, strict=True) if stay),
+        splits={name: members for name, members in splits.items() if len(members)},
+        names=[dataset.name(index) for index in kept],
+        columns={name: [cells[i] for i in kept] for name, cells in dataset.columns.items()},
+    )

@@ -1,0 +1,168 @@
+"""Tables that list image files, with labels to train on or without them to classify."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.images.files import has_image_suffix
+from torchcaps.data.images.loading import load_images
+from torchcaps.data.tables import words
+from torchcaps.data.tables.columns import Columns
+from torchcaps.data.tables.folder import SPLIT_WORDS, split_files, split_of, visible
+from torchcaps.data.tables.messages import logger, quoted, some
+from torchcaps.data.tables.texts import open_hinted, read_table_files
+from torchcaps.errors import TorchcapsError
+
+_OMITTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG")
+_SAMPLE_ROWS = 20
+_MAX_FOLDERS = 50
+
+
+def read_any_tables(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+    """Read one table, or one for each split: as images if they list some, otherwise as texts."""
+    files = split_files(path) if path.is_dir() else {"train": path}
+    source = str(path.resolve())
+    listed = read_table_files(files, options, hint, source=source, find_paths=_path_column)
+    if not listed.reading.get("paths"):
+        return listed
+    paths: list[str] = []
+    for split, members in listed.splits.items():
+        cells = [listed.inputs[index] for index in members]
+        folder = _image_folder(files[split], cells)
+        paths += [_locate(folder, cell) if cell else "" for cell in cells]
+    names = [cell.replace("\\", "/") or listed.name(row) for row, cell in enumerate(listed.inputs)]
+    splits = _marked_splits(listed) if len(files) == 1 else listed.splits
+    return load_images(replace(listed, inputs=paths, names=names, splits=splits))
+
+
+def listed_images(
+    path: Path, options: DataOptions, hint: Mapping[str, Any]
+) -> Iterator[tuple[int, Path | None]]:
+    """The file in each row of a table, with the row's place from 1. None for a blank cell."""
+    table = open_hinted(path, options, hint)
+    columns = Columns(table, table.head)
+    column = _path_column(columns, options, hint, expected=True)
+    if column is None:
+        raise columns.ask("has no column of image files", "--text-column")
+    logger.info("%s: images from %s.", path.name, columns.describe([column]))
+    folder = _image_folder(path, columns.cells(column))
+    for place, (_, cells) in enumerate(table.rows, 1):
+        cell = cells[column].strip() if column < len(cells) else ""
+        yield place, Path(_locate(folder, cell)) if cell else None
+
+
+def _path_column(
+    columns: Columns, options: DataOptions, hint: Mapping[str, Any], *, expected: bool = False
+) -> int | None:
+    """The column of image files, unless the table is rather one of texts."""
+    if hint.get("text_columns") and not hint.get("paths"):
+        return None
+    expected = expected or bool(hint.get("paths"))
+    profiles, names = columns.profiles, columns.names
+
+    def exists(column: int) -> bool:
+        return bool(_best_folders(columns.table.path, columns.cells(column)))
+
+    files = [column for column, one in profiles.items() if one.kind == "file"]
+    prose = [column for column, one in profiles.items() if one.kind == "words" and one.words >= 3]
+    if options.text_column:
+        first, *more = columns.find(options.text_column, "--text-column")
+        listing = expected or first in files or (first not in prose and exists(first))
+        return first if listing and not more else None
+    hinted = columns.hinted(hint, "text_columns", quiet=True)
+    if hinted and (columns.table.header or hinted[0] in files):
+        return hinted[0]
+    if not expected and any(words.name_key(names[column]) == "text" for column in profiles):
+        return None
+    if not files:
+        if prose and not expected:
+            return None
+        # Names without their extension, or too few files to give the column its kind.
+        named = [c for c in profiles if words.says(names[c], words.FILE | {"id"})]
+        named += [c for c in profiles if any(map(has_image_suffix, _sample(columns.cells(c))))]
+        return next(filter(exists, named), None)
+    if prose and not expected:  # Reviews may name a photo each, which is not at hand.
+        files = list(filter(exists, files))
+    if len(files) > 1:
+        files = list(filter(exists, files)) or files
+        files = [c for c in files if not words.says(names[c], words.DERIVED_IMAGE)] or files
+    if len(files) > 1:
+        problem = f"has several columns that could be the images, {columns.describe(files)}"
+        raise columns.ask(problem, "--text-column")
+    return files[0] if files else None
+
+
+def _sample(cells: Sequence[str]) -> list[str]:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return filled[:: len(filled) // _SAMPLE_ROWS + 1]
+
+
+def _image_folder(table: Path, cells: Sequence[str]) -> Path:
+    """What the paths start from: the table's folder or, if they are not there, one in it.
+
+    It is one folder for all rows, lest a missing file be replaced by a namesake.
+    """
+    folders = _best_folders(table, cells) or [table.parent]
+    if len(folders) > 1:
+        folders = [one for one in folders if split_of(one) == split_of(table)] or folders
+    if len(folders) > 1:
+        raise TorchcapsError(
+            f"The files of {table} could be those in {some([quoted(f.name) for f in folders])}. "
+            "Write the folder into the table's paths."
+        )
+    if folders[0] != table.parent:
+        logger.info("The images of %s are in %s.", table.name, folders[0])
+    return folders[0].absolute()
+
+
+def _best_folders(table: Path, cells: Sequence[str]) -> list[Path]:
+    """Those in which most of the listed files exist, if any does."""
+    sample = _sample(cells)
+
+    def count(folder: Path) -> int:
+        return sum(_is_file(_locate(folder, cell)) for cell in sample)
+
+    if count(table.parent):
+        return [table.parent]
+    folders = [entry for entry in visible(table.parent) if entry.is_dir()][:_MAX_FOLDERS]
+    counts = {folder: count(folder) for folder in folders}
+    most = max(counts.values(), default=0)
+    return [folder for folder in folders if counts[folder] == most > 0]
+
+
+def _locate(folder: Path, cell: str) -> str:
+    """A cell's file, which may be written with Windows' backslashes or without its extension."""
+    path = str(folder / cell.replace("\\", "/"))
+    if has_image_suffix(path):
+        return path
+    return next((path + end for end in _OMITTED_SUFFIXES if _is_file(path + end)), path)
+
+
+def _is_file(path: str) -> bool:
+    try:
+        return Path(path).is_file()
+    except OSError:  # Too long a name, or a folder that may not be entered.
+        return False
+
+
+def _marked_splits(listed: Dataset) -> Mapping[str, np.ndarray]:
+    """Those that a column named split gives, if there is one."""
+    column = next((name for name in listed.columns if words.name_key(name) == "split"), None)
+    if column is None or column in listed.reading["label_columns"]:
+        return listed.splits
+    cells = listed.columns[column]
+    marks = np.array([SPLIT_WORDS.get(cell.lower(), "") for cell in cells])
+    if (marks == "").all():
+        return listed.splits
+    if (marks == "").any():
+        row = int((marks == "").argmax())
+        raise TorchcapsError(
+            f"{listed.name(row)} has {quoted(cells[row])} in the column {column!r}. "
+            "Write train, val or test there, or rename the column."
+        )
+    logger.info("Splits are from the column %r.", column)
+    return {split: np.flatnonzero(marks == split) for split in ("train", "validation", "test")}

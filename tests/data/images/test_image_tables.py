@@ -1,0 +1,97 @@
+import pytest
+
+from torchcaps import TorchcapsError, TorchcapsWarning
+from torchcaps.data import DataOptions, read_dataset
+from torchcaps.data.images.table import listed_images
+
+FILES = [f"images/图 {n}.png" for n in range(6)]
+LABELS = ["rare", "cat", "dog", "cat", "dog", "cat"]
+
+
+@pytest.fixture
+def table(tree):
+    """Writes a table beside the six images."""
+    folder = tree(*FILES)
+
+    def write(header, rows, name="labels.csv"):
+        (folder / name).write_text("\n".join(filter(None, [header, *rows])), encoding="utf-8")
+        return folder / name
+
+    return write
+
+
+def rows(spell=str):
+    return [f"{spell(file)},{label}" for file, label in zip(FILES, LABELS, strict=True)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("header", "spell"),
+    [
+        ("path,label", str),
+        ("images,species", str),
+        ("", str),
+        ("file,class", lambda file: ".\\" + file.replace("/", "\\")),
+        ("file,class", lambda file: file.removeprefix("images/")),
+        ("image_id,label", lambda file: file.removeprefix("images/").removesuffix(".png")),
+    ],
+)
+def test_ways_to_list_files(table, header, spell):
+    path = table(header, rows(spell))
+    for data in (path, path.parent):
+        dataset = read_dataset(data)
+        assert [dataset.labels[target] for target in dataset.targets] == LABELS
+        assert dataset.inputs.files[1].endswith(FILES[1])
+    found = listed_images(path, DataOptions(), {})
+    assert list(found) == [(row, path.parent / file) for row, file in enumerate(FILES, 1)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"), [("image,tags", ["a|b", "a", "b"]), ("image,a,b", ["1,1", "1,0", "0,1"])]
+)
+def test_several_labels(table, labelled, header, cells):
+    path = table(header, [f"{file},{cell}" for file, cell in zip(FILES, cells * 2, strict=True)])
+    assert list(labelled(read_dataset(path)).values()) == [["a", "b"], ["a"], ["b"]] * 2
+
+
+def test_columns_and_splits_stay_with_their_rows(table):
+    marks = ["train", "train", "val", "train", "Test", "test"]
+    lines = [f"{row},p{n},{marks[n]},masks/{n}.png" for n, row in enumerate(rows())]
+    lines[1:1] = ["images/gone.png,ghost,p9,train,masks/9.png", ",cat,p9,train,masks/9.png"]
+    with pytest.warns(TorchcapsWarning, match=r"(?s)2 unreadable.*gone\.png.*row 4 has no path"):
+        dataset = read_dataset(table("image,label,patient,split,mask", lines))
+    assert (dataset.names, dataset.labels) == (FILES, ("cat", "dog", "rare"))
+    assert dataset.columns["patient"] == [f"p{n}" for n in range(6)]
+    assert [part.tolist() for part in dataset.splits.values()] == [[0, 1, 3], [2], [4, 5]]
+
+
+def test_a_table_for_each_split(tree):
+    folder = tree(*(f"{split}/{n}.png" for split in ("train", "test") for n in (1, 2)))
+    for split in ("train", "test"):
+        (folder / f"{split}.csv").write_text("id,label\n1,a\n2,b\n")
+    assert read_dataset(folder).inputs.files == [
+        str(folder / split / f"{n}.png") for split in ("train", "test") for n in (1, 2)
+    ]
+
+
+def test_texts_that_name_a_photo_stay_texts(table):
+    lines = [f"{row},the soup number {n} was cold" for n, row in enumerate(rows())]
+    assert read_dataset(table("photo,label,text", lines)).kind == "text"
+    assert (
+        read_dataset(table("photo,label,review", ["gone/" + line for line in lines])).kind == "text"
+    )
+    path = table("photo,label,caption", lines)
+    assert read_dataset(path).kind == "image"
+    assert read_dataset(path, DataOptions(text_column=("caption",))).kind == "text"
+
+
+def test_unclear_tables(table, tree):
+    path = table("left,label,right", [f"{row},{FILES[0]}" for row in rows()])
+    with pytest.raises(TorchcapsError, match="several columns that could be the images"):
+        read_dataset(path)
+    assert read_dataset(path, DataOptions(text_column=("left",))).names == FILES
+    with pytest.raises(TorchcapsError, match="None of the images"):
+        read_dataset(table("image,label", rows(lambda file: "gone/" + file)))
+    tree(*(file.replace("images", "masks") for file in FILES))
+    with pytest.raises(TorchcapsError, match="could be those in 'images', 'masks'"):
+        read_dataset(table("image,label", rows(lambda file: file.removeprefix("images/"))))
