@@ -53,7 +53,7 @@ def test_winograd_agrees_with_torch(agree, batch, channels, filters, sides, layo
 @given(
     st.integers(1, 5),
     st.sampled_from([1, 3, 8, 21]),
-    st.sampled_from([8, 16, 40]),
+    st.sampled_from([16, 48]),
     axes,
     axes,
     layouts,
@@ -104,8 +104,7 @@ def test_second_derivatives(agree, method):
     [
         ("winograd_conv", (None,)),
         ("winograd_conv", (torch.ones(2, 16, 7, 6),)),
-        ("unfolded_conv", ([2, 2], [1, 0], None)),
-        ("unfolded_conv", ([2, 2], [1, 0], [1, 0])),
+        ("unfolded_conv", ([2, 2], [1, 0])),
     ],
 )
 def test_operators_are_registered_soundly(name, rest):

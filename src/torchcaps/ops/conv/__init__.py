@@ -98,7 +98,7 @@ def conv2d(
     elif method == "winograd":
         out = blocked.winograd(images, weight, addend)
     elif method == "unfolded":
-        out = blocked.unfolded(images, weight, stride, padding, None)
+        out = blocked.unfolded(images, weight, stride, padding)
     else:
         out = fused.dots(images, weight, stride, padding)
     out = out if bias is None else out + bias

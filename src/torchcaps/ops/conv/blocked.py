@@ -62,49 +62,22 @@ def _differentiate_winograd(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return *grads, grad.permute(0, 3, 1, 2) if any(ctx.needs_input_grad[2:]) else None
 
 
-def _out_sides(
-    images: Tensor,
-    weight: Tensor,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    extra: Sequence[int] | None,
-) -> list[int]:
-    axes = zip(images.shape[2:], weight.shape[2:], stride, padding, strict=True)
-    if extra is None:
-        return [plan.Axis(*axis, 1).outputs for axis in axes]
-    return [
-        (size - 1) * step - 2 * edge + kernel + more
-        for (size, kernel, step, edge), more in zip(axes, extra, strict=True)
-    ]
+def _unfolded_cpu(*arguments: Any) -> Any:
+    from torchcaps.ops.conv.cpu_unfolded import UnfoldedConv  # loads Numba
+
+    return UnfoldedConv(*arguments)
 
 
-def _unfolded_cpu(images: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
-    from torchcaps.ops.conv.cpu_unfolded import products  # loads Numba
-
-    x, sides = images.permute(0, 2, 3, 1), _out_sides(images, weight, *geometry)
-    if geometry[2] is None:
-        sides = [*x.shape[1:3], *sides]
-        return products(x, None, weight, sides, *geometry[:2], wanted=(False, True, False))[1]
-    sides = [*sides, *x.shape[1:3]]
-    return products(None, x, weight, sides, *geometry[:2], wanted=(True, False, False))[0]
-
-
-def _unfolded_fake(images: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
-    channels = weight.shape[0 if geometry[2] is None else 1]
-    return images.new_empty(images.shape[0], *_out_sides(images, weight, *geometry), channels)
+def _unfolded_fake(images: Tensor, weight: Tensor, *geometry: Sequence[int]) -> Tensor:
+    axes = zip(images.shape[2:], weight.shape[2:], *geometry, strict=True)
+    sides = [plan.Axis(size, kernel, step, edge, 1).outputs for size, kernel, step, edge in axes]
+    return images.new_empty(images.shape[0], *sides, weight.shape[0])
 
 
 def _unfolded_backward_cpu(
-    grad: Tensor, images: Tensor, weight: Tensor, wanted: list[bool], *geometry: Any
+    grad: Tensor, images: Tensor, weight: Tensor, wanted: list[bool], *geometry: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
-    from torchcaps.ops.conv.cpu_unfolded import products
-
-    x, transposed = images.permute(0, 2, 3, 1), geometry[2] is not None
-    big, small = (grad, x) if transposed else (x, grad)
-    asked = (wanted[0] and not transposed, wanted[0] and transposed, wanted[1])
-    sides = [*big.shape[1:3], *small.shape[1:3]]
-    results = products(big, small, weight, sides, *geometry[:2], wanted=asked)
-    return results[transposed], results[2]
+    return _unfolded_cpu(images, weight, *geometry).backward(grad, wanted)
 
 
 def _remember_unfolded(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -113,19 +86,14 @@ def _remember_unfolded(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> Non
 
 
 def _differentiate_unfolded(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    stride, padding, extra = ctx.geometry
-
     def plain(images: Tensor, weight: Tensor) -> Tensor:
-        if extra is None:
-            return reference.conv2d(images, weight, None, stride, padding)
-        return reference.conv_transpose2d(images, weight, None, stride, padding, extra)
+        return reference.conv2d(images, weight, None, *ctx.geometry)
 
-    return *_gradients(ctx, grad, plain, _unfolded_backward, *ctx.geometry), None, None, None
+    return *_gradients(ctx, grad, plain, _unfolded_backward, *ctx.geometry), None, None
 
 
 _BACKWARD = "Tensor grad, Tensor images, Tensor weight, bool[] wanted"
-# With an output padding, even of zeros, the convolution is transposed.
-_GEOMETRY = "int[] stride, int[] padding, int[]? output_padding"
+_GEOMETRY = "int[] stride, int[] padding"
 winograd = library.define(
     "winograd_conv(Tensor images, Tensor weight, Tensor? addend) -> Tensor",
     _winograd_cpu,
@@ -138,7 +106,7 @@ _winograd_backward = library.define(
 )
 unfolded = library.define(
     f"unfolded_conv(Tensor images, Tensor weight, {_GEOMETRY}) -> Tensor",
-    _unfolded_cpu,
+    lambda *arguments: _unfolded_cpu(*arguments).forward(),
     _unfolded_fake,
 )
 _unfolded_backward = library.define(

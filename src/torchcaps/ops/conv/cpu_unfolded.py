@@ -1,11 +1,9 @@
-"""Any convolution or its transpose, as products with a block of patches that stays in cache.
+"""Any convolution, as products with a block of patches that stays in cache.
 
-`big` is the convolution's input and `small` its output, both channels-last, so each row of a
-patch is one run of floats. A task owns whole images. For a block of pixels of `small` it can
-
-- gather the patches of `big` and multiply them by the weights: the convolution;
-- multiply the same patches by `small`: the gradient of the weights;
-- multiply `small` by the transposed weights and add the patches into `big`: the transpose.
+Maps are channels-last, so each row of a patch is one run of floats. A task owns whole images.
+Forward gathers a block of patches and multiplies it by the weights. Backward multiplies the same
+patches by the gradient, then the gradient by the transposed weights, and adds the resulting
+patches back into the images' gradient.
 """
 
 from collections.abc import Sequence
@@ -15,50 +13,55 @@ from numba import types
 from torch import Tensor
 
 from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
+from torchcaps.ops.conv.plan import Axis
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, round_up, subroutine, task_count, typed_subroutine
+from torchcaps.ops.kernels.launch import Kernel, subroutine, task_count, typed_subroutine
 from torchcaps.ops.kernels.simd import FLOATS, HALF, LANES, floats, load_half, store
 
 _BLOCK = 64  # pixels
 
 
-def products(
-    big: Tensor | None,
-    small: Tensor | None,
-    weight: Tensor,
-    sides: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    wanted: Sequence[bool],
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The transpose of `small`, the convolution of `big`, and the gradient of the weights.
+class UnfoldedConv:
+    """One call, forward or backward. The output channels are a multiple of `LANES`."""
 
-    Maps are (batch, height, width, channels), and `small` has a multiple of `HALF` channels.
-    `sides` are the height and width of `big`, then of `small`. What is not wanted is empty.
-    """
-    big, small = (None if x is None else x.contiguous() for x in (big, small))
-    batch = next(len(x) for x in (big, small) if x is not None)
-    filters, channels, *kernel = weight.shape
-    depth, tasks = weight[0].numel(), task_count(batch)
-    matrix = weight.permute(0, 2, 3, 1).reshape(filters, depth) if any(wanted[:2]) else weight
-    nothing = weight.new_empty(0)
-    new_big = workspace.empty(batch, *sides[:2], channels) if wanted[0] else nothing
-    new_small = workspace.empty(batch, *sides[2:], filters) if wanted[1] else nothing.clone()
-    sums = workspace.empty(tasks, round_up(filters, LANES) // LANES, depth, LANES)
-    scratch = workspace.empty(tasks, _BLOCK, pitch(depth))
-    _unfolded(
-        tasks,
-        *(*sides, *kernel, *stride, *padding, channels, pitch(depth)),
-        *(filters, batch, tasks, scratch, big, small, sums if wanted[2] else None),
-        *((new_big, to_panels(matrix)) if wanted[0] else (None, None)),
-        *((new_small, to_panels(matrix.T)) if wanted[1] else (None, None)),
-    )
-    if not wanted[2]:
-        return new_big, new_small, nothing.clone()
-    total = from_panels(sums[0] if tasks == 1 else sums.sum(0), filters)
-    grad = weight.new_empty(weight.shape)
-    grad.permute(2, 3, 1, 0).copy_(total.unflatten(0, (*kernel, channels)))
-    return new_big, new_small, grad
+    def __init__(
+        self, images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]
+    ) -> None:
+        self.images, self.weight = images.permute(0, 2, 3, 1).contiguous(), weight
+        batch, channels, *sides = images.shape
+        filters, _, *kernel = weight.shape
+        outputs = [Axis(sides[i], kernel[i], stride[i], padding[i], 1).outputs for i in range(2)]
+        self.out_shape = (batch, *outputs, filters)
+        self.depth, self.tasks = weight[0].numel(), task_count(batch)
+        scratch = workspace.empty(self.tasks, _BLOCK, pitch(self.depth))
+        self.common = (
+            *(*sides, *outputs, *kernel, *stride, *padding, channels, pitch(self.depth)),
+            *(filters, batch, self.tasks, scratch, self.images),
+        )
+
+    def forward(self) -> Tensor:
+        """The result as (batch, height, width, channels)."""
+        out = workspace.empty(*self.out_shape)
+        _unfolded(self.tasks, *self.common, out, to_panels(self._matrix().T), None, None, False)
+        return out
+
+    def backward(self, grad: Tensor, wanted: Sequence[bool]) -> tuple[Tensor, Tensor]:
+        """The gradients of images, channels last, and of weight. One not wanted is empty."""
+        filters, channels, *kernel = self.weight.shape
+        grad_images = workspace.empty(*self.images.shape) if wanted[0] else grad.new_empty(0)
+        panels, into = (to_panels(self._matrix()), grad_images) if wanted[0] else (None, None)
+        shape = (self.tasks, filters // LANES, self.depth, LANES)
+        sums = workspace.empty(*shape) if wanted[1] else None
+        _unfolded(self.tasks, *self.common, grad.contiguous(), panels, into, sums, True)
+        if sums is None:
+            return grad_images, grad.new_empty(0)
+        total = from_panels(sums[0] if self.tasks == 1 else sums.sum(0))
+        grad_weight = grad.new_empty(self.weight.shape)
+        grad_weight.permute(2, 3, 1, 0).copy_(total.unflatten(0, (*kernel, channels)))
+        return grad_images, grad_weight
+
+    def _matrix(self) -> Tensor:
+        return self.weight.permute(0, 2, 3, 1).flatten(1)
 
 
 @subroutine()
@@ -70,8 +73,8 @@ def _clear(start: Any, count: int) -> None:
 @typed_subroutine(
     types.void(types.CPointer(types.int64), FLOATS, FLOATS, types.int64, types.int64, types.boolean)
 )
-def _move(args: Any, big: Any, patch: Any, start: int, count: int, scatter: bool) -> None:
-    """Copy `count` patches out of `big` or, with `scatter`, add them into it."""
+def _move(args: Any, images: Any, patch: Any, start: int, count: int, scatter: bool) -> None:
+    """Copy `count` patches out of `images` or, with `scatter`, add them into it."""
     height, width, down, across = args[0], args[1], args[2], args[3]
     tall, wide, channels, patch_row = args[4], args[5], args[10], args[11]
     image, y, x = start // (down * across), start // across % down, start % across
@@ -82,7 +85,7 @@ def _move(args: Any, big: Any, patch: Any, start: int, count: int, scatter: bool
         run = max(0, min(wide, width - left) * channels - skipped)
         if not scatter and (last_row - first_row < tall or run < wide * channels):
             _clear(patch, tall * wide * channels)
-        corner = big + (((image * height + top) * width + left) * channels + skipped)
+        corner = images + (((image * height + top) * width + left) * channels + skipped)
         for row in range(first_row, last_row):
             here, there = patch + (row * wide * channels + skipped), corner + row * width * channels
             if scatter:
@@ -108,26 +111,30 @@ def _move(args: Any, big: Any, patch: Any, start: int, count: int, scatter: bool
 def _unfolded(first: int, last: int, args: Any) -> None:
     pixels, image_size = args[2] * args[3], args[0] * args[1] * args[10]
     depth, filters, batch, tasks = args[4] * args[5] * args[10], args[12], args[13], args[14]
-    big, sums, new_big, new_small = args[16], args[18], args[19], args[21]
+    images, panels = floats(args[16]), floats(args[18])
+    grad_images, sums, backward = args[19], args[20], args[21]
     for task in range(first, last):
         patches = (floats(args[15]) + task * _BLOCK * args[11], args[11])
         cleared = batch * task // tasks
         begin, end = cleared * pixels, batch * (task + 1) // tasks * pixels
         for start in range(begin, end, _BLOCK):
             count = min(_BLOCK, end - start)
-            small = (floats(args[17]) + start * filters, filters)
-            if sums or new_small:
-                _move(args, floats(big), patches[0], start, count, False)
-            if new_small:
-                out = (floats(new_small) + start * filters, filters)
-                times_panels(out, patches, floats(args[22]), (count, filters, depth))
+            out = (floats(args[17]) + start * filters, filters)  # or its gradient
+            # The next block's share of the images. Patches with gaps between them use little of it.
+            later, size = (start + count) * image_size // pixels, count * image_size // pixels
+            ahead = (images + later, size if args[4] >= args[6] else 0)
+            if sums or not backward:
+                _move(args, images, patches[0], start, count, False)
+            if not backward:
+                times_panels(out, patches, panels, (count, filters, depth), ahead)
             if sums:
-                total = floats(sums) + task * depth * ((filters + LANES - 1) & -LANES)
-                into_panels(total, patches, small, (depth, filters, count), start > begin)
-            if new_big:
+                total = floats(sums) + task * depth * filters
+                into_panels(total, patches, out, (depth, filters, count), start > begin, ahead)
+            if grad_images:
                 while cleared * pixels < start + count:
-                    _clear(floats(new_big) + cleared * image_size, image_size)
+                    _clear(floats(grad_images) + cleared * image_size, image_size)
                     cleared += 1
-                shape = (count, (depth + HALF - 1) & -HALF, filters)
-                times_panels(patches, small, floats(args[20]), shape)
-                _move(args, floats(new_big), patches[0], start, count, True)
+                ahead = (floats(grad_images) + (later + max(0, image_size - size)), size)
+                shape = (count, (depth + LANES - 1) & -LANES, filters)
+                times_panels(patches, out, panels, shape, ahead)
+                _move(args, floats(grad_images), patches[0], start, count, True)

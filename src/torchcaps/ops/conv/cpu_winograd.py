@@ -20,7 +20,8 @@ from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, subroutine, task_count
 from torchcaps.ops.kernels.simd import LANES, floats, splat, store
 
-_TILES = (16, 32, 64)
+_TILES = 24  # in a block, whose planes then fit the second-level cache
+_MANY_CHANNELS = 64  # beyond this the weights do not fit anyway, and longer blocks reread them less
 
 
 def forward(images: Tensor, weight: Tensor, addend: Tensor | None) -> Tensor:
@@ -45,7 +46,7 @@ def backward(
     if sums is not None:
         total = sums[0] if len(sums) == 1 else sums.sum(0)
         taps = (_weight_transform(True).T @ total).view(3, 3, -1, len(weight), LANES)
-        grad_weight = from_panels(taps, channels).permute(2, 3, 0, 1).contiguous()
+        grad_weight = from_panels(taps).permute(2, 3, 0, 1).contiguous()
     return grad.new_empty(0) if out is None else out, grad_weight
 
 
@@ -78,7 +79,7 @@ def _run(
     batch, height, width, before = source.shape
     across, strips = -(-width // 4), batch * -(-height // 4)
     widest = max(before, after)
-    block = max(1, _TILES[(widest > 16) + (widest > 32)] // across)
+    block = max(1, _TILES * (2 if widest > _MANY_CHANNELS else 1) // across)
     tasks = task_count(strips // block)
     rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
     plane_sizes = [pitch(block * across * row) for row in rows]
@@ -102,8 +103,10 @@ def _six(start: Any, step: int) -> Any:
 
 @subroutine()
 def _rows(args: Any, address: int, channels: int, strip: int, outside: Any) -> Any:
-    """A strip's four rows, between the one above and the one below. `outside` stands in for any
-    beyond the image, and for all if there is no image."""
+    """A strip's four rows, between the one above and the one below.
+
+    `outside` stands in for any beyond the image, and for the four if there is no image.
+    """
     height, step, down = args[0], args[1] * channels, (args[0] + 3) // 4
     top = strip % down * 4
     rows = _six(floats(address) + (strip // down * height + top - 1) * step, step)
@@ -119,6 +122,12 @@ def _rows(args: Any, address: int, channels: int, strip: int, outside: Any) -> A
 
 
 @subroutine()
+def _row_of(args: Any, strip: int) -> int:
+    down = (args[0] + 3) // 4
+    return strip // down * args[0] + strip % down * 4
+
+
+@subroutine()
 def _clear(start: Any, count: int) -> None:
     for at in range(0, count, LANES):
         store(start + at, splat(0))
@@ -129,6 +138,7 @@ def _winograd(first: int, last: int, args: Any) -> None:
     width, across, line, strips, block, tasks = args[1], args[2], args[3], args[4], args[5], args[6]
     before, in_row, in_plane = args[9], args[10], args[11]
     after, out_row, out_plane = args[12], args[13], args[14]
+    source, planes, out, addend, partner = args[15], args[16], args[17], args[18], args[19]
     for task in range(first, last):
         zeros = floats(args[7]) + task * args[8]
         dump, lines, ins = zeros + line, zeros + 2 * line, zeros + 8 * line
@@ -138,7 +148,7 @@ def _winograd(first: int, last: int, args: Any) -> None:
         for start in range(begin, end, block):
             count = min(block, end - start)
             for strip in range(count):
-                rows = _rows(args, args[15], before, start + strip, zeros)
+                rows = _rows(args, source, before, start + strip, zeros)
                 spread(_six(lines + before, line), rows, width * before)
                 for point in range(6):
                     half = lines + point * line
@@ -149,8 +159,8 @@ def _winograd(first: int, last: int, args: Any) -> None:
                         columns = _six(half + 4 * tile * before, before)
                         spread(_six(to + tile * in_row, in_plane), columns, before)
 
-            for strip in range(count if args[19] else 0):
-                rows = _rows(args, args[19], after, start + strip, zeros)
+            for strip in range(count if partner else 0):
+                rows = _rows(args, partner, after, start + strip, zeros)
                 expand(_six(lines, line), rows[1:5], width * after)
                 for point in range(6):
                     half = lines + point * line
@@ -161,20 +171,33 @@ def _winograd(first: int, last: int, args: Any) -> None:
                         expand(_six(to + tile * out_row, out_plane), columns[:4], after)
 
             tiles, size = count * across, before * after
+            top, bottom = _row_of(args, start), _row_of(args, start + count)
+            step, pixels = width * after, (bottom - top) * width
+            # Fetched during the products: this block's output and addend, and the next's inputs.
+            needs = (
+                (floats(source) + (bottom + 1) * width * before, pixels * before),
+                (floats(out) + top * step, pixels * after if out else 0),
+                (floats(addend) + top * step, pixels * after if addend else 0),
+            )
+            if partner:
+                needs = (needs[0], needs[1], (floats(partner) + bottom * step, pixels * after))
             for plane in range(36):
+                need, share = needs[plane // 12][0], (needs[plane // 12][1] + 11) // 12
+                need, split = need + plane % 12 * share, share // 2 if partner else 0
                 a, c = (ins + plane * in_plane, in_row), (outs + plane * out_plane, out_row)
-                if args[19]:
+                if partner:
                     sums = floats(args[20]) + (task * 36 + plane) * size
-                    into_panels(sums, a, c, (before, after, tiles), start > begin)
-                if args[17]:
-                    times_panels(c, a, floats(args[16]) + plane * size, (tiles, after, before))
+                    into_panels(sums, a, c, (before, after, tiles), start > begin, (need, split))
+                if out:
+                    panels, ahead = floats(planes) + plane * size, (need + split, share - split)
+                    times_panels(c, a, panels, (tiles, after, before), ahead)
 
-            for strip in range(count if args[17] else 0):
+            for strip in range(count if out else 0):
                 for point in range(6):
                     products = outs + (6 * point * out_plane + strip * across * out_row)
                     for tile in range(across):
                         columns = _six(lines + (point * line + 4 * tile * after), after)
                         collect(columns[:4], _six(products + tile * out_row, out_plane), after)
-                rows = _rows(args, args[17], after, start + strip, dump)
-                addends = _rows(args, args[18], after, start + strip, zeros)
+                rows = _rows(args, out, after, start + strip, dump)
+                addends = _rows(args, addend, after, start + strip, zeros)
                 collect_onto(rows[1:5], _six(lines, line) + addends[1:5], width * after)

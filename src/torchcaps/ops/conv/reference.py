@@ -17,16 +17,3 @@ def conv2d(
     """`torch.conv2d` with zero padding, then a ReLU if asked."""
     out = torch.conv2d(images, weight, bias, list(stride), list(padding))
     return out.relu() if relu else out
-
-
-def conv_transpose2d(
-    images: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    output_padding: Sequence[int],
-) -> Tensor:
-    """`torch.conv_transpose2d`."""
-    geometry = list(stride), list(padding), list(output_padding)
-    return torch.conv_transpose2d(images, weight, bias, *geometry)

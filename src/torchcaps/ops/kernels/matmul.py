@@ -36,7 +36,7 @@ _SPECIAL_CASES = (
 )
 
 
-class _Operands(NamedTuple):
+class Operands(NamedTuple):
     """LLVM values. Strides are in floats."""
 
     c: Any
@@ -52,14 +52,14 @@ class _Operands(NamedTuple):
     add: Any
 
 
-def _moved(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
+def moved(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
     count = stride.type(count) if isinstance(count, int) else count
     return builder.gep(pointer, [builder.mul(stride, count)])
 
 
-def _emit_tile(builder: Any, at: _Operands, height: int, width: int) -> None:
+def emit_tile(builder: Any, at: Operands, height: int, width: int) -> None:
     """The first `height` rows and `width` columns, held in registers over the whole depth."""
-    targets = [_moved(builder, at.c, at.c_row, row) for row in range(height)]
+    targets = [moved(builder, at.c, at.c_row, row) for row in range(height)]
     zero = ir.Constant(ir.VectorType(FLOAT, width), None)
     sums = [cgutils.alloca_once_value(builder, zero) for _ in targets]
     with builder.if_then(at.add):
@@ -67,10 +67,10 @@ def _emit_tile(builder: Any, at: _Operands, height: int, width: int) -> None:
             builder.store(emit_load(builder, target, width), total)
 
     def step(index: Any) -> None:
-        right = emit_load(builder, _moved(builder, at.b, at.b_row, index), width)
-        column = _moved(builder, at.a, at.a_step, index)
+        right = emit_load(builder, moved(builder, at.b, at.b_row, index), width)
+        column = moved(builder, at.a, at.a_step, index)
         for row, total in enumerate(sums):
-            left = emit_splat(builder, builder.load(_moved(builder, column, at.a_row, row)), width)
+            left = emit_splat(builder, builder.load(moved(builder, column, at.a_row, row)), width)
             builder.store(emit_fma(builder, left, right, builder.load(total)), total)
 
     if isinstance(at.depth, ir.Constant):
@@ -83,7 +83,7 @@ def _emit_tile(builder: Any, at: _Operands, height: int, width: int) -> None:
         emit_store(builder, target, builder.load(total))
 
 
-def _emit_panel(builder: Any, at: _Operands, column: Any, width: int, heights: list[int]) -> None:
+def _emit_panel(builder: Any, at: Operands, column: Any, width: int, heights: list[int]) -> None:
     """All rows of `width` columns, in the tallest tiles that fit."""
     size = at.rows.type
     at = at._replace(c=builder.gep(at.c, [column]), b=builder.gep(at.b, [column]))
@@ -91,12 +91,12 @@ def _emit_panel(builder: Any, at: _Operands, column: Any, width: int, heights: l
     for height in heights:
         stop = builder.and_(at.rows, size(-height))
         with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
-            c, a = _moved(builder, at.c, at.c_row, row), _moved(builder, at.a, at.a_row, row)
-            _emit_tile(builder, at._replace(c=c, a=a), height, width)
+            c, a = moved(builder, at.c, at.c_row, row), moved(builder, at.a, at.a_row, row)
+            emit_tile(builder, at._replace(c=c, a=a), height, width)
         start = stop
 
 
-def _emit_product(builder: Any, at: _Operands) -> None:
+def _emit_product(builder: Any, at: Operands) -> None:
     size = at.columns.type
     whole = builder.and_(at.columns, size(-LANES))
     # Two multiply-add units of latency four need eight independent registers.
@@ -110,7 +110,7 @@ def _emit_product(builder: Any, at: _Operands) -> None:
 def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = [item for group in args[:4] for item in cgutils.unpack_tuple(builder, group)]
-        at = _Operands(*values, add=args[4])  # type: ignore[misc]
+        at = Operands(*values, add=args[4])  # type: ignore[misc]
         done = builder.append_basic_block()
         for case in _SPECIAL_CASES:
             known = {name: at.rows.type(value) for name, value in case.items()}
