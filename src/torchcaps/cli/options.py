@@ -66,7 +66,18 @@ training_options = _together(
         "--vectors", metavar="FILE", help="Pretrained word vectors: GloVe, word2vec or fastText."
     ),
     click.option(
-        "--max-length", type=int, metavar="N", help="Cut texts to this many tokens. Default: 1000."
+        "--backbone",
+        metavar="ID",
+        help="Train a capsule head on this pretrained encoder: a Hugging Face ID or a folder.",
+    ),
+    click.option(
+        "--finetune", is_flag=True, default=None, help="Train the backbone too, at a lower rate."
+    ),
+    click.option(
+        "--max-length",
+        type=int,
+        metavar="N",
+        help="Cut texts to this many tokens. Default: 1000, or up to 512 with a backbone.",
     ),
     click.option(
         "--augment",

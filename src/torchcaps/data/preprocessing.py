@@ -1,8 +1,10 @@
 """What a kind of input must offer, so that one loop and one classifier serve them all."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -69,6 +71,7 @@ class Preprocessing(ABC):
 
     kind: ClassVar[str]
     lines_are_inputs: ClassVar[bool] = False
+    _attached: Mapping[str, bytes] = MappingProxyType({})
 
     @classmethod
     @abstractmethod
@@ -81,7 +84,13 @@ class Preprocessing(ABC):
 
     def files(self) -> dict[str, bytes]:
         """What is too large for that, such as a vocabulary, by file name."""
-        return {}
+        return dict(self._attached)
+
+    def with_files(self, files: Mapping[str, bytes]) -> Self:
+        """A copy whose `files` include these, such as the weights of the encoder that it feeds."""
+        twin = copy.copy(self)
+        vars(twin)["_attached"] = dict(files)  # Subclasses may be frozen.
+        return twin
 
     @abstractmethod
     def model_arguments(self) -> dict[str, Any]:

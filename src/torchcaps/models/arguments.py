@@ -10,7 +10,13 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from torchcaps.errors import TorchcapsError
 
-_NAMES = {int: "a whole number", float: "a number", bool: "true or false", NoneType: "null"}
+_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    dict: "a dict",
+    NoneType: "null",
+}
 
 
 def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,6 +58,8 @@ def _converted(value: Any, kind: Any) -> Any:
         return int(value)
     if kind is float and isinstance(value, Real) and math.isfinite(value):
         return float(value)
+    if kind is dict and isinstance(value, Mapping):
+        return dict(value)
     raise TypeError
 
 

@@ -54,15 +54,17 @@ class Model(nn.Module, ABC):
     """A classifier whose constructor takes keyword arguments that JSON can hold.
 
     Attributes:
-        kind: The input that it reads.
+        kind: The input that it reads. `any` leaves that to its backbone.
+        takes_backbone: Whether it is built on a pretrained encoder.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
-            examples, one called `small` does.
+            examples, one called `small` does; and with `--finetune`, one called `finetune`.
         shrink_hint: The options that make it smaller, for the error when it would not fit.
         presets: Named sets of arguments, chosen by the argument `preset`.
     """
 
-    kind: ClassVar[Literal["image", "text"]]
+    kind: ClassVar[Literal["image", "text", "any"]]
+    takes_backbone: ClassVar[bool] = False
     recipes: ClassVar[Mapping[str, Recipe]]
     shrink_hint: ClassVar[str]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -98,6 +100,10 @@ class Model(nn.Module, ABC):
     def load_vectors(self, vectors: Tensor, found: Tensor) -> None:
         """Start from word vectors (vocab_size, dim), for the words where `found` is true."""
         raise TorchcapsError(f"{type(self).__name__} takes no word vectors")
+
+    def load_encoder(self, weights: Mapping[str, Tensor]) -> None:
+        """Put a pretrained encoder's weights in place."""
+        raise TorchcapsError(f"{type(self).__name__} takes no backbone")
 
     def working_bytes(self, batch_size: int) -> int:
         """Roughly the memory that a training step needs beside parameters and optimiser."""

@@ -42,7 +42,9 @@ def refuse_if_too_large(
     count = sum(parameter.numel() for parameter in model.parameters())
     needed = 4 * count
     if batch_size is not None:
-        needed = _TRAINING_COPIES * needed + model.working_bytes(batch_size)
+        # A frozen encoder is not in the state dict, and is not copied.
+        copied = sum(tensor.numel() for tensor in model.state_dict().values())
+        needed += 4 * (_TRAINING_COPIES - 1) * copied + model.working_bytes(batch_size)
     if needed > (available := available_bytes()):
         raise TorchcapsError(
             f"this {name} has {count:,} parameters and needs about {needed / 1e9:,.1f} GB of "

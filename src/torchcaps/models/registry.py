@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from safetensors.torch import load
 
+from torchcaps.data.pretrained import fetch_backbone
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.arguments import bind
 from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
+from torchcaps.models.capsule_head import CapsuleHeadModel
 from torchcaps.models.cnn import CNN
 from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.memory import refuse_if_too_large
@@ -22,6 +25,7 @@ _MODELS: dict[str, type[Model]] = {
     "capsnet": CapsNet,
     "capsule-a": CapsuleA,
     "capsule-b": CapsuleB,
+    "capsule-head": CapsuleHeadModel,
     "cnn": CNN,
     "lstm": LSTM,
     "mff-capsnet": MFFCapsNet,
@@ -36,14 +40,22 @@ def list_models() -> list[str]:
 
 
 def create_model(name: str, **arguments: Any) -> Model:
-    """Build a model with fresh weights.
+    """Build a model with fresh weights. `capsule-head` takes `backbone=`, a hub ID or a folder.
 
     Example:
         >>> model = create_model("capsnet", num_classes=10, input_shape=(1, 28, 28))
         >>> sum(parameter.numel() for parameter in model.parameters())
         8215568
     """
-    constructor, resolved = model_class(name), resolve_arguments(name, arguments)
+    constructor = model_class(name)
+    if constructor.takes_backbone and "encoder" not in arguments:
+        if "backbone" not in arguments:
+            raise TorchcapsError(f"{name} needs the argument backbone, a hub ID or a folder")
+        backbone = fetch_backbone(arguments.pop("backbone"))
+        model = create_model(name, encoder=backbone.description, **arguments)
+        model.load_encoder(load(backbone.weights))
+        return model
+    resolved = resolve_arguments(name, arguments)
     if torch.get_default_device().type == "cpu":
         refuse_if_too_large(name, constructor, resolved, None)
     return constructor(**resolved)
@@ -56,9 +68,9 @@ def model_class(name: str) -> type[Model]:
     return _MODELS[name]
 
 
-def default_model(kind: str) -> str:
-    """The model for a kind of input when the user names none."""
-    return _DEFAULTS[kind]
+def default_model(kind: str, *, backbone: bool = False) -> str:
+    """The model for a kind of input, or for a pretrained encoder, when the user names none."""
+    return "capsule-head" if backbone else _DEFAULTS[kind]
 
 
 def resolve_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,15 @@ import os
 from typing import NamedTuple
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load
 from torch import Tensor
 
 from torchcaps.data import PREPROCESSINGS, SPLITS, DataOptions, Preprocessing, Split
 from torchcaps.data.paths import as_path
+from torchcaps.data.pretrained import ENCODER_FILE, SubwordPreprocessing
 from torchcaps.errors import TorchcapsError
-from torchcaps.models import Model, create_model
+from torchcaps.models import Model, create_model, resolve_arguments
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import RunConfig, damaged
 from torchcaps.runs.tensors import read_tensors
@@ -55,16 +58,23 @@ class Run:
                 f"{self.path} takes {self.config.kind} input, which this torchcaps does not "
                 "know. Upgrade torchcaps."
             )
-        files = {name: self._read(name) for name in self.config.files}
-        for name, content in files.items():
-            if hashlib.sha256(content).hexdigest() != self.config.files[name]:
-                raise damaged(self.path / name, "its content does not match its checksum")
+        files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
+        settings = self.config.preprocessing
+        subwords = settings.get("tokeniser") == SubwordPreprocessing.TOKENISER
+        kind = SubwordPreprocessing if subwords else PREPROCESSINGS[self.config.kind]
         try:
-            return PREPROCESSINGS[self.config.kind].restore(self.config.preprocessing, files)
+            return kind.restore(settings, files)
         except TorchcapsError:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(self.path / CONFIG, f"preprocessing: {error}") from error
+
+    def file(self, name: str) -> bytes:
+        """The content of one of the files that the config lists."""
+        content = self._read(name)
+        if hashlib.sha256(content).hexdigest() != self.config.files.get(name):
+            raise damaged(self.path / name, "its content does not match its checksum")
+        return content
 
     def split(self) -> Split:
         tensors, _ = read_tensors(self.path / SPLIT, self.config)
@@ -81,6 +91,10 @@ class Run:
             return Checkpoint.unflatten(*read_tensors(path, self.config))
         except (KeyError, TypeError) as error:
             raise damaged(path, "it holds no checkpoint") from error
+
+    def has_finished(self) -> bool:
+        checkpoint = self.checkpoint()
+        return checkpoint is not None and checkpoint.state.finished
 
     def published(self) -> Published:
         """The best epoch so far, and whether training has finished."""
@@ -100,11 +114,15 @@ class Run:
 
     def model(self, weights: dict[str, Tensor]) -> Model:
         """The run's model with these weights, in evaluation mode."""
+        # Resolving first refuses `backbone`, with which `create_model` would look outside.
+        arguments = resolve_arguments(self.config.model, self.config.arguments)
         with torch.random.fork_rng(devices=[]):
-            model = create_model(self.config.model, **self.config.arguments)
+            model = create_model(self.config.model, **arguments)
         try:
+            if model.takes_backbone and not arguments["finetune"]:
+                model.load_encoder(load(self.file(ENCODER_FILE)))
             model.load_state_dict(weights)
-        except RuntimeError as error:
+        except (RuntimeError, SafetensorError) as error:
             raise damaged(self.path, f"its weights do not fit the model in {CONFIG}") from error
         return model.eval()
 

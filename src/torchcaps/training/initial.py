@@ -1,7 +1,9 @@
 """The model that a new run starts from."""
 
 import torch
+from safetensors.torch import load
 
+from torchcaps.data.pretrained import ENCODER_FILE
 from torchcaps.models import Model, create_model
 from torchcaps.training.plan import Plan
 
@@ -11,4 +13,6 @@ def initial_model(plan: Plan) -> Model:
     model = create_model(plan.config.model, **plan.config.arguments)
     if plan.vectors:
         model.load_vectors(*map(torch.from_numpy, plan.vectors))
+    if model.takes_backbone:
+        model.load_encoder(load(plan.preprocessing.files()[ENCODER_FILE]))
     return model

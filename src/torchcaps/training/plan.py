@@ -23,6 +23,13 @@ from torchcaps.models import (
     resolve_arguments,
 )
 from torchcaps.runs import RunConfig
+from torchcaps.training.backbone_plan import (
+    check_augmentation,
+    check_backbone_options,
+    fit_backbone,
+    mention_backbone,
+    training_store,
+)
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.image_plan import fit_images
 from torchcaps.training.options import TrainOptions
@@ -42,6 +49,7 @@ class Settings:
         vectors: The path given as `--vectors`.
         vectors_digest: A hash of the vectors that the model starts from, if it does.
         max_length: The value given as `--max-length`.
+        backbone: The ID or path given as `--backbone`. It is never read again.
     """
 
     recipe_name: str
@@ -52,6 +60,7 @@ class Settings:
     vectors: str | None
     vectors_digest: str | None
     max_length: int | None
+    backbone: str | None = None
 
     @classmethod
     def of(cls, config: RunConfig) -> "Settings":
@@ -67,7 +76,7 @@ class Plan:
     """A run's config, with the objects that it describes.
 
     Attributes:
-        store: The encoded inputs of the whole data set.
+        store: The encoded inputs of the whole data set, or a frozen encoder's features of them.
         vectors: What a fresh model's embeddings start from.
     """
 
@@ -81,14 +90,15 @@ class Plan:
 
 def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
     """Combine the data, the model's recipe and the user's options, and check the result."""
-    name = options.model or default_model(dataset.kind)
+    name = options.model or default_model(dataset.kind, backbone=options.backbone is not None)
     model = model_class(name)
-    if model.kind != dataset.kind:
+    check_backbone_options(name, model.takes_backbone, dataset, options)
+    if model.kind not in (dataset.kind, "any"):
         raise TorchcapsError(
             f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
             "Choose another --model."
         )
-    if options.model is None:
+    if options.model is None and options.backbone is None:
         logger.info("Chose the model %s for %s input; --model overrides.", name, dataset.kind)
     seed = options.seed or 0
     split = draw_split(dataset, options.data, seed)
@@ -105,9 +115,9 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
         **{key: value for key, value in changes.items() if value is not None},
     )
     arguments = {**recipe.arguments, **options.set, "num_classes": len(dataset.labels)}
-    fit = _FIT[dataset.kind]
+    fit = fit_backbone if model.takes_backbone else _FIT[dataset.kind]
     preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
-    preprocessing.augmentation(recipe.augment)
+    check_augmentation(preprocessing, recipe.augment, options)
     from_data = {"num_classes": len(dataset.labels), **preprocessing.model_arguments()}
     if clash := from_data.keys() & options.set.keys():
         raise TorchcapsError(f"{min(clash)} follows from the data. Leave it out of --set.")
@@ -127,9 +137,11 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
         vectors=None if options.vectors is None else str(options.vectors),
         vectors_digest=vectors.digest() if vectors else None,
         max_length=options.max_length,
+        backbone=None if options.backbone is None else str(options.backbone),
     )
     preprocessing.check_truncation(dataset, store, np.arange(len(dataset)))
     _mention_imbalance(dataset, train, settings)
+    mention_backbone(dataset, len(train), options)
     files = preprocessing.files()
     config = RunConfig(
         model=name,
@@ -146,6 +158,7 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
         seed=seed,
         training=as_stored(asdict(settings)),
     )
+    store = training_store(config, preprocessing, store, options)
     return Plan(config, dataset, split, preprocessing, store, vectors)
 
 
@@ -160,6 +173,7 @@ _FIT: dict[str, Callable[..., Fitted]] = {"image": fit_images, "text": fit_texts
 
 def _default_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:
     suits = {
+        "finetune": bool(options.finetune),
         "scratch": options.vectors is None,
         "small": examples < SMALL_RECIPE_EXAMPLES,
     }

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_dataset
+from torchcaps.data.pretrained import ENCODER_FILE
 from torchcaps.data.text.vocabulary import vectors_for
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import resolve_arguments
 from torchcaps.runs import Run
+from torchcaps.training.backbone_plan import training_store
 from torchcaps.training.image_plan import image_size
 from torchcaps.training.options import TrainOptions, flag
 from torchcaps.training.plan import Plan, Settings, as_stored
@@ -43,9 +45,11 @@ def plan_resumption(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
             f"began with in {run.config.source}. Give that data, or start again with --overwrite."
         )
-    return Plan(
-        run.config, dataset, run.split(), preprocessing, preprocessing.encode_dataset(dataset)
-    )
+    store = preprocessing.encode_dataset(dataset)
+    if ENCODER_FILE in run.config.files and not run.has_finished():
+        preprocessing = preprocessing.with_files({ENCODER_FILE: run.file(ENCODER_FILE)})
+        store = training_store(run.config, preprocessing, store, options)
+    return Plan(run.config, dataset, run.split(), preprocessing, store)
 
 
 def with_initial_vectors(plan: Plan) -> Plan:
@@ -84,12 +88,17 @@ def _compare(
         "minutes": settings.minutes,
         "balance": settings.balance,
         "vectors": settings.vectors,
+        "backbone": settings.backbone,
+        "finetune": config.arguments.get("finetune", False),
         "max_length": settings.max_length,
         "lr": settings.recipe.lr,
         "batch_size": settings.recipe.batch_size,
     }
     for name, value in stored.items():
-        if (given := getattr(options, name)) is not None:
+        given = getattr(options, name)
+        if name == "backbone" and given is not None and value == str(Path(given).resolve()):
+            continue  # The same folder, which has gone since.
+        if given is not None:
             yield flag(name), given, value
     for name, given in asdict(options.data).items():
         if given is not None:
@@ -98,7 +107,7 @@ def _compare(
         parse = preprocessing.augmentation
         if parse(options.augment) != parse(settings.recipe.augment):
             yield "--augment", options.augment, settings.recipe.augment
-    if options.image_size is not None and "input_shape" in config.arguments:
+    if options.image_size is not None and config.arguments.get("input_shape"):
         _, height, width = config.arguments["input_shape"]
         size = image_size(config.model, config.arguments, (height, width), options.image_size)
         yield "--image-size", "{}x{}".format(*size), f"{height}x{width}"
