@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Literal, cast, get_args
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Literal, cast, get_args
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torchcaps.errors import TorchcapsError
 Backend = Literal["auto", "reference", "fused"]
 _BACKENDS = get_args(Backend)
 _FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_CPU = torch.device("cpu")
 
 
 class _Preference(threading.local):
@@ -50,8 +51,8 @@ def resolve(backend: str = "auto") -> Backend:
     return _preference.backend if chosen == "auto" else chosen
 
 
-def obstacle(*tensors: Tensor | None) -> str | None:
-    """Why the fused kernels cannot take these tensors, or None if they can."""
+def obstacle(*tensors: Tensor | None, device: torch.device = _CPU) -> str | None:
+    """Why the fused kernels for `device` cannot take these tensors, or None if they can."""
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return "an exported graph must hold standard operators only"
     # Through a custom operator, forward-mode derivatives would silently be zero.
@@ -60,22 +61,35 @@ def obstacle(*tensors: Tensor | None) -> str | None:
     for tensor in tensors:
         if tensor is None:
             continue
-        if tensor.device.type != "cpu":
+        if tensor.device != device:
+            if device != _CPU:
+                return f"the tensors are on both {device} and {tensor.device}"
             return f"there is no kernel for {tensor.device.type} tensors"
         if tensor.dtype not in _FUSED_DTYPES:
             return f"there is no kernel for {tensor.dtype}"
     return None
 
 
-def takes_fused(backend: str, pays: bool, *tensors: Tensor | None) -> bool:
-    """Decide for an operation whose caller names a backend. "fused" never falls back."""
+def takes_fused(backend: str, pays: bool, find_obstacle: Callable[[], str | None]) -> bool:
+    """Decide for an operation whose caller names a backend. "fused" never falls back.
+
+    `find_obstacle` may build kernels, so it is called only if they are wanted.
+    """
     chosen = resolve(backend)
-    if chosen == "reference":
+    if chosen == "reference" or (chosen == "auto" and not pays):
         return False
-    reason = obstacle(*tensors)
+    reason = find_obstacle()
     if chosen == "fused" and reason:
         raise TorchcapsError(f'the "fused" backend cannot run: {reason}. Use "auto".')
-    return chosen == "fused" or (pays and not reason)
+    return not reason
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    """Suspend autocast on the device of `like`, so that plain PyTorch computes as kernels do."""
+    device = like.device.type
+    if device != "meta" and torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()
 
 
 def reference_gradients(

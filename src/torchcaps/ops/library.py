@@ -8,7 +8,12 @@ import torch
 _LIBRARY = torch.library.Library("torchcaps", "FRAGMENT")
 
 
-def define(schema: str, cpu: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+def define(
+    schema: str,
+    cpu: Callable[..., Any],
+    fake: Callable[..., Any],
+    cuda: Callable[..., Any] | None = None,
+) -> Any:
     """Register `torch.ops.torchcaps.<name>` and return it.
 
     `torch.library.custom_op` would do the same, but its first call imports the compiler,
@@ -22,5 +27,7 @@ def define(schema: str, cpu: Callable[..., Any], fake: Callable[..., Any]) -> An
             return cpu(*arguments)
 
     _LIBRARY.impl(name, without_autocast, "CPU")
+    if cuda is not None:
+        _LIBRARY.impl(name, cuda, "CUDA")
     torch.library.register_fake(f"torchcaps::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.torchcaps, name).default

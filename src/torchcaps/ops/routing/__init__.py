@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from torchcaps.ops.backend import takes_fused
+from torchcaps.ops.backend import full_precision, takes_fused
+from torchcaps.ops.gpu import trial
 from torchcaps.ops.routing import fused, reference
 from torchcaps.ops.routing.settings import Settings
 from torchcaps.ops.routing.windows import WHOLE, Window
@@ -33,14 +34,19 @@ def route(
     grid = (capsules.shape[0], *window.output_size(capsules.shape[1:-2]))
     children = math.prod(window.kernel_size) * capsules.shape[-2]
     votes = math.prod(grid) * children * weight.shape[-3] * weight.shape[-2]
-    pays = votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or grid[0] >= _FUSED_FROM_BATCH)
+    # On a GPU the kernels make fewer launches than the reference, so no size is too small.
+    pays = trial.takes(capsules) or (
+        votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or grid[0] >= _FUSED_FROM_BATCH)
+    )
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     capsules, gate, scale = _prepare(capsules, settings, window, mask)
-    if takes_fused(backend, pays, capsules, weight, vote_bias, bias) and votes:
-        parents = fused.route(capsules, weight, settings, window, gate, scale, vote_bias, bias)
+    rest = (window, gate, scale, vote_bias, bias)
+    if takes_fused(backend, pays, lambda: fused.obstacle(capsules, weight, *rest)) and votes:
+        parents = fused.route(capsules, weight, settings, *rest)
     else:
-        parents, _ = _plain(capsules, weight, settings, window, gate, scale, vote_bias, bias)
-    return parents.to(dtype).reshape(*grid, *parents.shape[1:])
+        parents, _ = _plain(capsules, weight, settings, *rest)
+    parents = parents if parents.dtype == dtype else parents.to(dtype)
+    return parents.reshape(*grid, *parents.shape[1:]) if window.stride else parents
 
 
 def couplings(
@@ -58,10 +64,12 @@ def couplings(
     votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
     capsules, gate, scale = _prepare(capsules, settings, WHOLE, mask)
     pays = votes >= _FUSED_COUPLINGS_FROM_VOTES
-    if takes_fused(backend, pays, capsules, weight, vote_bias, bias) and votes:
-        found = fused.couplings(capsules, weight, settings, gate, scale, vote_bias, bias)
+    rest = (gate, scale, vote_bias, bias)
+    if takes_fused(backend, pays, lambda: fused.obstacle(capsules, weight, WHOLE, *rest)) and votes:
+        with full_precision(capsules):
+            found = fused.couplings(capsules, weight, settings, *rest)
     else:
-        _, found = _plain(capsules, weight, settings, WHOLE, gate, scale, vote_bias, bias)
+        _, found = _plain(capsules, weight, settings, WHOLE, *rest)
     return [coupling.to(dtype) for coupling in found]
 
 
@@ -71,7 +79,7 @@ def _prepare(
     """Pad the input, and reduce mask, amendment and count scaling to a gate and a scale."""
     mask = window.padded_mask(capsules, mask)
     wide = torch.promote_types(capsules.dtype, torch.float32)
-    capsules, gate = reference.gated(window.pad(capsules).to(wide), mask, settings.amend)
+    capsules, gate = reference.gated(window.pad(capsules), mask, settings.amend, wide)
     if settings.count_scaling == "none":
         return capsules, gate, None
     if mask is None:
@@ -90,8 +98,9 @@ def _plain(
     vote_bias: Tensor | None,
     bias: Tensor | None,
 ) -> tuple[Tensor, list[Tensor]]:
-    wide = torch.promote_types(capsules.dtype, weight.dtype)
+    wide = torch.promote_types(torch.promote_types(capsules.dtype, weight.dtype), torch.float32)
     children = window.unfold(capsules.to(wide))
     vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, bias))
     gate = None if gate is None else window.unfold(gate)
-    return reference.route(children, weight.to(wide), settings, gate, scale, vote_bias, bias)
+    with full_precision(capsules):
+        return reference.route(children, weight.to(wide), settings, gate, scale, vote_bias, bias)

@@ -12,17 +12,19 @@ from torchcaps.ops.routing.settings import COUNT_POWERS, Settings
 from torchcaps.ops.squash.reference import squash
 
 
-def gated(capsules: Tensor, mask: Tensor | None, amend: bool) -> tuple[Tensor, Tensor | None]:
+def gated(
+    capsules: Tensor, mask: Tensor | None, amend: bool, dtype: torch.dtype
+) -> tuple[Tensor, Tensor | None]:
     """Blank the masked children, and find the factor on each child's couplings.
 
     The factor, called the gate, is 0 for a masked child and otherwise 1, or the child's length
-    when amending. It is None where it would be all ones.
+    when amending. It has type `dtype`, and is None where it would be all ones.
     """
     if mask is not None:
         capsules = torch.where(mask[..., None], capsules, 0)  # a product would let NaN through
     if amend:
-        return capsules, torch.linalg.vector_norm(capsules, dim=-1)
-    return capsules, None if mask is None else mask.to(capsules.dtype)
+        return capsules, torch.linalg.vector_norm(capsules, dim=-1, dtype=dtype)
+    return capsules, None if mask is None else mask.to(dtype)
 
 
 def count_scale(counts: Tensor, settings: Settings) -> Tensor:

@@ -1,4 +1,4 @@
-"""Squash: the fused kernel for large tensors, otherwise the reference."""
+"""Squash: a kernel on CUDA and for large tensors on the CPU, otherwise the reference."""
 
 from typing import Any
 
@@ -6,20 +6,20 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops import backend, library
-from torchcaps.ops.squash import reference
+from torchcaps.ops.gpu import trial
+from torchcaps.ops.squash import gpu_check, reference
 
 _FUSED_FROM = 1 << 15  # elements; below this the call costs more than it saves
 
 
 def squash(total: Tensor, dim: int = -1, constant: float = 1.0) -> Tensor:
     """Squash along `dim`."""
-    if (
-        backend.resolve() != "reference"
-        and not backend.obstacle(total)
-        and dim in (-1, total.ndim - 1)
-        and total.numel() >= _FUSED_FROM
-    ):
-        return _squash(total.float(), constant).to(total.dtype)
+    if backend.resolve() != "reference" and total.ndim and dim in (-1, total.ndim - 1):
+        if trial.takes(total):
+            if not backend.obstacle(total, device=total.device) and gpu_check.works(total):
+                return _squash(total, float(constant))
+        elif not backend.obstacle(total) and total.numel() >= _FUSED_FROM:
+            return _squash(total.float(), constant).to(total.dtype)
     return reference.squash(total, dim, constant)
 
 
@@ -33,6 +33,18 @@ def _backward_cpu(grad: Tensor, total: Tensor, constant: float) -> Tensor:
     from torchcaps.ops.squash import cpu
 
     return cpu.backward(grad, total, constant)
+
+
+def _forward_cuda(total: Tensor, constant: float) -> Tensor:
+    from torchcaps.ops.squash import gpu  # loads Triton
+
+    return gpu.run(total, None, constant)
+
+
+def _backward_cuda(grad: Tensor, total: Tensor, constant: float) -> Tensor:
+    from torchcaps.ops.squash import gpu
+
+    return gpu.run(total, grad, constant)
 
 
 def _fake(tensor: Tensor, *others: Any) -> Tensor:
@@ -52,8 +64,13 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None]:
     return _squash_backward(grad, *ctx.saved_tensors, ctx.constant), None
 
 
-_squash = library.define("squash(Tensor total, float constant) -> Tensor", _forward_cpu, _fake)
+_squash = library.define(
+    "squash(Tensor total, float constant) -> Tensor", _forward_cpu, _fake, _forward_cuda
+)
 _squash_backward = library.define(
-    "squash_backward(Tensor grad, Tensor total, float constant) -> Tensor", _backward_cpu, _fake
+    "squash_backward(Tensor grad, Tensor total, float constant) -> Tensor",
+    _backward_cpu,
+    _fake,
+    _backward_cuda,
 )
 torch.library.register_autograd(_squash, _differentiate, setup_context=_remember)

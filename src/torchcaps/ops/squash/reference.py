@@ -8,6 +8,9 @@ def squash(total: Tensor, dim: int = -1, constant: float = 1.0) -> Tensor:
     """v = s |s| / (constant + |s|^2): Sabour, Frosst and Hinton (2017), Eq. 1."""
     # The square of a half-precision length overflows from 256 on.
     wide = total.to(torch.promote_types(total.dtype, torch.float32))
-    # At an all-zero capsule vector_norm has gradient zero, where a square root has NaN.
-    length = torch.linalg.vector_norm(wide, dim=dim, keepdim=True)
-    return (wide * (length / (constant + length.square()))).to(total.dtype)
+    square = (wide * wide).sum(dim, keepdim=True)
+    # At an all-zero capsule, such as a window of padding gives, the root's derivatives are NaN.
+    # So are the second derivatives of vector_norm.
+    empty = square == 0
+    length = square.masked_fill(empty, 1).sqrt().masked_fill(empty, 0)
+    return (wide * (length / (constant + square))).to(total.dtype)

@@ -1,0 +1,1 @@
+"""What the Triton kernels share. Only `launch` loads Triton."""

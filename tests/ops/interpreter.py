@@ -1,0 +1,59 @@
+"""A pytest plugin that sends CPU tensors to the GPU kernels, in Triton's interpreter.
+
+It changes the process for good, so `test_triton.py` loads it in one of its own.
+"""
+
+import os
+
+os.environ["TRITON_INTERPRET"] = "1"
+
+import pytest
+import torch
+from triton.runtime import interpreter
+
+from torchcaps.ops import squash
+from torchcaps.ops.gpu import launch, trial
+from torchcaps.ops.routing import fused
+
+
+def _launch(kernel, plan, grid, *arguments):
+    kernel.function[grid](*arguments, plan)
+
+
+def _patch_tensor(tensor, scope, patch=interpreter._patch_lang_tensor):
+    """Triton 3.6 turns loop bounds into integers in a way that NumPy 2.4 refuses."""
+    patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+
+def _call(function, *arguments, call=interpreter.InterpretedFunction.__call__, **options):
+    """Triton patches its whole language at every call within a kernel, which is most of the time.
+
+    A launch has done that already for our modules.
+    """
+    if function.fn.__module__.startswith("torchcaps"):
+        return function.rewrite()(*arguments, **options)
+    return call(function, *arguments, **options)
+
+
+interpreter._patch_lang_tensor = _patch_tensor
+interpreter.InterpretedFunction.__call__ = _call
+launch.Kernel.__call__ = _launch
+trial.takes = lambda tensor: tensor.is_cpu
+trial._unsupported = lambda device: None
+
+_library = torch.library.Library("torchcaps", "IMPL")
+for _name, _kernel in {
+    "route": fused._gpu().forward,
+    "route_backward": fused._backward_cuda,
+    "squash": squash._forward_cuda,
+    "squash_backward": squash._backward_cuda,
+}.items():
+    _library.impl(_name, _kernel, "CPU", allow_override=True)
+
+
+@pytest.fixture(autouse=True)
+def _few_trials(request, monkeypatch):
+    """A trial takes the interpreter longer than a test, so only tests of trials run one."""
+    if "trial" not in request.node.name:
+        monkeypatch.setattr(trial, "verdict", lambda *arguments: "")
