@@ -47,11 +47,13 @@ def test_command(monkeypatch):
 
     monkeypatch.setattr("torchcaps.bench._measure", measure)
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
-    result = CliRunner().invoke(main, ["bench", "--only", "model", "--rounds", "2", "--json"])
+    result = CliRunner().invoke(
+        main, ["bench", "--only=model", "--rounds=2", "--device=cpu", "--json"]
+    )
     report = json.loads(result.stdout)
     assert asked[1:] == [("model", 2, False), ("model", 2, True)]
     assert report["speed"] == {"a case": {"default": times, "tuned": times}}
-    assert list(describe(report))[-1].split() == ["a", "case", *["9.0", "3.0", "3.0x"] * 2]
+    assert list(describe(report))[-1].split() == ["a", "case", *["9.00", "3.00", "3.0x"] * 2]
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -20,17 +20,53 @@ __all__ = ["GROUPS", "run"]
 
 logger = logging.getLogger("torchcaps")
 
-GROUPS = ("routing", "model", "memory", "error", "compile")
+GROUPS = ("routing", "model", "mff", "memory", "error", "compile")
+_GPU_GROUPS = ("routing", "model", "memory", "error")
 _TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
-def run(groups: Sequence[str] = GROUPS, *, rounds: int = 5) -> dict[str, Any]:
-    """Measure `groups`, timing each side at least `rounds` times. The result suits JSON."""
+def run(
+    groups: Sequence[str] | None = None, *, rounds: int = 5, device: str | None = None
+) -> dict[str, Any]:
+    """Measure `groups`, timing each side at least `rounds` times. The result suits JSON.
+
+    Args:
+        groups: Default: all that the device has.
+        device: The CPU or a CUDA device. Default: CUDA if present.
+    """
+    from torchcaps.inference.device import choose_device
+
+    chosen = choose_device(device)
+    if chosen.type == "cuda":
+        return _on_gpu(groups or _GPU_GROUPS, rounds, chosen.index or 0)
+    if device not in (None, "auto") and chosen.type != "cpu":
+        raise TorchcapsError(f"There are no kernels to measure on {chosen}. Give --device cpu.")
+    return _on_cpu(groups or GROUPS, rounds)
+
+
+def _on_gpu(groups: Sequence[str], rounds: int, index: int) -> dict[str, Any]:
+    if others := [group for group in groups if group not in _GPU_GROUPS]:
+        raise TorchcapsError(f"{others[0]} is measured on the CPU alone. Add --device cpu.")
+    machine = {**_measure("machine"), "gpu": _measure("gpu", index)}
+    report: dict[str, Any] = {"machine": machine, "speed": {}}
+    for group in (group for group in ("routing", "model") if group in groups):
+        logger.info("Timing the %s cases.", group)
+        for name, times in _measure(f"gpu-{group}", rounds, index).items():
+            report["speed"][name] = {"default": times}
+    if "memory" in groups:
+        sides = ("torchcaps", "yardstick")
+        report["extra_memory_mb"] = {s: _measure("memory", s, f"cuda:{index}") for s in sides}
+    if "error" in groups:
+        report["relative_error"] = _measure("error", f"cuda:{index}")
+    return report
+
+
+def _on_cpu(groups: Sequence[str], rounds: int) -> dict[str, Any]:
     allocators: dict[str, Mapping[str, str]] = {"default": {}}
     if platform.libc_ver()[0] == "glibc":
         allocators["tuned"] = _TUNED
     report: dict[str, Any] = {"machine": _measure("machine")}
-    for group in ("routing", "model"):
+    for group in ("routing", "model", "mff"):
         for allocator, variables in allocators.items() if group in groups else ():
             logger.info("Timing the %s cases with the %s allocator.", group, allocator)
             for name, times in _measure(group, rounds, variables=variables).items():

@@ -18,27 +18,33 @@ from torchcaps.ops.backend import use_backend
 from torchcaps.report.machine import proc_field
 
 
-def extra_memory_mb(side: str) -> float:
-    """The rise of the process's peak over routing 128x1152x8 to 100x16, forward and backward."""
+def extra_memory_mb(side: str, device: str = "cpu") -> float:
+    """The rise of the peak over routing 128x1152x8 to 100x16, forward and backward."""
     route: Any = dynamic_routing if side == "torchcaps" else yardstick.route
-    forward_and_backward(route, *PAPER._replace(batch=16, in_caps=64).tensors())  # loads code
-    tensors = PAPER._replace(out_caps=100).tensors()
-    before = psutil.Process().memory_info().rss
+    with torch.device(device):
+        small = PAPER._replace(batch=16, in_caps=64).tensors()
+    forward_and_backward(route, *small)  # loads code
+    with torch.device(device):
+        tensors = PAPER._replace(out_caps=100).tensors()
+    on_cpu = device == "cpu"
+    before = psutil.Process().memory_info().rss if on_cpu else torch.cuda.memory_allocated(device)
     forward_and_backward(route, *tensors)
-    return (_peak_bytes() - before) / 1e6
+    return ((_peak_bytes() if on_cpu else torch.cuda.max_memory_allocated(device)) - before) / 1e6
 
 
-def relative_errors() -> dict[str, float]:
+def relative_errors(device: str = "cpu") -> dict[str, float]:
     """The largest |fused - float64| / |float64| among the output and all gradients."""
     tensors = PAPER.tensors()
     upstream = torch.randn(PAPER.batch, PAPER.out_caps, PAPER.out_dim)
 
     def routed(route: Any, dtype: torch.dtype) -> list[Tensor]:
-        inputs = [tensor.to(dtype) for tensor in tensors]
+        inputs = [tensor.to(device, dtype) for tensor in tensors]
         out = route(*inputs)
-        return [out, *torch.autograd.grad(out, inputs, upstream.to(dtype))]
+        return [out, *torch.autograd.grad(out, inputs, upstream.to(out))]
 
     routing = _worst(routed(dynamic_routing, torch.float32), routed(yardstick.route, torch.float64))
+    if device != "cpu":  # The rest of a model is torch's own there.
+        return {"routing": routing}
     model = create_model("capsnet")
     images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
     fast = _outputs_and_gradients(model, images, target)

@@ -13,6 +13,7 @@ from torchcaps.bench import yardstick
 from torchcaps.functional import dynamic_routing, margin_loss
 from torchcaps.models import create_model
 from torchcaps.nn import ConvCaps1d
+from torchcaps.ops.backend import use_backend
 
 _LEAST_SECONDS = 1.5  # quick cases get more rounds
 
@@ -56,16 +57,16 @@ SHAPES = (
 
 
 def compare(
-    theirs: Callable[[], object], ours: Callable[[], object], rounds: int
+    theirs: Callable[[], object], ours: Callable[[], object], rounds: int, warm_up: int = 2
 ) -> dict[str, float]:
-    """Median times, after two calls of each to warm up, and their ratio."""
+    """Median times, after some calls of each to warm up, and their ratio."""
     times: tuple[list[float], list[float]] = ([], [])
-    while len(times[0]) < 2 + rounds or sum(times[0][2:]) < _LEAST_SECONDS:
+    while len(times[0]) < warm_up + rounds or sum(times[0][warm_up:]) < _LEAST_SECONDS:
         for function, seconds in zip((theirs, ours), times, strict=True):
             start = perf_counter()
             function()
             seconds.append(perf_counter() - start)
-    slow, fast = (1e3 * median(seconds[2:]) for seconds in times)
+    slow, fast = (1e3 * median(seconds[warm_up:]) for seconds in times)
     return {"yardstick_ms": slow, "torchcaps_ms": fast, "ratio": slow / fast}
 
 
@@ -82,35 +83,63 @@ def routing(rounds: int) -> dict[str, dict[str, float]]:
         theirs = partial(forward_and_backward, yardstick.route, *tensors)
         ours = partial(forward_and_backward, dynamic_routing, *tensors)
         results[f"routing {shape}"] = compare(theirs, ours, rounds)
+    name, sides = text_sides()
+    results[name] = compare(*sides, rounds)
+    return results
+
+
+def text_sides() -> tuple[str, tuple[Callable[[], None], Callable[[], None]]]:
+    """A text capsule convolution, forward and backward: its name, the yardstick's and ours."""
     layer = ConvCaps1d(32, 16, 16, 16, 3)
     tensors = yardstick.squash(0.3 * torch.randn(25, 48, 32, 16)).requires_grad_(), layer.weight
     theirs = partial(forward_and_backward, yardstick.conv_route_1d, *tensors)
     ours = partial(forward_and_backward, lambda x, _: layer(x), *tensors)
-    results["ConvCaps1d 25x48x32x16 to 16x16"] = compare(theirs, ours, rounds)
-    return results
+    return "ConvCaps1d 25x48x32x16 to 16x16", (theirs, ours)
+
+
+def plain_step(
+    network: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    images: Tensor,
+    target: Tensor,
+    precision: torch.dtype = torch.float32,
+) -> Tensor:
+    """A training step of ours or the yardstick's network, as a user would write it."""
+    optimizer.zero_grad()
+    mixed = precision != torch.float32
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+        scores, *_, drawn = network(images, target)
+        error = (drawn - images).square().sum() / len(images)
+        loss = margin_loss(scores, target) + 0.0005 * error
+    loss.backward()
+    optimizer.step()
+    return loss.detach()
+
+
+def _trainer(network: torch.nn.Module, images: Tensor) -> Callable[[], Tensor]:
+    # A small rate keeps random labels from driving the weights towards denormal numbers.
+    optimizer = torch.optim.Adam(network.parameters(), lr=1e-5, fused=True)
+    return partial(plain_step, network, optimizer, images, torch.arange(len(images)) % 10)
 
 
 def model(rounds: int) -> dict[str, dict[str, float]]:
     """CapsNet's training step, with fused Adam on both sides, and its inference."""
-    images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
+    images = torch.rand(128, 1, 28, 28)
     theirs, ours = yardstick.CapsNet(), create_model("capsnet")
-
-    def trainer(network: torch.nn.Module) -> Callable[[], None]:
-        # A small rate keeps random labels from driving the weights towards denormal numbers.
-        optimizer = torch.optim.Adam(network.parameters(), lr=1e-5, fused=True)
-
-        def step() -> None:
-            optimizer.zero_grad()
-            scores, *_, drawn = network(images, target)
-            error = (drawn - images).square().sum() / len(images)
-            (margin_loss(scores, target) + 0.0005 * error).backward()
-            optimizer.step()
-
-        return step
-
-    results = {"training step, batch 128": compare(trainer(theirs), trainer(ours), rounds)}
+    steps = _trainer(theirs, images), _trainer(ours, images)
+    results = {"training step, batch 128": compare(*steps, rounds)}
     with torch.inference_mode():
         for batch in (128, 1):
             sides = partial(theirs, images[:batch]), partial(ours, images[:batch])
             results[f"inference, batch {batch}"] = compare(*sides, rounds)
+    return results
+
+
+def mff(rounds: int) -> dict[str, dict[str, float]]:
+    """MFF-CapsNet's training step. It has no yardstick, so its rival is the reference backend."""
+    images, results = torch.rand(128, 3, 32, 32), {}
+    for name, arguments in (("full", {}), ("quarter", {"width": 0.25, "primary_types": 8})):
+        step = _trainer(create_model("mff-capsnet", **arguments), images)
+        sides = use_backend("reference")(step), step
+        results[f"MFF-CapsNet step, {name} width, batch 128"] = compare(*sides, rounds, warm_up=1)
     return results

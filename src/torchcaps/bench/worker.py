@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 
-from torchcaps.bench import costs, speed
+from torchcaps.bench import costs, gpu, speed
 from torchcaps.report.machine import machine
 
 _MEASUREMENTS: dict[str, Callable[..., Any]] = {
     "machine": machine,
+    "gpu": torch.cuda.get_device_name,
     "routing": speed.routing,
     "model": speed.model,
+    "mff": speed.mff,
+    "gpu-routing": gpu.routing,
+    "gpu-model": gpu.model,
     "memory": costs.extra_memory_mb,
     "error": costs.relative_errors,
     "compile": costs.compile_wait,

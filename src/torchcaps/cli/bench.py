@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from torchcaps.bench import GROUPS, run
+from torchcaps.cli.options import device_option
 
 
 @click.command()
@@ -17,26 +18,28 @@ from torchcaps.bench import GROUPS, run
     "--rounds", type=click.IntRange(1), default=5, metavar="N", help="Timings of each side."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def bench(only: tuple[str, ...], rounds: int, as_json: bool) -> None:
+@device_option
+def bench(only: tuple[str, ...], rounds: int, device: str | None, as_json: bool) -> None:
     """Measure torchcaps against plain PyTorch.
 
     It takes a few minutes and about 5 GB of memory. Leave the machine idle meanwhile.
     """
-    report = run(only or GROUPS, rounds=rounds)
+    report = run(only, rounds=rounds, device=device)
     click.echo(json.dumps(report) if as_json else "\n".join(describe(report)))
 
 
 def describe(report: dict[str, Any]) -> Iterator[str]:
     """The report as lines for a terminal."""
-    yield "torchcaps {torchcaps}, torch {torch}, {cpu} ({simd}), {threads} threads".format(
-        **report["machine"]
-    )
+    machine = report["machine"]
+    hardware = machine.get("gpu") or "{cpu} ({simd}), {threads} threads".format(**machine)
+    yield f"torchcaps {machine['torchcaps']}, torch {machine['torch']}, {hardware}"
     if speeds := report.get("speed"):
         width = max(map(len, speeds))
         allocators = next(iter(speeds.values()))
-        yield "\n" + " " * width + "".join(f"{name + ' allocator':>32}" for name in allocators)
+        titles = "".join(f"{name + ' allocator':>32}" for name in allocators)
+        yield "\n" + " " * width + titles if len(allocators) > 1 else ""
         yield " " * width + f"{'plain ms':>13}{'ours ms':>10}{'ratio':>9}" * len(allocators)
-        cell = "{yardstick_ms:13.1f}{torchcaps_ms:10.1f}{ratio:8.1f}x"
+        cell = "{yardstick_ms:13.2f}{torchcaps_ms:10.2f}{ratio:8.1f}x"
         for name, row in speeds.items():
             yield name.ljust(width) + "".join(cell.format(**times) for times in row.values())
     for key, title, form in (

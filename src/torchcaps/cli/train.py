@@ -36,6 +36,8 @@ def train(data: str, **options: Any) -> None:
     from torchcaps.training import TrainOptions, run_training
 
     outcome = run_training(data, TrainOptions.from_keywords(options), started=started)
+    if not outcome.leads:
+        return
     state = outcome.state
     click.echo(f"{outcome.classifier.run.path}: kept epoch {state.best_epoch} of {state.epoch}")
     for split, figures in outcome.figures.items():

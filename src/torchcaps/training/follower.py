@@ -12,7 +12,6 @@ from torchcaps.errors import TorchcapsError, TorchcapsWarning
 def main() -> int:
     # Ctrl-C reaches every process of the terminal. The leader tells the others when to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which removes its temporary files
     warnings.simplefilter("ignore", TorchcapsWarning)
     from torchcaps.training.api import take_part
     from torchcaps.training.launch import carrying_out
@@ -20,6 +19,7 @@ def main() -> int:
     assignment = pickle.load(sys.stdin.buffer)  # from the process that started this one
     print("ready", flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which removes its temporary files
     try:
         with carrying_out(assignment) as team:
             take_part(team, assignment.device, *assignment.job)
@@ -30,6 +30,8 @@ def main() -> int:
         if not isinstance(error.__cause__, RuntimeError):
             print(f"Process {assignment.rank}: {error}", file=sys.stderr)
         return 2
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return 0
 
 

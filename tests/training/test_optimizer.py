@@ -1,0 +1,86 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from torchcaps.models import Recipe
+from torchcaps.training.muon import orthogonalise
+from torchcaps.training.optimizer import Optimizer, learning_rate
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(2, 4, 3), nn.Conv2d(4, 4, 3), nn.Flatten(), nn.Linear(4, 3))
+
+
+def take_steps(model, optimizer, count):
+    for _ in range(count):
+        optimizer.zero_grad()
+        model(torch.linspace(-1, 1, 400).view(8, 2, 5, 5).sin()).square().sum().backward()
+        optimizer.step()
+
+
+def ours(model, **settings):
+    optimizer = Optimizer(model, Recipe(lr=0.01, batch_size=8, **settings))
+    optimizer.set_rate(0.01)
+    return optimizer
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 40), (2, 40, 8)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
+    matrices = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    core = left.mT @ orthogonalise(matrices) @ right.mT
+    values = core.diagonal(dim1=1, dim2=2)
+    assert values.min() > 0.65 and values.max() < 1.25
+    assert (core - values.diag_embed()).abs().max() < 1e-3
+    assert orthogonalise(torch.zeros(shape)).eq(0).all()
+
+
+@pytest.mark.parametrize("decoupled", [True, False])
+def test_without_muon_it_is_adam_and_biases_do_not_decay(decoupled):
+    model, twin = network(), network()
+    take_steps(model, ours(model, weight_decay=0.5, decoupled=decoupled), 3)
+    groups = [
+        {"params": [p for p in twin.parameters() if (p.ndim > 1) == matrix], "weight_decay": decay}
+        for matrix, decay in ((True, 0.5), (False, 0.0))
+    ]
+    take_steps(twin, (torch.optim.AdamW if decoupled else torch.optim.Adam)(groups, lr=0.01), 3)
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_muon_moves_convolutions_along_their_orthogonalised_gradient():
+    model, before = network(), network()
+    take_steps(model, ours(model, muon=3.0, weight_decay=0.1), 1)
+    weight = model[1].weight
+    direction = orthogonalise(weight.grad.flatten(1)[None]).view_as(weight)
+    expected = before[1].weight * (1 - 0.003) - 0.03 * 0.2 * 36**0.5 * direction
+    torch.testing.assert_close(weight, expected, atol=1e-4, rtol=0)
+    assert (model[3].bias - before[3].bias).abs().tolist() == pytest.approx([0.01] * 3, rel=1e-3)
+
+
+def test_lr_factor_applies_to_all_that_a_module_holds():
+    model, before = nn.Sequential(network()[:2], *network()[2:]), network()
+    model[0].lr_factor = 0.1
+    take_steps(model, ours(model), 1)
+    assert (model[0][1].bias - before[1].bias).abs().max().item() == pytest.approx(1e-3, rel=1e-3)
+    assert (model[2].bias - before[3].bias).abs().max().item() == pytest.approx(1e-2, rel=1e-3)
+
+
+def test_a_restored_state_goes_on_alike():
+    model = network()
+    optimizer = ours(model, muon=2.0)
+    take_steps(model, optimizer, 2)
+    twin = copy.deepcopy(model)
+    restored = ours(twin, muon=2.0)
+    restored.restore(optimizer.tensors())
+    take_steps(model, optimizer, 2)
+    take_steps(twin, restored, 2)
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
+
+
+def test_the_step_schedule_drops_tenfold():
+    recipe = Recipe(lr=1, batch_size=1, schedule="steps", drops=(0.5, 0.8))
+    rates = [learning_rate(recipe, 0, progress) for progress in (0, 0.49, 0.5, 0.9)]
+    assert rates == pytest.approx([1, 1, 0.1, 0.01])
