@@ -48,3 +48,20 @@ def test_flip_mirrors_about_half():
 def test_mistakes(text):
     with pytest.raises(TorchcapsError, match="--augment"):
         ImageAugmentation.parse(text)
+
+
+def test_brightness_and_contrast_stay_within_their_bounds():
+    images = torch.tensor([0.4, 0.6]).expand(300, 3, 1, 2)
+    lifts = augment("brightness=0.25", images) - images
+    assert -0.25 <= lifts.min() < -0.23 and 0.23 < lifts.max() <= 0.25
+    torch.testing.assert_close(lifts, lifts[:, :1, :, :1].expand_as(lifts))
+    stretched = augment("contrast=0.8", images)
+    factors = stretched.diff() / 0.2
+    assert 0.199 < factors.min() < 0.25 and 1.75 < factors.max() < 1.801
+    torch.testing.assert_close(stretched.mean(3), images.mean(3))
+
+
+def test_light_is_clipped_and_leaves_the_gaps_black():
+    varied = augment("brightness=0.5,shift=1", torch.full((100, 1, 3, 3), 0.9))
+    assert varied.max() == 1 and varied[:, 0, 1, 1].min() > 0.39
+    assert (varied == 0).flatten(1).any(1).sum() > 75

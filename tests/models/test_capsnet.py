@@ -144,3 +144,41 @@ def test_only_images_that_are_too_small_are_enlarged():
     height, width = choose_image_size("capsnet", (8, 16), {})
     assert height >= 17
     assert width == 2 * height
+
+
+@pytest.mark.parametrize(
+    ("preset", "shape", "classes", "children", "count"),
+    [
+        ("cifar10", (3, 32, 32), 10, 12 * 12 * 64, 62_464 + 10_617_344 + 11_796_480),
+        ("svhn", (3, 32, 32), 10, 8 * 8 * 16, 15_616 + 497_760 + 491_520 + 3_715_584),
+        ("smallnorb", (2, 48, 48), 5, 8 * 8 * 32, 41_728 + 5_308_672 + 1_310_720 + 2_665_984),
+    ],
+)
+def test_presets_are_the_papers_networks(preset, shape, classes, children, count):
+    with torch.device("meta"):
+        model = create_model("capsnet", preset=preset, input_shape=shape, num_classes=classes)
+    assert len(model.classes.weight) == children
+    assert sum(p.numel() for p in model.parameters()) == count
+    assert model.recipes[f"paper-{preset}"].arguments["preset"] == preset
+
+
+def test_a_crop_neither_sees_nor_redraws_the_margins():
+    model = create_model("capsnet", preset="smallnorb", input_shape=(2, 30, 33), **SMALL)
+    images, target = torch.rand(2, 2, 30, 33), torch.tensor([0, 1])
+    other = torch.rand_like(images)
+    other[..., 5:25, 5:27] = images[..., 5:25, 5:27]
+    first, second = (model.loss(model(x, target), x, target) for x in (images, other))
+    assert first == second
+    drawn = model(images, target).reconstruction
+    assert drawn.shape == images.shape
+    assert drawn[..., 5:25, 5:27].count_nonzero() == drawn.count_nonzero() == 2 * 2 * 20 * 22
+    assert choose_image_size("capsnet", (25, 25), {"preset": "smallnorb"}) == (30, 30)
+    with pytest.raises(TorchcapsError, match="crop must be a share"):
+        create_model("capsnet", crop=24)
+
+
+def test_the_cifar10_preset_ignores_the_light():
+    model = create_model("capsnet", preset="cifar10", input_shape=(3, 32, 32), **SMALL)
+    images = torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(model(images / 2 + 0.2).scores, model(images).scores)
+    assert model(torch.zeros_like(images)).scores.isfinite().all()

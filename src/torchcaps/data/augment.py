@@ -1,4 +1,4 @@
-"""Random shifts, turns, zooms and flips of whole batches of images."""
+"""Random shifts, turns, zooms, flips and changes of light on whole batches of images."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ _AMOUNTS = {
     "rotate": (10, 180, "0 to 180 degrees"),
     "scale": (0.1, 0.9, "a share from 0 to 0.9"),
     "flip": (1, 1, "0 or 1"),
+    "brightness": (0.2, 1, "a share from 0 to 1"),
+    "contrast": (0.2, 1, "a share from 0 to 1"),
 }
 
 
@@ -34,20 +36,25 @@ class ImageAugmentation:
         rotate: Degrees each way.
         scale: The share by which an image may grow or shrink.
         flip: Mirror half of the images from left to right.
+        brightness: What may be added to all of an image's values, or taken from them.
+        contrast: The share by which each channel's distances from its mean may grow or shrink.
+            After this and `brightness`, values are clipped to 0–1.
     """
 
     shift: int = 0
     rotate: float = 0.0
     scale: float = 0.0
     flip: bool = False
+    brightness: float = 0.0
+    contrast: float = 0.0
 
     @classmethod
     def parse(cls, description: str) -> Self:
         """Read `none`, or a list of names with or without amounts.
 
         Example:
-            >>> ImageAugmentation.parse("shift,rotate=15")
-            ImageAugmentation(shift=2, rotate=15.0, scale=0.0, flip=False)
+            >>> ImageAugmentation.parse("shift,rotate=15") == ImageAugmentation(shift=2, rotate=15)
+            True
         """
         amounts: dict[str, Any] = {}
         parts = [part.strip() for part in description.lower().split(",")]
@@ -56,7 +63,7 @@ class ImageAugmentation:
             if name not in _AMOUNTS:
                 raise TorchcapsError(
                     f"--augment does not know {name!r}. Give none, or a list such as "
-                    "shift=2,rotate=10,scale=0.1,flip."
+                    "shift=2,rotate=10,scale=0.1,flip,brightness=0.2,contrast=0.2."
                 )
             default, largest, expected = _AMOUNTS[name]
             convert = type(getattr(cls, name))
@@ -71,12 +78,20 @@ class ImageAugmentation:
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Vary images of shape (batch, channels, height, width)."""
+        if self.brightness or self.contrast:  # First, so that the gaps stay black.
+            images = self._relight(images, generator)
         if self.flip:
             mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
             images = torch.where(mirrored, images.flip(3), images)
         if self.rotate or self.scale:
             return self._warp(images, generator)
         return self._shift(images, generator) if self.shift else images
+
+    def _relight(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        lift, stretch = uniform((2, len(images), 1, 1, 1), generator, images).to(images) * 2 - 1
+        mean = images.mean((2, 3), keepdim=True)
+        stretched = (images - mean) * (1 + stretch * self.contrast)
+        return (stretched + mean + lift * self.brightness).clamp(0, 1)
 
     def _shift(self, images: Tensor, generator: torch.Generator) -> Tensor:
         batch, _, height, width = images.shape

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output, Trace, class_length
@@ -16,6 +18,30 @@ from torchcaps.nn._sizes import check_positive
 from torchcaps.ops import backend
 from torchcaps.ops.conv import conv2d
 
+_AS_IN_CODE = {"class_bias": True, "init": "code"}
+_PAPER = Recipe(
+    lr=1e-3,
+    batch_size=128,
+    schedule="exponential",
+    epochs=640,
+    augment="shift=2",
+    arguments=_AS_IN_CODE,
+)
+
+
+def _paper_recipe(preset: str, steps: int, augment: str) -> Recipe:
+    arguments = {**_AS_IN_CODE, "preset": preset}
+    return replace(_PAPER, epochs=None, min_steps=steps, augment=augment, arguments=arguments)
+
+
+class _FramedDecoder(DenseDecoder):
+    """Draws the centre of an image, and leaves the margins black."""
+
+    margins: Sequence[int]
+
+    def _draw(self, masked: Tensor) -> Tensor:
+        return pad(super()._draw(masked), self.margins)
+
 
 class CapsNet(ReconstructingModel):
     """A convolution, primary capsules, class capsules and a decoder.
@@ -23,6 +49,11 @@ class CapsNet(ReconstructingModel):
     Args:
         num_classes: The number of class capsules.
         input_shape: (channels, height, width).
+        preset: Other defaults: the paper's networks for CIFAR-10, SVHN and smallNORB.
+        crop: The share of each side that the network sees, in the centre. With a shift as wide as
+            the margin, that is the paper's random crop in training and central crop in testing.
+        standardise: Give each image, once cropped, a mean of 0 and a deviation of 1.
+        padding: `same` pads both convolutions by half their kernel.
         conv_channels: Channels of the first convolution.
         kernel_size: The first convolution's.
         primary_types: Primary capsules at each position.
@@ -50,14 +81,25 @@ class CapsNet(ReconstructingModel):
             min_steps=200,
             augment="shift=1",
         ),
-        "paper": Recipe(
-            lr=1e-3,
-            batch_size=128,
-            schedule="exponential",
-            epochs=640,
-            augment="shift=2",
-            arguments={"class_bias": True, "init": "code"},
+        "paper": _PAPER,
+        "paper-multimnist": replace(_PAPER, decay_steps=20_000, epochs=1000, augment="none"),
+        "paper-cifar10": _paper_recipe(
+            "cifar10", 600_000, "shift=4,flip,brightness=0.247,contrast=0.8"
         ),
+        "paper-svhn": _paper_recipe("svhn", 300_000, "shift=2"),
+        "paper-smallnorb": _paper_recipe("smallnorb", 300_000, "shift=8"),  # At --image-size 48.
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "cifar10": {
+            "crop": 24 / 32,
+            "standardise": True,
+            "padding": "same",
+            "primary_types": 64,
+            "leaky": True,
+            "decoder": False,
+        },
+        "svhn": {"conv_channels": 64, "primary_types": 16, "primary_dim": 6, "class_dim": 8},
+        "smallnorb": {"crop": 32 / 48},
     }
 
     def __init__(
@@ -65,6 +107,10 @@ class CapsNet(ReconstructingModel):
         *,
         num_classes: int = 10,
         input_shape: Sequence[int] = (1, 28, 28),
+        preset: Literal["default", "cifar10", "svhn", "smallnorb"] = "default",
+        crop: float = 1.0,
+        standardise: bool = False,
+        padding: Literal["valid", "same"] = "valid",
         conv_channels: int = 256,
         kernel_size: int = 9,
         primary_types: int = 32,
@@ -93,15 +139,26 @@ class CapsNet(ReconstructingModel):
             **{f"decoder_widths[{i}]": width for i, width in enumerate(decoder_widths)},
         )
         channels, *space = self.input_shape
-        least = kernel_size + primary_kernel_size - 1
+        least = _least_side(kernel_size, primary_kernel_size, padding, crop)
         if min(space) < least:
             raise TorchcapsError(
                 f"images of {space[0]}x{space[1]} are too small for the kernels; "
                 f"the smallest that fits is {least}x{least}"
             )
-        grid = [(side - least) // primary_stride + 1 for side in space]
+        seen = [round(side * crop) for side in space]
+        down, across = (side - kept for side, kept in zip(space, seen, strict=True))
+        self._margins = (across // 2, across - across // 2, down // 2, down - down // 2)
+        self._pads = [
+            size // 2 * (padding == "same") for size in (kernel_size, primary_kernel_size)
+        ]
+        self._map = [side + 2 * self._pads[0] - kernel_size + 1 for side in seen]
+        grid = [
+            (side + 2 * self._pads[1] - primary_kernel_size) // primary_stride + 1
+            for side in self._map
+        ]
+        self.standardise = standardise
         self.reconstruction_weight = reconstruction_weight
-        self.conv = nn.Conv2d(channels, conv_channels, kernel_size)
+        self.conv = nn.Conv2d(channels, conv_channels, kernel_size, padding=self._pads[0])
         # The authors' code divides by the number of types, as one step of uniform routing would.
         self.primary = PrimaryCaps2d(
             conv_channels,
@@ -109,6 +166,7 @@ class CapsNet(ReconstructingModel):
             primary_dim,
             primary_kernel_size,
             primary_stride,
+            self._pads[1],
             scale=1 / (primary_types + leaky),
         )
         self.classes = DenseCaps(
@@ -120,9 +178,12 @@ class CapsNet(ReconstructingModel):
             bias=class_bias,
             initial_length=class_length(num_classes),
         )
-        self.decoder = (
-            DenseDecoder(num_classes, class_dim, decoder_widths, input_shape) if decoder else None
-        )
+        self.decoder = None
+        if decoder and any(self._margins):
+            framed = _FramedDecoder(num_classes, class_dim, decoder_widths, (channels, *seen))
+            framed.margins, self.decoder = self._margins, framed
+        elif decoder:
+            self.decoder = DenseDecoder(num_classes, class_dim, decoder_widths, input_shape)
         if not self.conv.weight.is_meta:
             self._initialise(init)
 
@@ -142,6 +203,19 @@ class CapsNet(ReconstructingModel):
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         return self._output(self.classes(self._primary_capsules(inputs)), target)
 
+    def loss(
+        self,
+        out: Output,
+        inputs: Tensor,
+        target: Tensor,
+        progress: float = 1.0,
+        *,
+        class_weight: Tensor | None = None,
+    ) -> Tensor:
+        if any(self._margins):  # What the network cannot see, it need not redraw.
+            inputs = pad(self._cropped(inputs), self._margins)
+        return super().loss(out, inputs, target, progress, class_weight=class_weight)
+
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `classes`. Its children run over rows, then columns, then types."""
         primary = self._primary_capsules(inputs)
@@ -149,20 +223,34 @@ class CapsNet(ReconstructingModel):
         return Trace({"classes": self.classes.couplings(primary)}, grids={"classes": grid})
 
     def _primary_capsules(self, inputs: Tensor) -> Tensor:
-        images = self._checked(inputs)
-        return self.primary(conv2d(images, self.conv.weight, self.conv.bias, relu=True))
+        images = self._cropped(self._checked(inputs))
+        if self.standardise:
+            centred = images - images.mean((1, 2, 3), keepdim=True)
+            variance = centred.square().mean((1, 2, 3), keepdim=True)
+            # TensorFlow's floor, which keeps a blank image finite.
+            images = centred * variance.clamp(min=1 / math.prod(images.shape[1:])).rsqrt()
+        weight, bias = self.conv.weight, self.conv.bias
+        return self.primary(conv2d(images, weight, bias, padding=[self._pads[0]] * 2, relu=True))
+
+    def _cropped(self, images: Tensor) -> Tensor:
+        return pad(images, [-side for side in self._margins]) if any(self._margins) else images
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
-        least = arguments["kernel_size"] + arguments["primary_kernel_size"] - 1
+        names = ("kernel_size", "primary_kernel_size", "padding", "crop")
+        least = _least_side(*(arguments[name] for name in names))
         return least, least + 2 * arguments["primary_stride"]
 
     def working_bytes(self, batch_size: int) -> int:
-        features = self.conv.out_channels * math.prod(
-            side - self.conv.kernel_size[0] + 1 for side in self.input_shape[1:]
-        )
+        features = self.conv.out_channels * math.prod(self._map)
         # The first layer's output and gradient, and the tiled convolution's planes of each.
         floats = 8 * batch_size * features + 10 * self.primary.weight.numel()
         if backend.resolve() == "reference":
             floats += 4 * batch_size * math.prod(self.classes.weight.shape[:3])  # votes
         return 4 * floats
+
+
+def _least_side(kernel_size: int, primary_kernel_size: int, padding: str, crop: float) -> int:
+    if not 0.01 <= crop <= 1:
+        raise TorchcapsError(f"crop must be a share of the side, from 0.01 to 1; got {crop}")
+    return math.ceil((1 if padding == "same" else kernel_size + primary_kernel_size - 1) / crop)
