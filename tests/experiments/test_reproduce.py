@@ -1,4 +1,7 @@
 import json
+import re
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,13 +10,20 @@ from PIL import Image
 
 from torchcaps import TorchcapsError
 from torchcaps.cli import main
-from torchcaps.experiments import EXPERIMENTS, frame, reproduce, reuters_transfer, text_tables
+from torchcaps.experiments import EXPERIMENTS, records, reproduce, reuters_transfer, text_tables
 from torchcaps.experiments.experiment import Setup
+from torchcaps.models import model_class
 from torchcaps.report.results import Results
 from torchcaps.training.loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 BENCHMARKS = EXPERIMENTS["text-benchmarks"]
+PICTURES = {
+    "mnist": ["curves"],
+    "multimnist": ["pairs"],
+    "affine": ["examples"],
+    "mff": ["curves", "reconstructions-cifar10", "reconstructions-fashion-mnist"],
+}
 
 
 def cells(folder):
@@ -33,10 +43,13 @@ def test_smoke(name, tmp_path):
     result = CliRunner().invoke(main, ["reproduce", name, "--budget", "smoke", "--out", tmp_path])
     assert result.exit_code == 0, result.output
     rows = {trial.row for trial in EXPERIMENTS[name].trials(Setup("smoke", None))}
-    assert {row for row, _ in cells(tmp_path)} == rows
+    assert all(any(shown.startswith(row) for shown, _ in cells(tmp_path)) for row in rows)
+    assert np.isfinite(np.concatenate(list(cells(tmp_path).values()))).all()
     assert "figures mean nothing" in result.stdout
     assert "Budget `smoke`; seeds 0;" in (tmp_path / "results.md").read_text(encoding="utf-8")
-    assert Image.open(tmp_path / "results.png").width > 400
+    shown = re.findall(r"\]\((.*)\.png\)", result.stdout)
+    assert shown == ["results", *PICTURES.get(name, [])]
+    assert all(Image.open(tmp_path / f"{picture}.png").width > 400 for picture in shown)
 
 
 def test_resumes_and_repeats_nothing(tmp_path, monkeypatch):
@@ -63,10 +76,46 @@ def test_resumes_and_repeats_nothing(tmp_path, monkeypatch):
 
 def test_other_settings_do_not_reuse_results(tmp_path):
     first, second = (next(iter(BENCHMARKS.trials(Setup("cpu", tmp_path / n)))) for n in "ab")
-    assert frame._stem(first) != frame._stem(second)
+    assert records.stem(first) != records.stem(second)
+
+
+def test_names_of_results_follow_a_files_content_and_not_its_folder(tmp_path):
+    stems = []
+    for folder, content in (("here", "a 1"), ("there", "a 1"), ("changed", "a 2")):
+        (path := tmp_path / folder / "vectors.txt").parent.mkdir()
+        path.write_text(content)
+        stems.append(records.stem(next(iter(BENCHMARKS.trials(Setup("cpu", path))))))
+    assert stems[0] == stems[1] != stems[2]
+
+
+def test_names_of_results_follow_a_models_defaults(monkeypatch):
+    *_, trial = EXPERIMENTS["mnist"].trials(Setup("cpu", None))
+    model, before = model_class("cnn"), records.stem(trial)
+    monkeypatch.setitem(model.recipes, "paper", replace(model.recipes["paper"], lr=1))
+    assert records.stem(trial) == before
+    monkeypatch.setitem(model.recipes, "default", replace(model.recipes["default"], lr=1))
+    second = records.stem(trial)
+    monkeypatch.setitem(model.__init__.__kwdefaults__, "width", 7.0)
+    assert len({before, second, records.stem(trial)}) == 3
+
+
+def test_trials_from_elsewhere_are_reported_without_training(tmp_path, monkeypatch):
+    experiment, rows = EXPERIMENTS["multimnist"], ["cnn", "capsnet-3-iterations"]
+    for row in rows:
+        reproduce(experiment, "smoke", out=tmp_path / row, only=[row])
+        shutil.copytree(tmp_path / row / "trials", tmp_path / "all" / "trials", dirs_exist_ok=True)
+    monkeypatch.delattr(Trainer, "run")
+    report = reproduce(experiment, "smoke", out=tmp_path / "all", only=rows)
+    assert cells(report.parent) == cells(tmp_path / rows[0]) | cells(tmp_path / rows[1])
+    assert "pairs.png" in report.read_text(encoding="utf-8")
+    next(report.parent.glob("trials/*.npz")).write_bytes(b"PK\x03\x04")
+    reproduce(experiment, "smoke", out=report.parent, only=rows)
+    assert "pairs.png" not in report.read_text(encoding="utf-8")
 
 
 def test_mistakes(tmp_path, monkeypatch):
+    with pytest.raises(TorchcapsError, match="mnist uses no word vectors"):
+        reproduce(EXPERIMENTS["mnist"], "smoke", out=tmp_path, vectors="glove.txt")
     result = CliRunner().invoke(main, ["reproduce", "text"])
     assert result.exit_code == 2
     assert "text-benchmarks" in result.stderr
@@ -81,6 +130,14 @@ def test_cells_show_spread_and_the_paper():
     ours, paper = {("a", "x"): [1.0, 3.0], ("b", "x"): [5.0]}, {("a", "x"): 4.0, ("b", "y"): 6.0}
     lines = Results(["a", "b"], ["x", "y"], ours, paper).markdown().splitlines()
     assert lines[2:] == ["| a | 2.0 ± 1.4 [2] (4.0) | – |", "| b | 5.0 | – (6.0) |"]
+
+
+def test_columns_have_their_own_decimals():
+    ours = {("a", "error"): [0.24, 0.26], ("a", "count"): [8215568, 8215568]}
+    results = Results(
+        ["a"], ["error", "count"], ours, {("a", "error"): 0.39}, {"error": 2, "count": 0}
+    )
+    assert results.markdown().splitlines()[2] == "| a | 0.25 ± 0.01 [2] (0.39) | 8,215,568 |"
 
 
 def test_reuters_figures_are_means_over_documents():

@@ -21,7 +21,11 @@ from torchcaps.cli.options import device_option
 @click.option(
     "--only", multiple=True, metavar="NAME", help="Run just this row or data set. May be repeated."
 )
-@click.option("--vectors", metavar="FILE", help="Word vectors. Default: 50-d GloVe.")
+@click.option(
+    "--vectors",
+    metavar="FILE",
+    help="Word vectors, for the text experiments only. Default: 50-d GloVe.",
+)
 @device_option
 def reproduce(experiment: str | None, **options: Any) -> None:
     """Rerun an experiment of the papers, or list them.

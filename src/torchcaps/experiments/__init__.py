@@ -4,12 +4,16 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.experiments import reuters_transfer, text_ablations, text_benchmarks, text_tables
 from torchcaps.experiments.experiment import Experiment
 from torchcaps.experiments.frame import reproduce
+from torchcaps.experiments.images import affine, mff, mnist, multimnist, small_data
 
 __all__ = ["EXPERIMENTS", "Experiment", "find", "reproduce"]
 
 EXPERIMENTS = {
     module.EXPERIMENT.name: module.EXPERIMENT
-    for module in (text_benchmarks, text_ablations, reuters_transfer, text_tables)
+    for module in (
+        *(mnist, multimnist, affine, small_data, mff),
+        *(text_benchmarks, text_ablations, reuters_transfer, text_tables),
+    )
 }
 
 

@@ -3,11 +3,18 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
 
 from torchcaps.data import Dataset
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
+from torchcaps.training.objective import Objective
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 BudgetName = Literal["smoke", "cpu", "paper"]
 
@@ -35,6 +42,10 @@ class Trial(NamedTuple):
         data: Reads the data.
         options: Of `torchcaps.train`.
         measure: From the finished run and its data to cells of the table.
+        objective: What a step minimises, if not the model's own loss.
+        sample: From the data and the seed to what is trained on, if that depends on the seed.
+        keep: From the finished run and its data to small arrays for the report's pictures.
+        settings: Whatever else determines the result, in values fit for JSON.
     """
 
     row: str
@@ -42,6 +53,43 @@ class Trial(NamedTuple):
     data: Callable[[], Dataset]
     options: Mapping[str, Any]
     measure: Callable[[Outcome, Dataset], Mapping[Cell, float]]
+    objective: Objective | None = None
+    sample: Callable[[Dataset, int], Dataset] | None = None
+    keep: Callable[[Outcome, Dataset], Mapping[str, np.ndarray]] | None = None
+    settings: Mapping[str, Any] = MappingProxyType({})
+
+
+class Record(NamedTuple):
+    """What is left of one trial with one seed.
+
+    Attributes:
+        history: The figures of each epoch.
+        arrays: What `Trial.keep` gave. Empty if their file is gone.
+    """
+
+    trial: Trial
+    seed: int
+    cells: Mapping[Cell, float]
+    seconds: float
+    hardware: str
+    history: Sequence[Mapping[str, float]]
+    arrays: Mapping[str, np.ndarray]
+
+
+class Picture(NamedTuple):
+    """A figure of the report, saved as `<name>.png`."""
+
+    name: str
+    caption: str
+    figure: "Figure"
+
+
+class Findings(NamedTuple):
+    """What only the trials together show. The rows of `cells` head the table."""
+
+    cells: Mapping[Cell, Sequence[float]] = MappingProxyType({})
+    notes: Sequence[str] = ()
+    pictures: Sequence[Picture] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +101,9 @@ class Experiment:
         differences: How ours departs from the paper, a sentence each.
         published: The paper's figures.
         average: The name of a further column for the mean of each complete row.
+        columns: The decimals of each column, in the table's order. Others follow, with one.
+        findings: From the records that the folder holds, which may be only some.
+        takes_vectors: Whether `--vectors` means anything to it.
     """
 
     name: str
@@ -62,6 +113,9 @@ class Experiment:
     differences: Sequence[str]
     published: Mapping[Cell, float] = field(default_factory=dict)
     average: str | None = None
+    columns: Mapping[str, int] = field(default_factory=dict)
+    findings: Callable[[Sequence[Record]], Findings] = lambda records: Findings()
+    takes_vectors: bool = False
 
 
 def by_cell(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[Cell, float]:

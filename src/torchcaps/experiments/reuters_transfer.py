@@ -92,6 +92,7 @@ EXPERIMENT = Experiment(
         "paper": Budget(3, "days"),
     },
     trials=_trials,
+    takes_vectors=True,
     differences=(
         *text.DIFFERENCES,
         "Multi is the stories with several topics; Full adds the test stories with one. ER is the "

@@ -43,6 +43,7 @@ EXPERIMENT = Experiment(
         "paper": Budget(3, "days"),
     },
     trials=_trials,
+    takes_vectors=True,
     differences=(
         *text.DIFFERENCES,
         "Zhao's routing has the leak and the amendment; Sabour's has neither, and is our default.",

@@ -22,6 +22,7 @@ EXPERIMENT = Experiment(
         "paper": Budget(3, "days"),
     },
     trials=_trials,
+    takes_vectors=True,
     average="Mean",
     differences=(
         *text.DIFFERENCES,

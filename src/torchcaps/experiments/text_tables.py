@@ -100,6 +100,7 @@ EXPERIMENT = Experiment(
         "paper": Budget(10, "about 100 minutes"),
     },
     trials=_trials,
+    takes_vectors=True,
     differences=(
         "This is in no paper. It shows what `torchcaps train TABLE` gives without vectors.",
         "The tables are samples of AG's News, MR and Reuters. Each seed draws its own splits, and "

@@ -1,0 +1,1 @@
+"""The experiments on images, one file each, and what they share."""

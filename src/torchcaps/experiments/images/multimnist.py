@@ -1,0 +1,170 @@
+"""Sabour et al. (2017), section 6: telling apart two digits that lie on top of each other."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from torchcaps.data import Dataset
+from torchcaps.experiments.experiment import (
+    Budget,
+    BudgetName,
+    Experiment,
+    Findings,
+    Picture,
+    Record,
+    Setup,
+    Trial,
+)
+from torchcaps.experiments.images import common
+from torchcaps.experiments.images.distortions import framed, seeded
+from torchcaps.experiments.images.overlaps import SIDE, Overlapping, Pairs, fixed_pairs
+from torchcaps.report.results import Cell
+from torchcaps.training import Outcome
+
+_ERROR, _SECONDS, _PARAMETERS = "Test error (%)", "Seconds", "Parameters"
+_ONCE, _ROUTED = "CapsNet, 1 iteration", "CapsNet, 3 iterations"
+_ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
+    common.CNN: ("pooled", {}),
+    _ONCE: ("capsnet", {"iterations": 1}),
+    _ROUTED: ("capsnet", {}),
+    common.RESIDUAL: ("residual", {"multi_label": True}),
+}
+_EPOCHS = 3
+_PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
+_SHOWN, _SEARCHED = 10, 2000
+
+
+@functools.cache
+def _made(budget: BudgetName) -> tuple[Dataset, Pairs]:
+    """Single digits to train on with fixed pairs to validate on, and the test pairs."""
+    source = common.read("mnist", budget == "smoke")
+    splits, count = common.fixed_splits(source), len(source.labels)
+    digits, classes = splits["train"]
+    held = fixed_pairs(*splits["validation"], 1, seeded(0))
+    parts = {
+        "train": (framed(digits, SIDE), one_hot(classes, count).bool()),
+        "validation": (held.images(), one_hot(held.classes, count).any(1)),
+    }
+    tests = fixed_pairs(*splits["test"], _PAIRS_PER_TEST_DIGIT[budget], seeded(1))
+    return common.assembled(source, parts), tests
+
+
+def both_right(scores: Tensor, classes: Tensor) -> Tensor:
+    """Whether the two highest scores are those of `classes`, (pairs, 2), in either order."""
+    return (scores.topk(2).indices.sort().values == classes.sort().values).all(1)
+
+
+def _measure(row: str, budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
+    pairs = _made(budget)[1]
+    right = both_right(common.apply(outcome, pairs.images()), pairs.classes)
+    return {
+        (row, _ERROR): common.percent(~right),
+        (row, _SECONDS): outcome.state.seconds,
+        (row, _PARAMETERS): common.parameters(outcome),
+    }
+
+
+def _keep(budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[str, np.ndarray]:
+    """The first successes and failures, and further successes with an absent class drawn."""
+    pairs = Pairs(*(part[:_SEARCHED] for part in _made(budget)[1]))
+    capsules = common.apply(outcome, pairs.images(), "capsules")
+    scores = capsules.norm(dim=-1)
+    ranked, right = scores.topk(3).indices, both_right(scores, pairs.classes)
+    hits, misses = right.nonzero()[:, 0], (~right).nonzero()[:, 0]
+    # The class that is drawn in red is one of the true ones, wherever one was found.
+    swap = (ranked[:, 0] == pairs.classes[:, 1]) | (ranked[:, 1] == pairs.classes[:, 0])
+    found = torch.where(swap[:, None], ranked[:, :2].flip(1), ranked[:, :2])
+    absent = torch.stack([found[:, 0], ranked[:, 2]], 1)
+    arrays = {}
+    for name, rows, classes in (
+        ("right", hits[:_SHOWN], found),
+        ("wrong", misses[:_SHOWN], found),
+        ("absent", hits[_SHOWN : 2 * _SHOWN], absent),
+    ):
+        if len(rows):
+            red, green = (common.decode(outcome, capsules[rows], one) for one in classes[rows].T)
+            coloured = torch.cat([red, green, torch.zeros_like(red)], 1)
+            arrays[f"{name}_inputs"] = pairs.images()[rows].numpy()
+            arrays[f"{name}_drawn"] = common.as_bytes(coloured).numpy()
+            arrays[f"{name}_classes"] = torch.stack([pairs.classes[rows], classes[rows]]).numpy()
+    return arrays
+
+
+def _findings(records: Sequence[Record]) -> Findings:
+    from torchcaps.report.sheets import image_strips
+
+    arrays = next((record.arrays for record in records if record.arrays), {})
+    strips = []
+    for name, title in (
+        ("right", "Both found"),
+        ("wrong", "A failure"),
+        ("absent", "Green: an absent digit"),
+    ):
+        if f"{name}_inputs" in arrays:
+            true, drawn = ([f"{a}, {b}" for a, b in one] for one in arrays[f"{name}_classes"])
+            strips += [("Input", arrays[f"{name}_inputs"], true)]
+            strips += [(title, arrays[f"{name}_drawn"], drawn)]
+    caption = (
+        f"{_ROUTED}: the first test pairs of each kind, and two class capsules decoded in red and "
+        "green. Below each image are its classes. In the last row, green is the third longest "
+        "capsule, whose digit is not in the image."
+    )
+    return Findings(pictures=[Picture("pairs", caption, image_strips(strips))] if strips else [])
+
+
+def _trials(setup: Setup) -> Iterator[Trial]:
+    budget = setup.budget
+    for row, (network, arguments) in _ROWS.items():
+        paper = {"capsnet": {"recipe": "paper-multimnist"}, "pooled": {"epochs": 1000}}
+        options = common.options(
+            setup,
+            network,
+            arguments,
+            cpu={"epochs": _EPOCHS, "batch_size": 64},
+            paper=paper.get(network, {"epochs": 100}),
+            augment="none",
+            test_fraction=0,
+        )
+        yield Trial(
+            row,
+            "MultiMNIST",
+            lambda: _made(budget)[0],
+            options,
+            functools.partial(_measure, row, budget),
+            objective=Overlapping(),
+            keep=functools.partial(_keep, budget) if row == _ROUTED else None,
+            settings={"pairs": _PAIRS_PER_TEST_DIGIT[budget]},
+        )
+
+
+EXPERIMENT = Experiment(
+    name="multimnist",
+    summary="MultiMNIST: naming both of two overlapping digits",
+    budgets={
+        "smoke": Budget(1, "seconds"),
+        "cpu": Budget(1, "about 15 minutes"),
+        "paper": Budget(1, "months"),
+    },
+    trials=_trials,
+    columns={_ERROR: 1, _SECONDS: 0, _PARAMETERS: 0},
+    findings=_findings,
+    differences=(
+        "A pair counts as right if its two highest scores are its two classes.",
+        "Training pairs are made anew at every step from 55,000 digits. The `cpu` budget sees "
+        f"{_EPOCHS} pairs per digit, and the paper 1,000.",
+        "The test pairs are fixed: 20,000 in the `cpu` budget and 200,000 in `paper`, for the "
+        "paper's 10 million. The epoch is chosen by F1 on 5,000 fixed pairs of held-out digits.",
+        common.NARROW_NOTE,
+        "In the `cpu` budget the CNN has 3/16 of the paper's width, at which an example costs a "
+        "CPU about as much as in CapsNet with 3 iterations. So equal epochs are about equal time "
+        "there, though not on a GPU. Seconds include validation and any compiling.",
+        "In the `paper` budget the CNN's rate decays every 2,000 steps, CapsNet's every 20,000.",
+        common.RESIDUAL_NOTE,
+    ),
+    published={(common.CNN, _ERROR): 8.1, (_ONCE, _ERROR): 7.5, (_ROUTED, _ERROR): 5.2},
+)

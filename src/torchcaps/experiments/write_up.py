@@ -1,0 +1,61 @@
+"""From an experiment's records to results.md, results.json and the pictures."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import mean
+
+from torchcaps import __version__
+from torchcaps.experiments.experiment import Experiment, Record
+from torchcaps.report.results import Cell, Results
+
+
+def write_report(
+    experiment: Experiment, budget: str, records: Sequence[Record], folder: Path
+) -> Path:
+    """Returns the path of `results.md`."""
+    findings = experiment.findings(records)
+    ours: dict[Cell, list[float]] = defaultdict(list)
+    ours.update({cell: list(values) for cell, values in findings.cells.items()})
+    for record in records:
+        for cell, value in record.cells.items():
+            ours[cell].append(value)
+    rows, columns = (list(dict.fromkeys(cell[axis] for cell in ours)) for axis in range(2))
+    columns = [name for name in dict.fromkeys([*experiment.columns, *columns]) if name in columns]
+    published = dict(experiment.published)
+    if experiment.average and len(columns) > 1:
+        for row in rows:
+            cells = [(row, column) for column in columns]
+            if all(cell in ours for cell in cells):
+                ours[row, experiment.average] = [mean(mean(ours[cell]) for cell in cells)]
+                if all(cell in published for cell in cells):
+                    published[row, experiment.average] = mean(published[cell] for cell in cells)
+        columns.append(experiment.average)
+    results = Results(rows, columns, dict(ours), published, experiment.columns)
+    results.draw(experiment.summary, folder / "results.png")
+    table = [
+        {"row": row, "column": column, "ours": values, "paper": published.get((row, column))}
+        for (row, column), values in ours.items()
+    ]
+    summary = {"experiment": experiment.name, "budget": budget, "cells": table}
+    (folder / "results.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+    notes = [*findings.notes, *experiment.differences]
+    if budget == "smoke":
+        notes.insert(0, "This budget trains tiny models on made-up data. Its figures mean nothing.")
+    paragraphs = [
+        f"# {experiment.summary}",
+        results.markdown(),
+        "A cell reads: mean ± standard deviation [seeds] (the paper's figure). "
+        "Without a deviation there was one seed.",
+        f"Budget `{budget}`; seeds {', '.join(map(str, sorted({r.seed for r in records})))}; "
+        f"{len(records)} trainings in {sum(r.seconds for r in records) / 60:.1f} minutes on "
+        f"{' and '.join(sorted({r.hardware for r in records}))}; torchcaps {__version__}.",
+        "\n".join(f"- {note}" for note in notes),
+        "![The table as a picture](results.png)",
+    ]
+    for name, caption, figure in findings.pictures:
+        figure.savefig(folder / f"{name}.png")
+        paragraphs += [f"![{name}]({name}.png)", caption]
+    (folder / "results.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
+    return folder / "results.md"
