@@ -36,7 +36,7 @@ class CapsuleHeadModel(Model):
     takes_backbone = True
     shrink_hint = "a smaller --backbone, --batch-size, --image-size or --max-length"
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(lr=3e-3, batch_size=32, weight_decay=0.05, epochs=6, min_steps=400),
+        "default": Recipe(lr=3e-3, batch_size=32, weight_decay=0.05, epochs=10, min_steps=400),
         "finetune": Recipe(lr=3e-3, batch_size=32, weight_decay=0.05, epochs=3, min_steps=100),
     }
 
@@ -53,7 +53,7 @@ class CapsuleHeadModel(Model):
         primary_dim: int = 64,
         dim: int = 16,
         iterations: int = 3,
-        dropout: float = 0.2,
+        dropout: float = 0.4,
     ) -> None:
         super().__init__()
         check_positive(grid=grid, dim=dim)

@@ -16,6 +16,10 @@ from torchcaps.ops.routing.checks import full_mask
 
 # Neighbouring features are alike, so their votes add up like those of only a few children.
 _INDEPENDENT_CHILDREN = 4
+# The children start very short and grow into the directions that matter. Started at mid-length,
+# they kept their random part: 81 % against 88 % on held-out TREC questions with MiniLM's features.
+_PRIMARY_STD = 0.009
+_PRIMARY_GAIN = 3.0
 
 
 class CapsuleHead(nn.Module):
@@ -78,6 +82,17 @@ class CapsuleHead(nn.Module):
             expected_caps=_INDEPENDENT_CHILDREN,
             initial_length=min(0.3, 2.5 / num_classes),
         )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """The bias gives the classes their first lengths, which short children then shift."""
+        for linear in filter(None, (self.primary, self.context)):
+            for parameter in linear.parameters():
+                nn.init.normal_(parameter, std=_PRIMARY_STD)
+        self.classes.reset_parameters()
+        length = min(1 / 3, 3.3 / self.classes.out_caps)
+        assert self.classes.bias is not None
+        nn.init.constant_(self.classes.bias, (length / (1 - length) / self.classes.out_dim) ** 0.5)
 
     def forward(
         self, x: Tensor, mask: Tensor | None = None, *, context: Tensor | None = None
@@ -112,7 +127,7 @@ class CapsuleHead(nn.Module):
         if self.context is not None and context is not None:
             total = total + self.context(self._normalised(context[:, None]))
         total = total.unflatten(-1, (self.types, -1))  # (batch, positions, types, primary_dim)
-        return squash(total * total.shape[-1] ** -0.5), mask
+        return squash(total * (_PRIMARY_GAIN / math.sqrt(self.in_features * total.shape[-1]))), mask
 
     def _normalised(self, x: Tensor) -> Tensor:
         x = layer_norm(x, x.shape[-1:])
