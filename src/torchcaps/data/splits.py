@@ -82,13 +82,10 @@ def _check_trainable(dataset: Dataset, train: np.ndarray) -> None:
         )
     lone = np.flatnonzero(class_counts(dataset.targets, len(dataset.labels)) == 1)
     if dataset.kind == "image" and len(lone):
-        holders = (int(has_class(dataset.targets, label).argmax()) for label in lone)
-        shown = [
-            f"{dataset.labels[label]!r} ({dataset.name(holder)})"
-            for label, holder in zip(lone, holders, strict=True)
-        ]
+        holders = {n: int(has_class(dataset.targets, n).argmax()) for n in lone.tolist()}
+        named = [f"{dataset.labels[n]!r} ({dataset.name(index)})" for n, index in holders.items()]
         _warn(
-            f"There is only one image of {some(shown)}, which cannot serve both to learn a class "
+            f"There is only one image of {some(named)}, which cannot serve both to learn a class "
             "and to measure it. Add more, or remove the class."
         )
 

@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
@@ -83,6 +85,20 @@ def test_texts_that_name_a_photo_stay_texts(table):
     path = table("photo,label,caption", lines)
     assert read_dataset(path).kind == "image"
     assert read_dataset(path, DataOptions(text_column=("caption",))).kind == "text"
+
+
+@pytest.mark.parametrize(("on_disk", "in_table"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_in_either_form(tree, table, on_disk, in_table):
+    tree(unicodedata.normalize(on_disk, "café.png"))
+    row = unicodedata.normalize(in_table, "café.png,cat")
+    assert len(read_dataset(table("image,label", [row, *rows()]))) == 7
+
+
+@pytest.mark.parametrize(("header", "gap"), [("image,label,site", ",,"), ("image,patient", ",")])
+def test_another_column_does_not_pass_for_missing_labels(table, header, gap):
+    path = table(header, [f"{file}{gap}{100 + n % 2}" for n, file in enumerate(FILES)])
+    with pytest.raises(TorchcapsError, match="--label-column"):
+        read_dataset(path)
 
 
 def test_unclear_tables(table, tree):

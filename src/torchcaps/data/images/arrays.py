@@ -241,6 +241,7 @@ def _labels(one: ArrayFile, names: Sequence[str]) -> list[tuple[str, ...]]:
             )
         values = values.astype(np.int64)
     by_number = {str(number): name for number, name in enumerate(names)}
+    rows: list[tuple[str, ...]]
     if values.size == len(values):
         rows = [(cell,) for cell in _strings(values)]
     elif values.dtype.kind in "bui" and np.isin(values, (0, 1)).all():

@@ -82,7 +82,7 @@ def _load(path: str) -> tuple[np.ndarray, tuple[int, ...], bytes] | str:
 
 def _only(dataset: Dataset, keep: np.ndarray) -> Dataset:
     """All but the inputs for some examples, without the classes and splits that this empties."""
-    kept, classes = np.flatnonzero(keep), len(dataset.labels)
+    kept, classes = np.flatnonzero(keep).tolist(), len(dataset.labels)
     targets = dataset.targets[kept]
     stays = (class_counts(targets, classes) > 0) | (class_counts(dataset.targets, classes) == 0)
     places = np.cumsum(keep) - 1

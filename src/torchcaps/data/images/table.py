@@ -1,5 +1,7 @@
 """Tables that list image files, with labels to train on or without them to classify."""
 
+import os
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +16,7 @@ from torchcaps.data.tables import words
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.folder import SPLIT_WORDS, split_files, split_of, visible
 from torchcaps.data.tables.messages import logger, quoted, some
-from torchcaps.data.tables.texts import open_hinted, read_table_files
+from torchcaps.data.tables.texts import answered_rows, open_hinted, read_table_files
 from torchcaps.errors import TorchcapsError
 
 _OMITTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG")
@@ -50,7 +52,7 @@ def listed_images(
         raise columns.ask("has no column of image files", "--text-column")
     logger.info("%s: images from %s.", path.name, columns.describe([column]))
     folder = _image_folder(path, columns.cells(column))
-    for place, (_, cells) in enumerate(table.rows, 1):
+    for place, cells in answered_rows(table):
         cell = cells[column].strip() if column < len(cells) else ""
         yield place, Path(_locate(folder, cell)) if cell else None
 
@@ -136,10 +138,15 @@ def _best_folders(table: Path, cells: Sequence[str]) -> list[Path]:
 
 def _locate(folder: Path, cell: str) -> str:
     """A cell's file, which may be written with Windows' backslashes or without its extension."""
-    path = str(folder / cell.replace("\\", "/"))
-    if has_image_suffix(path):
-        return path
-    return next((path + end for end in _OMITTED_SUFFIXES if _is_file(path + end)), path)
+    cell = cell.replace("\\", "/")
+    spellings = [cell]
+    if not cell.isascii():
+        # macOS decomposes the accents in names, and an ASCII locale does not decode them at all.
+        spellings += [unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell)]
+        spellings += [os.fsdecode(one.encode(errors="replace")) for one in spellings]
+    ends = ("",) if has_image_suffix(cell) else ("", *_OMITTED_SUFFIXES)
+    paths = (str(folder / one) + end for one in spellings for end in ends)
+    return next(filter(_is_file, paths), str(folder / cell))
 
 
 def _is_file(path: str) -> bool:

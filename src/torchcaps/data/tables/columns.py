@@ -173,6 +173,9 @@ class Columns:
     def _guess_labels(self, free: list[int]) -> list[int]:
         profiles, names = self.profiles, self.names
         exact = [column for column in free if name_key(names[column]) in words.LABEL]
+        blank = [name for column, name in enumerate(names) if column not in profiles]
+        if not exact and any(name_key(name) in ("label", "labels") for name in blank):
+            raise self.ask("has no labels in its label column", "--label-column")
         free = [
             column for column in free if profiles[column].kind not in ("date", "address", "file")
         ]

@@ -52,17 +52,22 @@ def read_texts(
     logger.info(
         "%s: text from %s; --text-column overrides that.", path.name, columns.describe(text)
     )
+    yield from ((place, _join(cells, text)) for place, cells in answered_rows(table))
+
+
+def answered_rows(table: Table) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row with its place from 1, and a warning if empty rows shift the places."""
     start, skipped, first = table.head[0][0], 0, 0
     for place, (number, cells) in enumerate(table.rows):
         skipped = number - start - place
         if skipped and not first:
             first = start + place
-        yield place + 1, _join(cells, text)
+        yield place + 1, cells
     if skipped:
         warn(
-            f"{path.name} has {counted(skipped, 'row')} without data among its texts, first row "
-            f"{first}. Such rows get no answer and are not counted, so remove them before pasting "
-            "the answers beside the table."
+            f"{table.path.name} has {counted(skipped, 'row')} without data among the others, first "
+            f"row {first}. Such rows get no answer and are not counted, so remove them before "
+            "pasting the answers beside the table."
         )
 
 

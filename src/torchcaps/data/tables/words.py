@@ -26,8 +26,8 @@ CATEGORY = _words(
 RATING = _words("rating ratings stars star score overall 评分 星级 打分")
 ASIDE = _words(
     "id ids uuid index idx no nr unnamed date time timestamp created updated year month url link "
-    "user username author name reviewer customer by annotator email product source country city "
-    "language lang split fold verified count length confidence votes "
+    "user username author name reviewer customer patient by annotator email product source "
+    "country city language lang split fold verified count length confidence votes "
     "编号 序号 日期 时间 用户 作者 姓名 昵称 链接 来源"
 )
 FILE = _words(
