@@ -34,7 +34,7 @@ class UnfoldedConv:
         self.out_shape = (batch, *outputs, filters)
         self.depth, self.tasks = weight[0].numel(), task_count(batch)
         scratch = workspace.empty(self.tasks, _BLOCK, pitch(self.depth))
-        self.common = (
+        self.common: tuple[Any, ...] = (
             *(*sides, *outputs, *kernel, *stride, *padding, channels, pitch(self.depth)),
             *(filters, batch, self.tasks, scratch, self.images),
         )
