@@ -23,6 +23,7 @@ _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches hav
 _DECODER_CHANNELS = (64, 64, 32, 16)
 _DENSE_DECODER = (512, 1024)
 _SE_REDUCTION = 16
+_PRIMARY_GAIN = 2.0
 _NARROW = {"width": 0.25, "primary_types": 8}
 
 
@@ -43,7 +44,9 @@ class _Branch(nn.Module):
         features = self.norm(features)
         if self.se is None:
             return self.primary(features), features.new_ones(features.shape[0], 1)
-        return self.primary(features), self.se(features.mean((2, 3))).sigmoid()
+        # The gradient of `mean` would not be channels-last, and is slow to add to the other.
+        average = features.sum((2, 3)) / math.prod(features.shape[2:])
+        return self.primary(features), self.se(average).sigmoid()
 
 
 class MFFCapsNet(ReconstructingModel):
@@ -178,6 +181,3 @@ class MFFCapsNet(ReconstructingModel):
 
     def working_bytes(self, batch_size: int) -> int:
         return self.trunk.working_bytes(batch_size) + 32 * batch_size * math.prod(self.input_shape)
-
-
-_PRIMARY_GAIN = 2.0
