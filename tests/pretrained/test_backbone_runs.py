@@ -1,0 +1,158 @@
+import logging
+import shutil
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+from safetensors.torch import load_file
+
+import torchcaps
+from torchcaps import TorchcapsError, TorchcapsWarning
+from torchcaps.cli import main
+from torchcaps.data import read_dataset
+from torchcaps.data.pretrained import Encoder, fetch_backbone
+from torchcaps.runs import Run, RunWriter
+from torchcaps.training import TrainOptions
+from torchcaps.training.backbone_plan import frozen_features
+from torchcaps.training.plan import plan_run
+
+QUICK = {"epochs": 8, "batch_size": 16, "lr": 0.02, "device": "cpu", "progress": False}
+QUICK["set"] = {"dropout": 0, "primary_dim": 8}
+pytestmark = pytest.mark.filterwarnings("ignore:The model predicts one class")
+
+
+def test_frozen_text_run_stands_alone(bert, reviews_csv, tmp_path, monkeypatch):
+    source, out = shutil.copytree(bert, tmp_path / "bert"), tmp_path / "run"
+    seen, forward = [], Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda self, x: seen.extend(x) or forward(self, x))
+    trained = torchcaps.train(reviews_csv, out=out, backbone=source, **QUICK | {"epochs": 20})
+    assert len(seen) == 200
+    assert all(name.startswith("head.") for name in load_file(out / "model.safetensors"))
+    shutil.rmtree(source)
+
+    loaded = torchcaps.load(out)
+    texts = ["it was very salty", "", "so rude today"]
+    assert loaded.scores(texts).equal(trained.scores(texts))
+    assert loaded.evaluate()["accuracy"] > 0.9
+    with pytest.warns(TorchcapsWarning, match="Truncated 1 of 1 inputs.*24 tokens"):
+        loaded.predict("so " * 30)
+    assert frozen_features(loaded, read_dataset(reviews_csv))["mean"].shape == (200, 32)
+
+    weights = out / "encoder.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"x")
+    with pytest.raises(TorchcapsError, match=r"encoder\.safetensors is damaged"):
+        torchcaps.load(out)
+
+
+def test_images_from_the_command_line(vit, bars_folder, bars, tmp_path):
+    options = [
+        "--backbone",
+        vit,
+        "--epochs",
+        8,
+        "--lr",
+        0.02,
+        "--set",
+        "dropout=0",
+        "--out",
+        tmp_path,
+    ]
+    result = CliRunner().invoke(main, ["train", *map(str, [bars_folder, *options])])
+    assert result.exit_code == 0, result.output
+    images, labels = bars((2, 2, 2), seed=9)
+    assert torchcaps.load(tmp_path).predict(images) == list(map(str, labels))
+
+
+def test_finetuning_moves_the_encoder_gently(bert, reviews_csv, tmp_path):
+    options = QUICK | {"epochs": 1, "augment": "dropout=0.1"}
+    trained = torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, finetune=True, **options)
+    before, after = load_file(tmp_path / "encoder.safetensors"), trained.model.encoder.state_dict()
+    change = max((after[name] - before[name]).abs().max() for name in before)
+    assert 0 < change < 0.004  # Ten steps at the head's own rate would move it by 0.1.
+    assert torchcaps.load(tmp_path).scores("so rude").equal(trained.scores("so rude"))
+
+
+@pytest.mark.parametrize(("finetune", "saves"), [(False, 0), (False, 3), (True, 3)])
+def test_resumes_without_the_backbone(finetune, saves, bert, reviews_csv, tmp_path, monkeypatch):
+    source = shutil.copytree(bert, tmp_path / "bert")
+    options = QUICK | {"backbone": source, "finetune": finetune, "epochs": 1}
+    whole = torchcaps.train(reviews_csv, out=tmp_path / "whole", **options)
+    save, left = RunWriter.save, iter(range(saves))
+
+    def save_or_die(*arguments):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        save(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("torchcaps.training.loop.SAVE_SECONDS", 0)
+        patch.setattr(RunWriter, "save", save_or_die)
+        with pytest.raises(KeyboardInterrupt):
+            torchcaps.train(reviews_csv, out=tmp_path / "cut", **options)
+    shutil.rmtree(source)
+    with pytest.raises(TorchcapsError, match="other options: it has --backbone"):
+        torchcaps.train(reviews_csv, out=tmp_path / "cut", resume=True, backbone=bert)
+    resumed = torchcaps.train(reviews_csv, out=tmp_path / "cut", resume=True, **options)
+    assert resumed.scores("so rude").equal(whole.scores("so rude"))
+
+
+def test_a_run_cannot_point_at_a_backbone(bert, run_copy):
+    run = Run(run_copy)
+    arguments = {"num_classes": 3, "backbone": str(bert)}
+    run.config = replace(run.config, model="capsule-head", arguments=arguments)
+    with pytest.raises(TorchcapsError, match="no argument 'backbone'"):
+        run.model({})
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ("reviews_csv", {"backbone": "vit"}, "encodes image input, but the data is text"),
+        ("bars_folder", {"backbone": "bert"}, "encodes text input, but the data is image"),
+        ("reviews_csv", {"finetune": True}, "--finetune needs a pretrained encoder"),
+        ("reviews_csv", {"model": "capsule-head"}, "Add --backbone sentence-transformers/"),
+        ("reviews_csv", {"backbone": "bert", "model": "lstm"}, "lstm takes no --backbone"),
+        ("reviews_csv", {"backbone": "bert", "vectors": "a.txt"}, "Leave out --vectors"),
+        ("reviews_csv", {"backbone": "bert", "max_length": 25}, "at most 24 tokens"),
+        ("reviews_csv", {"backbone": "bert", "max_length": 2}, "at least 3"),
+        ("reviews_csv", {"backbone": "bert", "image_size": 8}, "--image-size is for image"),
+        ("bars_folder", {"backbone": "vit", "image_size": 7}, "at least 8 pixels"),
+        ("bars_folder", {"backbone": "vit", "augment": "flip"}, "add --finetune"),
+        ("bars_folder", {"backbone": "vit", "set": {"finetune": True}}, "out of --set"),
+    ],
+)
+def test_mistakes(data, options, message, request, tmp_path):
+    if "backbone" in options:
+        options = options | {"backbone": request.getfixturevalue(options["backbone"])}
+    with pytest.raises(TorchcapsError, match=message):
+        torchcaps.train(request.getfixturevalue(data), out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_small_data_of_ones_own_hears_of_backbones(reviews_csv, caplog):
+    data = read_dataset(reviews_csv)
+    for source, mentioned in ((data.source, True), ("trec", False)):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "torchcaps"):
+            plan_run(replace(data, source=source), TrainOptions())
+        assert ("--backbone sentence-transformers/" in caplog.text) == mentioned
+        assert "--model overrides" in caplog.text
+
+
+def test_a_real_encoder_knows_words_that_training_lacks(write_csv, tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        fetch_backbone(name)
+    except TorchcapsError as error:
+        if not any(cause in str(error) for cause in ("neither a folder", "pip install")):
+            raise
+        pytest.skip(f"needs {name}: {error}")
+    words = {
+        "animal": ("dog", "cat", "horse", "cow", "sheep", "goat", "lion", "bear", "wolf", "fox"),
+        "city": ("paris", "rome", "oslo", "tokyo", "cairo", "lima", "delhi", "bern", "kyiv"),
+    }
+    rows = [(word, label) for label in words for word in words[label]]
+    table = write_csv(tmp_path / "words.csv", rows)
+    options = QUICK | {"epochs": 20, "lr": None, "set": None, "val_fraction": 0, "test_fraction": 0}
+    classifier = torchcaps.train(table, out=tmp_path / "run", backbone=name, **options)
+    assert classifier.predict(["tiger", "madrid"]) == ["animal", "city"]

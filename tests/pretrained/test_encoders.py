@@ -1,0 +1,140 @@
+import json
+import pickle
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from torchcaps import TorchcapsError, create_model
+from torchcaps.data.pretrained import (
+    Encoder,
+    FeatureStore,
+    SubwordPreprocessing,
+    fetch_backbone,
+    pooled_features,
+)
+from torchcaps.data.pretrained.architectures import ARCHITECTURES
+
+
+def head_on(folder, **arguments):
+    return create_model("capsule-head", num_classes=3, backbone=folder, **arguments).eval()
+
+
+def subwords(folder, max_length=8):
+    tokenizer = fetch_backbone(folder).tokenizer
+    return SubwordPreprocessing(tokenizer.backend_tokenizer.to_str(), max_length, 1, 3)
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES["text"])
+def test_text_features_are_the_networks_own(architecture, save_encoder, tmp_path):
+    network = save_encoder(tmp_path, architecture)
+    model = head_on(tmp_path)
+    expected = network(input_ids=torch.tensor([[0, 7, 9, 2]])).last_hidden_state
+    tokens = torch.tensor([[1, 7, 9, 2, 0, 0]])
+    values = model.encoder(tokens).values
+    torch.testing.assert_close(values[:, 1:5], expected)
+    assert values[0, 0].equal(values[0, 1])
+    assert not values[:, 5:].any()
+    torch.testing.assert_close(model(tokens).scores, model(tokens[:, :4]).scores)
+    assert model(torch.full((1, model.encoder.max_tokens), 7)).scores.isfinite().all()
+    assert model(torch.zeros(1, 0, dtype=torch.int64)).scores.isfinite().all()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES["image"])
+def test_image_features_are_the_networks_own(architecture, save_encoder, tmp_path):
+    network = save_encoder(tmp_path, architecture)
+    model, images = head_on(tmp_path), torch.rand(2, 3, 32, 32)
+    mean, std = torch.tensor([[0.1, 0.2, 0.3], [0.5, 0.4, 0.3]])[..., None, None]
+    hidden = network((images - mean) / std).last_hidden_state
+    expected = hidden[:, -16:] if hidden.ndim == 3 else hidden.flatten(2).mT
+    torch.testing.assert_close(model.encoder(images).values[:, 1:], expected)
+    trace = model.trace(torch.rand(2, 1, 64, 96))
+    rows, columns, types = trace.grids["head"]
+    assert (rows, columns) == ((4, 6) if hidden.ndim == 3 else (2, 3))
+    assert trace.couplings["head"][-1].shape == (2, rows * columns * types, 3)
+
+
+def test_spans_match_tokens(bert):
+    preprocessing = pickle.loads(pickle.dumps(subwords(bert, 12)))
+    text = "Very \ud800 bits [PAD]"
+    ids, truncated = preprocessing.encode(text)
+    pieces = [text[start:end] for start, end in preprocessing.spans(text)]
+    assert pieces == ["", "Very", "bit", "s", "[", "PAD", "]", ""]
+    assert (len(ids), ids[0], truncated) == (8, 1, False)
+    assert 0 not in ids
+    assert preprocessing.encode("so " * 11).truncated
+    assert not preprocessing.encode("so " * 10).truncated
+    assert len(preprocessing.spans("so " * 10**6)) == 12
+
+
+def test_word_dropout_spares_special_tokens(bert):
+    dropout = subwords(bert).augmentation("dropout=0.999")
+    dropped = dropout(torch.tensor([[1, 7, 9, 2, 0]]), torch.Generator().manual_seed(0))
+    assert dropped.tolist() == [[1, 3, 3, 2, 0]]
+
+
+@pytest.mark.parametrize("memory", [2**20, 300])
+def test_stored_features(memory, bert, monkeypatch):
+    monkeypatch.setattr("torchcaps.data.images.stored.IN_MEMORY_BYTES", memory)
+    encoder, preprocessing = head_on(bert).encoder, subwords(bert)
+    inputs = preprocessing.collect([preprocessing.encode("so " * n) for n in (2, 0, 5, 1)])
+    store, indices = FeatureStore(encoder, inputs), np.array([3, 0, 2, 3])
+    expected = encoder(inputs.batch(indices)).values
+    torch.testing.assert_close(store.batch(indices), expected, atol=1e-3, rtol=1e-3)
+    pooled = pooled_features(encoder, inputs, indices)
+    np.testing.assert_allclose(pooled["mean"][1], expected[1, 1:5].mean(0), atol=1e-5)
+    np.testing.assert_allclose(pooled["summary"], expected[:, 1], atol=1e-5)
+
+
+def test_a_config_cannot_name_code(bert, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "bert")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    foreign = {"auto_map": {"AutoModel": "own.Model"}, "attn_implementation": "unknown"}
+    edit_config(folder, **foreign)
+    description = fetch_backbone(folder).description
+    assert not foreign.keys() & description["config"].keys()
+    description["config"] |= foreign
+    assert Encoder(description).network.config._attn_implementation == "sdpa"
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(TorchcapsError, match="no weights"):
+        Encoder(description)(torch.ones(1, 2, dtype=torch.int64))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "other formats"),
+        (lambda f: (f / "model.safetensors").write_bytes(b"cut"), "Cannot load --backbone"),
+        (lambda f: (f / "config.json").unlink(), "no config.json"),
+        (lambda f: (f / "tokenizer.json").unlink(), "no tokeniser"),
+        (lambda f: edit_config(f, model_type="gpt2"), "'gpt2' cannot be a backbone"),
+        (lambda f: edit_config(f, num_hidden_layers=2), "do not fit"),
+    ],
+)
+def test_bad_folders(spoil, message, bert, tmp_path):
+    spoil(folder := shutil.copytree(bert, tmp_path / "bert"))
+    with pytest.raises(TorchcapsError, match=message):
+        fetch_backbone(folder)
+
+
+def test_wrong_ids_and_no_network(monkeypatch, tmp_path):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(TorchcapsError, match="Cannot reach"):
+        fetch_backbone("someone/something")
+    with pytest.raises(TorchcapsError, match="neither a folder nor a model"):
+        fetch_backbone(tmp_path / "absent")
+
+
+def test_the_extra_is_named_when_it_is_missing(bert, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(TorchcapsError, match=r'pip install "\.\[pretrained\]"'):
+        fetch_backbone(bert)
