@@ -1,7 +1,13 @@
 """The papers' experiments: one file each, and the frame that runs any of them."""
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.experiments import reuters_transfer, text_ablations, text_benchmarks, text_tables
+from torchcaps.experiments import (
+    backbones,
+    reuters_transfer,
+    text_ablations,
+    text_benchmarks,
+    text_tables,
+)
 from torchcaps.experiments.experiment import Experiment
 from torchcaps.experiments.frame import reproduce
 from torchcaps.experiments.images import affine, mff, mnist, multimnist, small_data
@@ -12,7 +18,7 @@ EXPERIMENTS = {
     module.EXPERIMENT.name: module.EXPERIMENT
     for module in (
         *(mnist, multimnist, affine, small_data, mff),
-        *(text_benchmarks, text_ablations, reuters_transfer, text_tables),
+        *(text_benchmarks, text_ablations, reuters_transfer, text_tables, backbones),
     )
 }
 

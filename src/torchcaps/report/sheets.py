@@ -17,8 +17,14 @@ def image_strips(strips: Sequence[Strip]) -> Figure:
     """Rows of images that all have one size. Captions may be left out."""
     across = max(len(images) for _, images, _ in strips)
     tops = np.cumsum([0, *(1.3 if captions else 1.06 for *_, captions in strips)])
-    with canvas(2.2 + 0.8 * across, 0.2 + 0.8 * tops[-1]) as figure:
-        axes = figure.subplots()  # One for all: laying out a hundred takes seconds.
+    longest = max(len(line) for name, *_ in strips for line in name.splitlines())
+    margin = 0.3 + 0.08 * longest
+    width = margin + 0.85 * across
+    with canvas(width, 0.1 + 0.8 * tops[-1]) as figure:
+        # One axes for all, as laying out a hundred takes seconds. It is placed by hand, because
+        # the layout engine cuts off labels beside axes of a fixed aspect.
+        figure.set_layout_engine("none")
+        axes = figure.add_axes((margin / width, 0, 1 - margin / width, 1))
         for top, (_, images, captions) in zip(tops, strips, strict=False):
             for place, image in enumerate(images):
                 extent = (1.06 * place, 1.06 * place + 1, top + 1, top)

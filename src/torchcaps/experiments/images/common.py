@@ -32,8 +32,9 @@ _NARROW: dict[Network, dict[str, Any]] = {
     "plain": {"channels": (16, 16, 16)},
     "pooled": {"width": 0.1875},
 }
-# Chosen on validation data, in short trials.
-_RATES: dict[Network, float] = {"plain": 3e-3, "pooled": 3e-3}
+# On validation data, 4e-3 and 1e-2 tied for `plain` after 100 steps, and 1.5e-3 was worse. For
+# `pooled`, 1e-2 led after 40 steps, but so short a trial favours high rates.
+_RATES: dict[Network, float] = {"plain": 6e-3, "pooled": 6e-3}
 _TINY: dict[Network, dict[str, Any]] = {
     "capsnet": {"conv_channels": 2, "primary_types": 1, "primary_stride": 6, "decoder_widths": [4]},
     "plain": {"channels": (2, 2, 2), "dense": [4]},
@@ -46,12 +47,12 @@ _VALIDATION = 5000
 NARROW_NOTE = (
     "In the `cpu` budget CapsNet is narrow: 64 channels and 8 primary types, for the paper's 256 "
     "and 32. Every network has its short default recipe, in which the rate warms up and then falls "
-    "to zero; the CNN's peak rate was chosen on validation data. The `paper` budget has the "
+    "to zero; the CNN's peak rate comes from short validation trials. The `paper` budget has the "
     "paper's widths and `--recipe paper`."
 )
 RESIDUAL_NOTE = (
-    f"{RESIDUAL} is in no paper. It is our default `cnn` with its default recipe in every budget: "
-    "what one would train today."
+    f"{RESIDUAL} is in no paper. It is our default `cnn`, with its own optimiser and schedule in "
+    "every budget: what one would train today."
 )
 
 
