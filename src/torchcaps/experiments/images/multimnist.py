@@ -120,7 +120,10 @@ def _findings(records: Sequence[Record]) -> Findings:
 def _trials(setup: Setup) -> Iterator[Trial]:
     budget = setup.budget
     for row, (network, arguments) in _ROWS.items():
-        paper = {"capsnet": {"recipe": "paper-multimnist"}, "pooled": {"epochs": 1000}}
+        paper: dict[str, Any] = {
+            "capsnet": {"recipe": "paper-multimnist"},
+            "pooled": {"epochs": 1000},
+        }
         options = common.options(
             setup,
             network,
