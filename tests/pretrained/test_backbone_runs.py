@@ -13,7 +13,6 @@ from torchcaps.data import read_dataset
 from torchcaps.data.pretrained import Encoder, fetch_backbone
 from torchcaps.runs import Run, RunWriter
 from torchcaps.training import TrainOptions
-from torchcaps.training.backbone_plan import frozen_features
 from torchcaps.training.plan import plan_run
 
 QUICK = {"epochs": 8, "batch_size": 16, "lr": 0.02, "device": "cpu", "progress": False}
@@ -36,7 +35,6 @@ def test_frozen_text_run_stands_alone(bert, reviews_csv, tmp_path, monkeypatch):
     assert loaded.evaluate()["accuracy"] > 0.9
     with pytest.warns(TorchcapsWarning, match="Truncated 1 of 1 inputs.*24 tokens"):
         loaded.predict("so " * 30)
-    assert frozen_features(loaded, read_dataset(reviews_csv))["mean"].shape == (200, 32)
 
     weights = out / "encoder.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1] + b"x")

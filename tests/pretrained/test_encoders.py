@@ -13,7 +13,6 @@ from torchcaps.data.pretrained import (
     FeatureStore,
     SubwordPreprocessing,
     fetch_backbone,
-    pooled_features,
 )
 from torchcaps.data.pretrained.architectures import ARCHITECTURES
 
@@ -88,9 +87,9 @@ def test_stored_features(memory, bert, monkeypatch):
     store, indices = FeatureStore(encoder, inputs), np.array([3, 0, 2, 3])
     expected = encoder(inputs.batch(indices)).values
     torch.testing.assert_close(store.batch(indices), expected, atol=1e-3, rtol=1e-3)
-    pooled = pooled_features(encoder, inputs, indices)
-    np.testing.assert_allclose(pooled["mean"][1], expected[1, 1:5].mean(0), atol=1e-5)
-    np.testing.assert_allclose(pooled["summary"], expected[:, 1], atol=1e-5)
+    pooled = {name: rows[indices] for name, rows in FeatureStore(encoder, inputs).pooled().items()}
+    np.testing.assert_allclose(pooled["mean"][1], expected[1, 1:5].mean(0), atol=2e-3)
+    np.testing.assert_allclose(pooled["summary"], expected[:, 1], atol=2e-3)
 
 
 def test_a_config_cannot_name_code(bert, tmp_path):

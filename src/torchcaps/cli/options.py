@@ -48,7 +48,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 device_option = click.option(
-    "--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: cuda if present, else cpu."
+    "--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: the best there is."
 )
 
 training_options = _together(
@@ -92,6 +92,11 @@ training_options = _together(
     ),
     device_option,
     click.option(
+        "--precision",
+        type=click.Choice(["auto", "float32", "bfloat16"]),
+        help="Of training's matrix products. Default: bfloat16 on GPUs built for it.",
+    ),
+    click.option(
         "--devices",
         type=int,
         metavar="N",
@@ -118,7 +123,7 @@ reading_options = _together(
         "--text-column",
         multiple=True,
         metavar="NAME",
-        help="A table's column of text, by name or number. Repeat it to join several.",
+        help="A table's column of texts or image paths, by name or number. Repeat it to join.",
     ),
     click.option(
         "--label-column",

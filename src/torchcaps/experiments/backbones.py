@@ -13,12 +13,12 @@ import torch
 
 from torchcaps.data import Dataset, Split
 from torchcaps.data.named import data_home
+from torchcaps.data.pretrained import FeatureStore
 from torchcaps.data.pretrained.architectures import SUGGESTED, extra, quietly
 from torchcaps.experiments import text, text_benchmarks
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
-from torchcaps.training.backbone_plan import frozen_features
 
 HEAD, PROBE = "capsule-head", "Logistic regression"
 _STRENGTHS = np.logspace(-4, 2, 13)
@@ -43,7 +43,8 @@ def probe_accuracy(features: Mapping[str, np.ndarray], targets: np.ndarray, spli
 
 
 def _measure(column: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
-    features = frozen_features(outcome.classifier, data)
+    assert isinstance(outcome.store, FeatureStore)
+    features = outcome.store.pooled()
     probe = probe_accuracy(features, data.targets, outcome.classifier.run.split())
     return {(HEAD, column): 100 * outcome.figures["test"]["accuracy"], (PROBE, column): 100 * probe}
 

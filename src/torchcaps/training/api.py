@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchcaps.data import Dataset, read_dataset, source_name
+from torchcaps.data import Dataset, Store, read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_precision
@@ -39,13 +39,15 @@ class Outcome(NamedTuple):
 
     Attributes:
         figures: Those of the kept epoch, by split.
+        store: All examples as the model was given them.
         leads: False in the processes of a torchrun job that do not write the run.
     """
 
     classifier: Classifier
     state: TrainingState
     figures: dict[str, dict[str, float]]
-    leads: bool = True
+    store: Store
+    leads: bool
 
 
 def train(data: Data, **options: Any) -> Classifier:
@@ -132,10 +134,9 @@ def take_part(
             trainer.run(show_progress=options.progress and team.leads)
             state = trainer.state
             if Settings.of(plan.config).minutes and state.step < 10:
-                _warn(
-                    f"Time ran out at step {state.step}, too soon to learn. Give more --minutes."
-                )
-        return Outcome(Classifier(run, model, state.thresholds), state, state.figures, team.leads)
+                _warn(f"Time ran out at step {state.step}, too soon to learn. Give more --minutes.")
+        classifier = Classifier(run, model, state.thresholds)
+        return Outcome(classifier, state, state.figures, plan.store, team.leads)
 
 
 def _open(
@@ -199,7 +200,9 @@ def _describe(plan: Plan, model: Model, path: Path, device: str) -> None:
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in plan.split.items())
     classes = f"{len(config.labels)} classes{', several per example' * config.multi_label}"
     logger.info("%s: %s; %s examples.", plan.dataset.source, classes, sizes)
-    parameters = sum(parameter.numel() for parameter in model.parameters())
+    parameters = sum(
+        parameter.numel() for parameter in model.parameters() if parameter.requires_grad
+    )
     amount, unit = (settings.epochs, "epoch") if settings.epochs else (settings.minutes, "minute")
     logger.info(
         f"Training {config.model} ({parameters:,} parameters) on {device} for {amount:g} "

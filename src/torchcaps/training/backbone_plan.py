@@ -16,11 +16,9 @@ from torchcaps.data.pretrained import (
     FeatureStore,
     SubwordPreprocessing,
     fetch_backbone,
-    pooled_features,
 )
 from torchcaps.data.pretrained.architectures import SUGGESTED
 from torchcaps.errors import TorchcapsError
-from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_device
 from torchcaps.runs import RunConfig
 from torchcaps.training.fitted import Fitted
@@ -97,17 +95,6 @@ def training_store(
     encoder.load_state_dict(load(preprocessing.files()[ENCODER_FILE]))
     logger.info(f"Computing the frozen encoder's features of {len(inputs):,} examples, once.")
     return FeatureStore(encoder.to(choose_device(options.device)).eval(), inputs)
-
-
-def frozen_features(
-    classifier: Classifier, dataset: Dataset, indices: np.ndarray | None = None
-) -> dict[str, np.ndarray]:
-    """`pooled_features` of a data set, or of some of its examples, by a classifier's encoder."""
-    encoder = getattr(classifier.model, "encoder", None)
-    if not isinstance(encoder, Encoder):
-        raise TorchcapsError(f"{classifier.run.path} was trained without a --backbone.")
-    store = classifier.preprocessing.encode_dataset(dataset)
-    return pooled_features(encoder, store, np.arange(len(dataset)) if indices is None else indices)
 
 
 def mention_backbone(dataset: Dataset, examples: int, options: TrainOptions) -> None:

@@ -56,7 +56,7 @@ class Replayed:
         return recording.result
 
     def _rehearse(self, arguments: tuple[Tensor, ...], *, watched: bool) -> Tensor:
-        """A real step, on the recording's stream, for which cuBLAS must have a workspace by then."""
+        """A real step, on the recording's stream, for which cuBLAS needs a workspace."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             result = self._watch(arguments) if watched else self._step(*arguments)

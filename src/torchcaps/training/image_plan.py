@@ -9,7 +9,7 @@ import numpy as np
 from torchcaps.data import Dataset, ImagePreprocessing
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.errors import TorchcapsError
-from torchcaps.models import choose_image_size, resolve_arguments, smallest_image_size
+from torchcaps.models import choose_image_size, model_class, resolve_arguments, smallest_image_size
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.options import TrainOptions, flag
 
@@ -68,6 +68,8 @@ def fit_images(
     elif size == own and options.image_size is None:
         logger.info("Keeping the images' own size, %dx%d; --image-size overrides.", *own)
     preprocessing = ImagePreprocessing.fit(dataset, train, size)
+    derived = model_class(name).derive(resolved, (), dataset.multi_label)
+    arguments = {**derived, **arguments}
     return Fitted(preprocessing, preprocessing.encode_dataset(dataset), arguments)
 
 

@@ -4,7 +4,7 @@
 """
 
 from torchcaps.data.pretrained.encoder import ENCODER_FILE, Encoder, Features
-from torchcaps.data.pretrained.features import FeatureStore, pooled_features
+from torchcaps.data.pretrained.features import FeatureStore
 from torchcaps.data.pretrained.hub import Backbone, fetch_backbone
 from torchcaps.data.pretrained.subwords import SubwordPreprocessing
 
@@ -16,5 +16,4 @@ __all__ = [
     "Features",
     "SubwordPreprocessing",
     "fetch_backbone",
-    "pooled_features",
 ]

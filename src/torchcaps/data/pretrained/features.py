@@ -52,17 +52,15 @@ class FeatureStore(Store):
             return super().arrange(indices, batch_size)
         return self._ragged.arrange(indices, batch_size)
 
+    def pooled(self) -> dict[str, np.ndarray]:
+        """One vector per example, as a linear probe takes it. Each is (examples, width).
 
-def pooled_features(encoder: Encoder, inputs: Store, indices: np.ndarray) -> dict[str, np.ndarray]:
-    """One vector per example, as a linear probe takes it. Each is (examples, width).
-
-    Returns:
-        `mean`, over the positions, and `summary`: the class token, or without one the mean again.
-    """
-    pooled = np.zeros((2, len(indices), encoder.width), dtype=np.float32)
-    for position, values in _each_example(encoder, inputs, indices):
-        pooled[0, position], pooled[1, position] = values[1:].mean(0).numpy(), values[0].numpy()
-    return {"mean": pooled[0], "summary": pooled[1]}
+        Returns:
+            `mean`, over the positions, and `summary`: the class token, or else the mean again.
+        """
+        examples = (self._stored[place][0].astype(np.float32) for place in self._places)
+        pooled = np.array([np.stack([one[1:].mean(0), one[0]]) for one in examples])
+        return {"mean": pooled[:, 0], "summary": pooled[:, 1]}
 
 
 def _each_example(
