@@ -24,7 +24,7 @@ def python(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["explain", "--help"]])
 def test_help_loads_no_torch(arguments):
     assert not {"torch", "numpy"} & set(python("-c", LIST_IMPORTS, *arguments).split())
 
@@ -34,7 +34,7 @@ def test_predicting_a_few_inputs_loads_nothing_heavy(finished_run, tmp_path, mon
     Image.new("L", (30, 30)).save(tmp_path / "a.png")
     loaded = set(python("-c", LIST_IMPORTS, "predict", finished_run, tmp_path / "a.png").split())
     assert "torch" in loaded
-    assert not {"numba", "sklearn", "matplotlib", "torch._dynamo"} & loaded
+    assert not {"numba", "sklearn", "matplotlib", "jinja2", "torch._dynamo"} & loaded
 
 
 def test_predicting_a_few_texts_loads_nothing_heavy(
@@ -49,7 +49,7 @@ def test_predicting_a_few_texts_loads_nothing_heavy(
     arguments = ["predict", tmp_path / "run", table, "--text", "salty"]
     loaded = set(python("-c", LIST_IMPORTS, *arguments).split())
     assert "torch" in loaded
-    assert not {"numba", "sklearn", "matplotlib", "torch._dynamo"} & loaded
+    assert not {"numba", "sklearn", "matplotlib", "jinja2", "torch._dynamo"} & loaded
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")

@@ -1,6 +1,7 @@
 """The page of `torchcaps explain`: which examples it shows, and which figures apply to them."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -77,8 +78,8 @@ def write_page(
     except TorchcapsError as error:
         if data is not None:
             raise
-        # Without evaluate's advice, which speaks of its own DATA argument.
-        reason = str(error).split("\nIf the run's data")[0].split(" Give it as DATA")[0]
+        # The first sentence names the cause. The rest is advice on evaluate's DATA argument.
+        reason = re.split(r"(?<=\.)\s(?=[A-Z])", str(error))[0]
         _notice(
             notices,
             f"The figures that need the run's data are left out. {reason} To get them, give the "

@@ -125,7 +125,7 @@ def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[
         raise TorchcapsError("There is nothing to explain. Give at least one input.")
     store, indices = classifier.preprocessing.collect(encoded), np.arange(len(items))
     if (cut := store.was_truncated(indices)).any():
-        first = items[cut.argmax()].place()
+        first = items[int(cut.argmax())].place()
         classifier.preprocessing.warn_of_truncation(int(cut.sum()), len(items), first)
     scores = apply_model(classifier.model, store, indices).numpy()
     raws = [item.raw for item in items]

@@ -15,7 +15,8 @@ Section = dict[str, Any]
 _MOST_CLASSES = 10  # beside one example
 _MOST_TABULATED = 24  # classes in a confusion matrix with numbers
 _PICTURE_SIDE, _TILE_SIDE = 160, 64
-_SWEEP_VALUES = 6_000_000  # in the pixels of all sweeps, which are most of a page's size
+_SWEEP_BYTES = 2_500_000  # Sweeps are most of a page's size.
+_OPEN_DIMENSIONS = 16
 _SHOWN_CHARACTERS = 3000
 _PHRASE_TEXTS = 500
 # A word is darkest no sooner than this far above an even share, so that noise stays pale.
@@ -68,18 +69,21 @@ def sweeps(examples: Examples) -> list[Section]:
     used = 0
     for row in range(len(examples) if images.can_draw(examples) else 0):
         sweep = images.dimension_sweep(examples[row])
-        sheet = pictures.sheet(sweep.images, _TILE_SIDE)
+        sheet = pictures.picture_uri(pictures.sheet(sweep.images, _TILE_SIDE))
+        used += len(sheet)
+        if found and used > _SWEEP_BYTES:
+            break
+        order = sweep.strongest(len(sweep.images))
         found.append(
             {
                 "label": sweep.label,
-                "dimensions": len(sweep.images),
+                "dimensions": len(order),
+                "first": sorted(order[:_OPEN_DIMENSIONS]),
+                "others": sorted(order[_OPEN_DIMENSIONS:]),
                 "offsets": sweep.offsets.tolist(),
-                "sheet": pictures.picture_uri(sheet),
+                "sheet": sheet,
             }
         )
-        used += sheet.size
-        if used + sheet.size > _SWEEP_VALUES:
-            break
     return found
 
 
@@ -112,7 +116,7 @@ def text_cards(examples: Examples) -> list[Section]:
     for card, text in zip(cards, examples.raw, strict=True):
         card |= {"words": [], "rest": text[:_SHOWN_CHARACTERS], "choices": [], "unread": False}
         card["cut"] = len(text) > _SHOWN_CHARACTERS
-        if text.strip() and card["name"] == repr(text[:40]):  # A text is its own name.
+        if card["name"] == repr(text[:40]):  # A text is its own name.
             card["name"] = ""
     if len(examples) and texts.has_connections(examples):
         for row, found in enumerate(texts.connections(examples)):
@@ -124,14 +128,15 @@ def phrases(examples: Examples) -> Section | None:
     if not texts.has_connections(examples):
         return None
     sample = examples.sample(_PHRASE_TEXTS)
-    few = texts.connections(sample.sample(32))
+    few, routes = texts.connections(sample.sample(32)), texts.routes(sample[0])
     return {
         "texts": len(sample),
         "split": sample.split,
         "strongest": texts.strongest_phrases(sample),
         "evenness": evenness(couplings for one in few for couplings in one.couplings),
-        "sizes": sorted({route.size for route in texts.routes(sample[0])}),
-        "indirect": any(route.conv for route in texts.routes(sample[0])),
+        "sizes": sorted({route.size for route in routes}),
+        "indirect": any(route.conv for route in routes),
+        "partial": any((one.strengths.sum(1) < 0.99).any() for one in few),
     }
 
 
@@ -144,6 +149,7 @@ def _answer(examples: Examples, row: int, label: int) -> Section:
         "label": examples.labels[label],
         "score": min(float(examples.scores[row, label]), 1.0),  # Joined capsules may be longer.
         "given": bool(examples[row].predicted[0, label]),
+        "wrong": examples.targets is not None and not examples.targets[row, label],
     }
 
 

@@ -203,7 +203,7 @@ def _follow(
         upper: To the classes: (positions, types, parents).
         lower: To those types: (positions, window * phrase types, types).
     """
-    real = upper.any((1, 2))
+    real = upper.sum((1, 2)) > 0
     if lower is None:
         return upper.mean(1), real
     positions, types, parents = upper.shape

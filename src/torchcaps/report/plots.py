@@ -23,7 +23,7 @@ def curves(epochs: Sequence[float], panels: Mapping[str, Mapping[str, Sequence[f
     with canvas(4.3 * len(panels), 2.7) as figure:
         row = figure.subplots(1, len(panels), squeeze=False)[0]
         for axes, (title, lines) in zip(row, panels.items(), strict=True):
-            axes.set_prop_cycle(color=[ACCENT, WARM, MUTED, INK])
+            axes.set_prop_cycle(color=[ACCENT, WARM, MUTED, INK], ls=["-", "--", ":", "-."])
             for name, values in lines.items():
                 axes.plot(epochs, values, marker="o" if len(epochs) <= 30 else "", ms=4, label=name)
             axes.set_title(title, loc="left")
@@ -45,7 +45,7 @@ def heat_map(
     with canvas(*size) as figure:
         axes = figure.subplots()
         shades = values / np.maximum(values.sum(1, keepdims=True), 1) if counts else values
-        picture = axes.imshow(shades, cmap=_SEQUENTIAL, vmin=0, aspect="auto")
+        picture = axes.imshow(shades, cmap=_SEQUENTIAL, vmin=0 if counts else None, aspect="auto")
         for axis, names, title in zip(
             (axes.yaxis, axes.xaxis), (rows, columns), titles, strict=True
         ):
@@ -55,7 +55,7 @@ def heat_map(
         if max(map(len, columns)) > 3 or len(columns) > 30:
             axes.tick_params("x", rotation=90)
         if not counts:
-            figure.colorbar(picture, format=PercentFormatter(1, 0), aspect=12)
+            figure.colorbar(picture, format=PercentFormatter(1), aspect=12)
         elif values.size <= _MOST_NUMBERS:
             for row, column in np.argwhere(values):
                 colour = "white" if shades[row, column] > 0.7 * shades.max() else INK

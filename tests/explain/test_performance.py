@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from torchcaps import TorchcapsError, explain
+
+
+@pytest.mark.parametrize("name", ["capsnet", "text_capsules", "several_labels"])
+def test_figures_are_those_of_evaluate(name, request):
+    classifier = request.getfixturevalue(name)
+    test, report = explain.held_out(classifier), classifier.evaluate()
+    assert {"split": test.split, **explain.per_class(test).values} == report
+    if "confusion" in report:
+        assert explain.confusion(test).counts.tolist() == report["confusion"]
+
+
+def test_mistakes_come_most_confident_first(capsnet):
+    scores = np.array([[0.9, 0.1, 0], [0.3, 0.6, 0], [0, 0.2, 0.8], [0.5, 0.4, 0]])
+    test = replace(
+        explain.held_out(capsnet)[:4], scores=scores, targets=np.eye(3)[[0, 0, 1, 1]] > 0
+    )
+    assert explain.mistakes(test, 2).names == ["test[2]", "test[1]"]
+    assert len(explain.mistakes(test)) == 3 and not len(explain.mistakes(test[0]))
+    assert explain.confusion(test).commonest(1) == [("0", "1", 1)]
+
+
+def test_mistakes_and_confusion_of_several_labels(several_labels, monkeypatch):
+    monkeypatch.setattr(several_labels, "thresholds", dict.fromkeys(several_labels.labels, 0.5))
+    scores = np.array([[0.9, 0.8, 0.1], [0.9, 0.4, 0.7], [0.1, 0.0, 0.2]])
+    targets = np.array([[1, 1, 0], [1, 1, 0], [1, 0, 0]], dtype=bool)
+    test = replace(explain.held_out(several_labels)[:3], scores=scores, targets=targets)
+    assert explain.mistakes(test).names == test[[2, 1]].names
+    assert explain.confusion(test).counts.tolist() == [[2, 0, 1], [0, 1, 1], [0, 0, 0]]
+
+
+def test_a_sample_keeps_inputs_scores_and_labels_together(capsnet):
+    sample = explain.held_out(capsnet, max_examples=20)
+    assert (len(sample), sample.available) == (20, 101)
+    assert (sample.predicted == sample.targets).all()
+    np.testing.assert_allclose(capsnet.scores(sample.raw), sample.scores, atol=1e-5)
+    assert explain.typical(sample, 4).targets.argmax(1).tolist() == [0, 1, 2, 0]
+
+
+def test_history(capsnet):
+    history = explain.history(capsnet)
+    assert history.columns["epoch"] == [1, 2, 3, 4, 5, 6]
+    assert list(history.plot().axes[0].lines[0].get_ydata()) == history.columns["train_loss"]
+
+
+def test_figures_that_need_labels_say_so(text_capsules):
+    with pytest.raises(TorchcapsError, match="needs true labels"):
+        explain.confusion(explain.examples(text_capsules, "so rude"))
