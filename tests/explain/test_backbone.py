@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import torch
 
@@ -8,11 +5,9 @@ from torchcaps import explain
 
 
 @torch.no_grad()
-def test_the_strengths_of_a_backbones_tokens_are_the_heads_couplings(fit, reviews_csv, tmp_path):
-    fixtures = runpy.run_path(Path(__file__).parents[1] / "pretrained" / "conftest.py")
-    fixtures["_save_encoder"](tmp_path / "bert", "bert")
+def test_the_strengths_of_a_backbones_tokens_are_the_heads_couplings(fit, reviews_csv, bert):
     with torch.enable_grad():
-        classifier = fit(reviews_csv, backbone=str(tmp_path / "bert"))
+        classifier = fit(reviews_csv, backbone=str(bert))
     given = explain.examples(classifier, ["Very rudes!", "it was a bit salty today"])
     found, _ = explain.connections(given)
     assert [found.phrase(index) for index in range(4)] == ["Very", "rude", "s", "!"]

@@ -161,3 +161,12 @@ def test_full_disk_leaves_the_last_checkpoint_whole(run_copy, monkeypatch):
     with pytest.raises(TorchcapsError, match="No space left"), RunWriter(run_copy) as writer:
         writer.save(run.config, run.checkpoint())
     assert contents(run_copy) == before
+
+
+@pytest.mark.usefixtures("reference_backend")
+@pytest.mark.parametrize("ours", [True, False])
+def test_overwriting_a_run_removes_its_page_but_no_other(run_copy, bars_folder, tiny, ours):
+    page = run_copy / "explain.html"
+    page.write_text('<meta name="generator" content="torchcaps explain">' if ours else "my notes")
+    torchcaps.train(bars_folder, out=run_copy, overwrite=True, epochs=1, **tiny)
+    assert page.exists() != ours

@@ -7,7 +7,7 @@ import click
 from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import device_option, reading_options
-from torchcaps.cli.predict import _piped_paths, _piped_texts
+from torchcaps.cli.piped import piped
 
 
 @click.command()
@@ -36,8 +36,8 @@ def explain(
 
     classifier = load(run, device=device)
     reads_text = classifier.preprocessing.lines_are_inputs
-    piped = _piped_texts(options["encoding"]) if reads_text else _piped_paths()
-    given = [one for argument in inputs for one in (piped if argument == "-" else [argument])]
+    lines = piped(reads_text, options["encoding"])
+    given = [one for argument in inputs for one in (lines if argument == "-" else [argument])]
     chosen = {name: value for name, value in options.items() if value is not None}
     page = write_page(classifier, given, texts=texts, **chosen)
     for error in page.errors:

@@ -82,7 +82,8 @@ training_options = _together(
     click.option(
         "--augment",
         metavar="LIST",
-        help="none; for images any of shift=2,rotate=10,scale=0.1,flip; for text dropout=0.1.",
+        help="none; for images any of shift=2, rotate=10, scale=0.1, brightness=0.2, contrast=0.2 "
+        "and flip, joined by commas; for text dropout=0.1.",
     ),
     click.option(
         "--balance",

@@ -1,10 +1,6 @@
 """`torchcaps predict`."""
 
-import codecs
-import io
 import json
-import os
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +8,7 @@ import click
 
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import reading_options, threshold_option
+from torchcaps.cli.piped import piped
 from torchcaps.errors import TorchcapsError
 
 if TYPE_CHECKING:
@@ -58,7 +55,7 @@ def predict(
             if argument != "-":
                 yield argument
             else:
-                yield from _piped_texts(options["encoding"]) if reads_text else _piped_paths()
+                yield from piped(reads_text, options["encoding"])
 
     failed = False
     for prediction in classifier.predict_files(expand(), **options):
@@ -82,30 +79,3 @@ def _as_line(prediction: "Prediction") -> str:
     labels = (prediction.labels or []) if prediction.label is None else [prediction.label]
     scores = (f"{(prediction.scores or {})[label]:.4f}" for label in labels)
     return "\t".join(map(printable, (name, "|".join(labels), "|".join(scores))))
-
-
-def _piped_paths() -> Iterator[str]:
-    # As bytes, because a file's name need not be valid text. Windows may add a BOM.
-    for piece in sys.stdin.buffer:
-        lines = piece.removeprefix(codecs.BOM_UTF8).splitlines()
-        yield from (os.fsdecode(line.strip()) for line in lines if line.strip())
-
-
-def _piped_texts(encoding: str | None) -> Iterator["Item"]:
-    """Empty lines are texts too, so that the output's lines match the input's."""
-    from torchcaps.data import Item
-
-    encoding = encoding or "utf-8"
-    problem = f"is not {encoding}. Give its --encoding."
-    lines = io.TextIOWrapper(sys.stdin.buffer, encoding, errors="surrogateescape")
-    try:
-        for number, line in enumerate(lines, 1):
-            text = line.removeprefix("\ufeff").removesuffix("\n")
-            if text.encode(errors="ignore").decode() == text:
-                yield Item(text, text)
-            else:
-                yield Item("-", error=f"Line {number} of standard input {problem}")
-    except UnicodeError:
-        yield Item("-", error=f"Standard input {problem}")
-    finally:
-        lines.detach()

@@ -28,8 +28,9 @@ from torchcaps.cli.options import data_options, training_options
 def train(data: str, **options: Any) -> None:
     """Train a classifier and save it in a run folder.
 
-    DATA is a table of texts and labels (CSV, TSV, xlsx, JSON Lines, fastText), a folder of such
-    tables, of .txt files per class or of idx files, or a name such as digits, mnist or trec.
+    DATA is a folder per class of images or .txt files; a table of labels with texts or image paths
+    (CSV, TSV, xlsx, JSON Lines, fastText); .npz, .npy or idx arrays; or a name such as digits,
+    mnist, cifar10 or trec.
     """
     started = monotonic()
     tune_allocator()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchcaps.data import DataOptions, Item
+from torchcaps.data import Item
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.explain import performance, sections
@@ -21,8 +21,10 @@ from torchcaps.explain.scored import (
     typical,
 )
 from torchcaps.inference import Classifier
+from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.selection import Data
 from torchcaps.report.page import check_destination, save
+from torchcaps.runs.folder import PAGE
 
 MOST_INPUTS = 24
 _NAME = "explain"
@@ -60,7 +62,7 @@ def write_page(
         **options: How to read tables, as for `Classifier.predict_files`.
     """
     run = classifier.run
-    path = run.path / f"{_NAME}.html" if out is None else as_path(out, "--out")
+    path = run.path / PAGE if out is None else as_path(out, "--out")
     check_destination(path, _NAME)
     check_count("--max-examples", max_examples)
     texts = [texts] if isinstance(texts, str) else list(texts)
@@ -120,10 +122,7 @@ def _read(
 ) -> tuple[Examples | None, list[str]]:
     items: list[Item] = []
     encoded, errors = [], []
-    classifier.predict_files((), **options)  # Refuses options that do not apply.
-    reading = DataOptions(**options)
-    gathered = (item for path in inputs for item in classifier._gather(path, reading))
-    for item, one in map(classifier._encode_item, gathered):
+    for item, one in read_inputs(classifier.run, classifier.preprocessing, inputs, options):
         if item.error is not None:
             errors.append(item.error)
         elif len(items) == MOST_INPUTS:

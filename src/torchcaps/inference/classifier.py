@@ -12,15 +12,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from torchcaps.data import DataOptions, Item
-from torchcaps.data.paths import as_path
-from torchcaps.data.tables import is_table
+from torchcaps.data import Item
 from torchcaps.data.targets import multi_hot
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsWarning
 from torchcaps.inference import metrics
 from torchcaps.inference.device import choose_device
+from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.scoring import BATCH_SIZE, apply_model
-from torchcaps.inference.selection import Data, given_options, select
+from torchcaps.inference.selection import Data, select
 from torchcaps.inference.thresholds import DEFAULT, uniform
 from torchcaps.models import Model
 from torchcaps.runs import Run
@@ -86,7 +85,10 @@ class Classifier:
         return self._name(self.scores(inputs), thresholds)
 
     def scores(self, inputs: Any) -> Tensor:
-        """The length of each class's capsule, from 0 to 1. Shape (inputs, classes)."""
+        """The length of each class's capsule. Shape (inputs, classes).
+
+        It runs from 0 to 1, but MFF-CapsNet's may exceed 1.
+        """
         chunks = self._apply(inputs, "scores")
         return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels))
 
@@ -96,7 +98,7 @@ class Classifier:
         Shape (inputs, classes).
         """
         if self.thresholds is not None:
-            return self.scores(inputs)
+            return self.scores(inputs).clamp(max=1)
         scores = self.scores(inputs).clamp_min(1e-30)
         return scores / scores.sum(dim=1, keepdim=True)
 
@@ -123,20 +125,8 @@ class Classifier:
                 paths are in the same columns as in training.
         """
         thresholds = self._thresholds(threshold)
-        known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]
-        given = given_options(options, known)
-        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-        if given and not self.preprocessing.lines_are_inputs:
-            paths = list(paths)
-            files = (as_path(path, "INPUT") for path in paths if not isinstance(path, Item))
-            if not any(map(is_table, files)):
-                raise TorchcapsError(
-                    f"--{min(given).replace('_', '-')} is for text and tables, but {self.run.path} "
-                    f"takes {self.run.config.kind} input and no INPUT is a table. Leave it out."
-                )
-        data_options = DataOptions(**given)
-        items = (item for path in paths for item in self._gather(path, data_options))
-        return self._predict_items(items, thresholds)
+        encoded = read_inputs(self.run, self.preprocessing, paths, options)
+        return self._predict_items(encoded, thresholds)
 
     def evaluate(
         self,
@@ -190,21 +180,11 @@ class Classifier:
             return [self.labels[index] for index in decided]
         return [list(compress(self.labels, row)) for row in decided]
 
-    def _gather(self, path: _Path | Item, options: DataOptions) -> Iterator[Item]:
-        if isinstance(path, Item):
-            yield path
-            return
-        argument = os.fspath(path)
-        try:
-            yield from self.preprocessing.gather(argument, options, self.run.config.reading)
-        except TorchcapsError as error:
-            yield Item(argument, error=str(error))
-
     def _predict_items(
-        self, items: Iterator[Item], thresholds: np.ndarray | None
+        self, encoded: Iterator[tuple[Item, Any]], thresholds: np.ndarray | None
     ) -> Iterator[Prediction]:
         key = "label" if thresholds is None else "labels"
-        for chunk, scores in self._forward(map(self._encode_item, items), "scores"):
+        for chunk, scores in self._forward(encoded, "scores"):
             answers = zip(self._name(scores, thresholds), scores.tolist(), strict=True)
             for item in chunk:
                 if item.error is None:
@@ -213,16 +193,6 @@ class Classifier:
                     yield Prediction(item.name, scores=by_label, row=item.row, **{key: answer})
                 else:
                     yield Prediction(item.name, error=item.error, row=item.row)
-
-    def _encode_item(self, item: Item) -> tuple[Item, Any]:
-        if item.error is not None:
-            return item, None
-        try:
-            return item, self.preprocessing.encode(item.raw)
-        except TorchcapsError as error:
-            named = item.row is None and str(item.raw) in str(error)
-            reason = str(error) if named else f"{item.place()}: {error}"
-            return item._replace(error=reason), None
 
     def _apply(self, inputs: Any, output: _Output) -> list[Tensor]:
         encoded = (

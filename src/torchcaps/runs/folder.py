@@ -23,6 +23,7 @@ SPLIT = "split.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
 HISTORY = "history.csv"
+PAGE = "explain.html"
 
 
 class Published(NamedTuple):

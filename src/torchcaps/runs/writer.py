@@ -21,7 +21,7 @@ from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
-from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, SPLIT, Run
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT, Run
 from torchcaps.runs.tensors import is_ours, write_tensors
 
 _LOCK = ".torchcaps-lock"
@@ -138,6 +138,7 @@ class RunWriter:
             stale = (_listed_files(self.path) or set()) - (_listed_files(incoming) or set())
             for name in (*_CHANGING, *stale):
                 (self.path / name).unlink(missing_ok=True)
+            _remove_page(self.path / PAGE)
             for file in sorted(incoming.iterdir(), key=lambda file: file.name == CONFIG):
                 file.replace(self.path / file.name)
         incoming.rmdir()
@@ -170,6 +171,16 @@ def _listed_files(folder: Path) -> set[str] | None:
         return set(Run(folder).config.files)
     except TorchcapsError:
         return None
+
+
+def _remove_page(path: Path) -> None:
+    """The old run's page would pass for the new run's. A file of the user's own stays."""
+    if path.is_file():
+        from torchcaps.report.page import check_destination  # loads Jinja
+
+        with suppress(TorchcapsError):
+            check_destination(path, path.stem)
+            path.unlink()
 
 
 def _flush(path: Path) -> None:

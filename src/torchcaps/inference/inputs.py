@@ -1,0 +1,61 @@
+"""From the INPUTs of `predict` and `explain` to encoded examples."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from torchcaps.data import DataOptions, Item, Preprocessing
+from torchcaps.data.paths import as_path
+from torchcaps.data.tables import is_table
+from torchcaps.errors import TorchcapsError
+from torchcaps.inference.selection import given_options
+from torchcaps.runs import Run
+
+_Path = str | os.PathLike[str]
+
+
+def read_inputs(
+    run: Run,
+    preprocessing: Preprocessing,
+    paths: _Path | Iterable[_Path | Item],
+    options: Mapping[str, Any],
+) -> Iterator[tuple[Item, Any]]:
+    """Each input in order, with its encoding or else its `error`. `options` are checked at once."""
+    known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]
+    given = given_options(options, known)
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if given and not preprocessing.lines_are_inputs:
+        paths = list(paths)
+        files = (as_path(path, "INPUT") for path in paths if not isinstance(path, Item))
+        if not any(map(is_table, files)):
+            raise TorchcapsError(
+                f"--{min(given).replace('_', '-')} is for text and tables, but {run.path} "
+                f"takes {run.config.kind} input and no INPUT is a table. Leave it out."
+            )
+    data_options = DataOptions(**given)
+    items = (item for path in paths for item in _gather(run, preprocessing, path, data_options))
+    return (_encode(preprocessing, item) for item in items)
+
+
+def _gather(
+    run: Run, preprocessing: Preprocessing, path: _Path | Item, options: DataOptions
+) -> Iterator[Item]:
+    if isinstance(path, Item):
+        yield path
+        return
+    argument = os.fspath(path)
+    try:
+        yield from preprocessing.gather(argument, options, run.config.reading)
+    except TorchcapsError as error:
+        yield Item(argument, error=str(error))
+
+
+def _encode(preprocessing: Preprocessing, item: Item) -> tuple[Item, Any]:
+    if item.error is not None:
+        return item, None
+    try:
+        return item, preprocessing.encode(item.raw)
+    except TorchcapsError as error:
+        named = item.row is None and str(item.raw) in str(error)
+        reason = str(error) if named else f"{item.place()}: {error}"
+        return item._replace(error=reason), None
