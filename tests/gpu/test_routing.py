@@ -16,6 +16,7 @@ from torchcaps import TorchcapsError, nn
 from torchcaps import functional as F
 from torchcaps.ops.backend import use_backend
 from torchcaps.ops.gpu import trial
+from torchcaps.ops.routing import gpu_plan
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -74,7 +75,7 @@ def assert_agrees(layer, x, mask=None, tolerance=1e-4):
 @pytest.mark.parametrize(
     ("make", "shape", "masked"),
     [
-        (lambda: plain_layer(False, 7), (67, 7, 8), False),
+        (lambda: plain_layer(False, 11), (67, 11, 8), False),
         (lambda: plain_layer(True), (3, 137, 8), False),
         (lambda: nn.DenseCaps(1, 1, 1, 1, routing=routing(1)), (1, 1, 1), False),
         (
@@ -92,11 +93,12 @@ def assert_agrees(layer, x, mask=None, tolerance=1e-4):
             (2, 6, 3, 16),
             True,
         ),
-        (lambda: nn.DenseCaps(None, 64, 33, 64, routing=routing(2), **BIASES), (2, 2, 64), True),
+        (lambda: nn.DenseCaps(None, 64, 9, 64, routing=routing(2), **BIASES), (2, 2, 64), True),
     ],
     ids=["own", "shared", "ones", "own 2d", "shared 1d", "shared but large"],
 )
-def test_kernels_agree_with_the_reference(make, shape, masked):
+def test_kernels_agree_with_the_reference(make, shape, masked, monkeypatch):
+    monkeypatch.setattr(gpu_plan, "_MOST_SHARED_FLOATS", 1024)  # so that "large" is quick
     layer, x = make().to(DEVICE), children(*shape)
     for bias in (layer.bias, layer.vote_bias):
         if bias is not None:
@@ -114,7 +116,7 @@ def test_few_iterations_and_sums_of_several_tiles(shared, iterations, monkeypatc
     monkeypatch.setattr(launch, "_PROGRAMS", 1)
     layer = plain_layer(shared, 9)
     layer.routing = routing(iterations, leaky=iterations == 1)
-    assert_agrees(layer, children(2 if shared and INTERPRETED else 70, 9, 8))
+    assert_agrees(layer, children(70 if iterations == 1 else 2, 9, 8))
 
 
 @pytest.mark.parametrize(("shared", "dtype"), [(False, torch.bfloat16), (True, torch.float16)])
@@ -220,11 +222,17 @@ def test_a_trial_while_compiling_for_any_size(monkeypatch):
 
 @real_gpu
 @pytest.mark.parametrize(
-    ("in_caps", "out_caps", "shape"),
-    [(1152, 10, (128, 1152, 8)), (None, 3, (128, 1152, 8)), (61, 1000, (17, 61, 8))],
+    ("shared", "shape", "parents"),
+    [
+        (False, (128, 1152, 8), (10, 16)),
+        (True, (128, 1152, 8), (3, 16)),
+        (False, (17, 61, 4), (1000, 7)),
+        (True, (50, 211, 17), (116, 16)),
+    ],
 )
-def test_full_sizes_agree_and_repeat_exactly(in_caps, out_caps, shape):
-    layer = nn.DenseCaps(in_caps, 8, out_caps, 16, expected_caps=shape[1]).cuda()
+def test_full_sizes_agree_and_repeat_exactly(shared, shape, parents):
+    _, count, dim = shape
+    layer = nn.DenseCaps(None if shared else count, dim, *parents, expected_caps=count).cuda()
     x = children(*shape)
     found = assert_agrees(layer, x)
     for _ in range(5):

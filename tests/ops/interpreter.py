@@ -15,8 +15,11 @@ from torchcaps.ops import squash
 from torchcaps.ops.gpu import launch, trial
 from torchcaps.ops.routing import fused
 
+_patched = set()
+
 
 def _launch(kernel, plan, grid, *arguments):
+    _patched.clear()
     kernel.function[grid](*arguments, plan)
 
 
@@ -27,15 +30,15 @@ def _patch_tensor(tensor, scope, patch=interpreter._patch_lang_tensor):
 
 
 def _call(function, *arguments, call=interpreter.InterpretedFunction.__call__, **options):
-    """Triton patches its whole language at every call within a kernel, which is most of the time.
-
-    A launch has done that already for our modules.
-    """
-    if function.fn.__module__.startswith("torchcaps"):
+    """Triton patches its language at every call within a kernel. Once for a launch is enough."""
+    if function.fn.__module__ in _patched:
         return function.rewrite()(*arguments, **options)
+    _patched.add(function.fn.__module__)
     return call(function, *arguments, **options)
 
 
+# These checks multiply the work, and report nothing outside Triton's debug mode.
+interpreter.interpreter_builder.options = interpreter.InterpreterOptions(sanitize_overflow=False)
 interpreter._patch_lang_tensor = _patch_tensor
 interpreter.InterpretedFunction.__call__ = _call
 launch.Kernel.__call__ = _launch

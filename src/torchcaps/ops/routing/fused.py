@@ -160,7 +160,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 def _differentiate(ctx: Any, grad: Tensor | None, *unused: None) -> tuple[Any, ...]:
     # Autograd mirrors each argument's structure, and an empty list counts as a list of tensors.
-    others = ([] if flag == [] else None for flag in ctx.needs_input_grad[4:])
+    others: list[Any] = [[] if flag == [] else None for flag in ctx.needs_input_grad[4:]]
     return (*_gradients(ctx, grad, _route_backward), *others)
 
 

@@ -40,10 +40,9 @@ def backward(
 
 def kept_shape(*arguments: Any) -> tuple[int, ...]:
     """The shape of the last result of `forward`. Sizes that are not compiled in may be symbolic."""
-    capsules, weight, _, _, _, kernel_size, stride, iterations = arguments[:8]
+    capsules, _, _, _, _, kernel_size, stride, iterations = arguments[:8]
     rows, children, _ = layout_of.__wrapped__(capsules.shape, kernel_size, stride)
-    sizes = dict(zip(("out_caps", "out_dim", "in_dim"), map(int, weight.shape[-3:]), strict=True))
-    plan = plan_for(_configuration(*arguments[:6])._replace(**sizes))
+    plan = plan_for(_configuration(*arguments[:6]))
     if plan.by_window:
         return iterations, rows, plan.out_caps, plan.in_dim
     return iterations - 1, children, rows
@@ -52,7 +51,7 @@ def kept_shape(*arguments: Any) -> tuple[int, ...]:
 def _configuration(capsules: Tensor, weight: Tensor, *others: Any) -> Configuration:
     gate, bias, scale, kernel_size = others
     types = (capsules.device, capsules.dtype, weight.dtype, weight.ndim == 3, len(kernel_size))
-    out_caps, out_dim, in_dim = weight.shape[-3:]
+    out_caps, out_dim, in_dim = map(int, weight.shape[-3:])  # they are compiled in
     extras = (gate is not None, bias is not None, scale is not None)
     return Configuration(*types, out_caps, out_dim, in_dim, *extras)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchcaps.ops.gpu import launch
 from torchcaps.ops.routing import gpu_own_kernels as kernels
-from torchcaps.ops.routing.gpu_plan import Inputs, Layout, Plan
+from torchcaps.ops.routing.gpu_plan import Inputs, Layout, Plan, for_weights
 
 Grid = tuple[int, int, int]
 
@@ -75,6 +75,7 @@ def backward(
             kernels.gather(plan, by_parent, capsules, weight, gate, records, sums, *layout, *which)
             parts += by_parent[2]
 
+    plan = for_weights(plan)
     columns = -(-children // plan.CHILDREN)
     parts, tiles = launch.split(by_parent[0], columns * plan.out_caps)
     copies = parts * (children if plan.shared else 1)

@@ -38,8 +38,10 @@ def _matrices(weight_ptr: tensor, j: tensor, child: tensor, count: tensor, P: co
 def _parents(slot: tensor, j: tensor, row: tensor, rows: tensor, P: constexpr) -> tensor:
     """Offsets and mask of parent j in a (slots, rows, out_caps, out_dim), as (ROWS, OUT_DIM)."""
     e = tl.arange(0, P.OUT_DIM)[None, :]
-    capsule = (tl.cast(slot, tl.int64) * rows + row[:, None]) * P.out_caps + j
-    return capsule * P.out_dim + e, (row[:, None] < rows) & (e < P.out_dim)
+    # The first term is one number, and the second is the same in every turn of a caller's loop.
+    first = (tl.cast(slot, tl.int64) * rows * P.out_caps + j) * P.out_dim
+    within = row[:, None].to(tl.int64) * (P.out_caps * P.out_dim) + e
+    return first + within, (row[:, None] < rows) & (e < P.out_dim)
 
 
 @triton.jit
@@ -320,7 +322,7 @@ def weight_backward(
     child = tl.program_id(0) * P.CHILDREN + tl.arange(0, P.CHILDREN)
     j, part = tl.program_id(1), tl.program_id(2)
     plane = rows.to(tl.int64) * count
-    total = tl.zeros((P.OUT_DIM, P.CHILDREN * P.IN_DIM), tl.float32)
+    total = tl.zeros((P.CHILDREN * P.IN_DIM, P.OUT_DIM), tl.float32)
     for tile in range(part * tiles, tl.minimum((part + 1) * tiles, tl.cdiv(rows, P.ROWS))):
         row = tile * P.ROWS + tl.arange(0, P.ROWS)
         where, entry, real = _tile(row, child, rows, count, steps, P)
@@ -332,11 +334,11 @@ def weight_backward(
             scaled = tl.reshape(u * factors[:, :, None], (P.ROWS, P.CHILDREN * P.IN_DIM))
             at, inside = _parents(slot, j, row, rows, P)
             parents = tl.load(tl.where(slot < iterations, grads_ptr, state_ptr) + at, inside, 0.0)
-            total = dot(tl.trans(parents), scaled, total, P)
+            total = dot(tl.trans(scaled), parents, total, P)
     e = tl.arange(0, P.OUT_DIM)[:, None, None]
     d = tl.arange(0, P.IN_DIM)[None, None, :]
     i = child[None, :, None]
     matrix = (part.to(tl.int64) * count + i) * P.out_caps + j
     pointers = grad_weight_ptr + matrix * (P.out_dim * P.in_dim) + (e * P.in_dim + d)
-    total = tl.reshape(total, (P.OUT_DIM, P.CHILDREN, P.IN_DIM))
+    total = tl.reshape(tl.trans(total), (P.OUT_DIM, P.CHILDREN, P.IN_DIM))
     tl.store(pointers, total, (e < P.out_dim) & (i < count) & (d < P.in_dim))

@@ -7,7 +7,7 @@ of the input and the routing's settings are run-time values, and change nothing 
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -90,13 +90,23 @@ def plan_for(configuration: Configuration) -> Plan:
     if shared and parents <= _MOST_SHARED_PARENTS and held <= _MOST_SHARED_FLOATS:
         # A convolution has many small windows, and a dense layer few large ones.
         warps = 8 if held > 2048 else 2 if axes and held <= 512 else 4
-        children = max(16, 512 * warps // max(parents, wide_in))
+        children = max(16, min(512 * warps, 2048) // max(parents, wide_in))
         components = min(wide_out, max(1, 1024 * warps // (parents * wide_in)))
         return Plan(True, *sizes, wide_out, wide_in, children, parents, 64, components, warps, 1)
     wide_in = _tile(in_dim, 4)
     children = max(1, 32 // wide_in)
     rows = 64 if max(wide_in, wide_out) <= 32 else 32
     return Plan(False, *sizes, wide_out, wide_in, children, 8, rows, 0, 4, 2)
+
+
+@functools.cache
+def for_weights(plan: Plan) -> Plan:
+    """Tiles for the gradient of own weights, whose rows are the children's components.
+
+    Hopper's wide product needs 64 of them. At 8 components that halves this kernel's
+    instructions, while the other kernels would spill registers.
+    """
+    return replace(plan, CHILDREN=max(1, 64 // plan.IN_DIM))
 
 
 @functools.lru_cache(maxsize=1024)
