@@ -23,6 +23,7 @@ LAYERS = {
     "DenseCaps": (lambda: nn.DenseCaps(5, 8, 3, 16), (4, 5, 8), None),
     "ConvCaps1d": (lambda: nn.ConvCaps1d(2, 4, 3, 5, 3, 2, 1, **EVERYTHING), (4, 5, 2, 4), "mask"),
     "ConvCaps2d": (lambda: nn.ConvCaps2d(2, 4, 3, 5, 2, shared=False), (4, 3, 3, 2, 4), None),
+    "CapsuleHead": (lambda: nn.CapsuleHead(6, 3, channels_first=False), (4, 5, 6), "mask"),
     "MarginLoss": (lambda: nn.MarginLoss(class_weight=torch.rand(3)), (4, 3), "target"),
     "SpreadLoss": (lambda: nn.SpreadLoss(margin=0.5), (4, 3), "target"),
 }
@@ -93,9 +94,10 @@ def test_inductor(device):
 def test_autocast_gives_kernels_and_reference_the_same_precision(case, device):
     cast = torch.autocast(device, torch.bfloat16)(case[0].forward)
     found = results(*case, function=cast)
+    rounds = type(case[0]).__name__.startswith(("Primary", "CapsuleHead"))  # in torch's products
     with use_backend("reference"):
-        assert_near(found, results(*case, function=cast), 1e-4 if found[0].itemsize == 4 else 1e-2)
-    assert_near(found, results(*case), 1e-4 if found[0].itemsize == 4 else 5e-2)
+        assert_near(found, results(*case, function=cast), 1e-2 if rounds else 1e-4)
+    assert_near(found, results(*case), 5e-2 if rounds else 1e-4)
 
 
 def test_export_holds_standard_operators_only(case):

@@ -132,7 +132,9 @@ def test_forward_mode_takes_the_reference():
 
 
 @pytest.mark.parametrize("name", [*OPERATIONS, "squash"])
-def test_operators_are_registered_soundly(name):
+def test_operators_are_registered_soundly(name, monkeypatch):
+    if name == "tiled":  # opcheck compares the saved planes too, whose padding is left unwritten
+        monkeypatch.setattr(workspace, "empty", torch.zeros)
     ops, geometry = torch.ops.torchcaps, ([2, 2], [1, 0])
     operator, rest = {
         "tiled": (ops.tiled_conv, geometry),
@@ -140,8 +142,7 @@ def test_operators_are_registered_soundly(name):
         "squash": (ops.squash, (1.0,)),
     }.get(name, (ops.route, (None, None, None, [], [], 3, False, 1.0)))
     inputs = inputs_of("own")[:1] if name == "squash" else inputs_of(name)
-    checks = ("test_autograd_registration", "test_faketensor")
-    outcome = torch.library.opcheck(operator, (*inputs, *rest), test_utils=checks)
+    outcome = torch.library.opcheck(operator, (*inputs, *rest))
     assert set(outcome.values()) == {"SUCCESS"}
 
 
