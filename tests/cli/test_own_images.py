@@ -12,7 +12,7 @@ from PIL import Image
 import torchcaps
 from torchcaps.cli import main
 from torchcaps.data import read_dataset
-from torchcaps.training.image_plan import fit_images, working_side
+from torchcaps.training.image_plan import WORKING_SIDE, fit_images
 from torchcaps.training.options import TrainOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipping 1 unreadable")
@@ -85,7 +85,7 @@ def test_predict_arrays(run, bars, tmp_path):
 
 
 def test_size_is_chosen_and_told(tmp_path, caplog):
-    side = working_side("capsnet", 3)
+    side = WORKING_SIDE
     for number, (sizes, expected) in enumerate(
         [
             ([(20, 24)] * 3, (20, 24)),

@@ -129,6 +129,8 @@ def _digits() -> Dataset:
     )
 
 
+# Sets in which a mirror image is as likely as the image. Nothing else is flipped unasked.
+MIRRORABLE = frozenset({"cifar10"})
 NAMED: dict[str, Callable[[], Dataset]] = {
     "digits": _digits,
     "mnist": PublishedIdx(

@@ -11,7 +11,7 @@ from torchcaps.models.base import Output
 from torchcaps.models.baseline import Baseline, make_dropout
 from torchcaps.models.image import ImageModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import NormReLU, Trunk, scaled
+from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.conv import conv2d
 
@@ -53,16 +53,8 @@ class CNN(ImageModel, Baseline):
         "sabour-multimnist": {"layout": "plain", **_MULTIMNIST, "multi_label": True},
     }
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(
-            lr=6e-3,
-            batch_size=128,
-            betas=(0.9, 0.99),
-            muon=2.0,
-            weight_decay=0.05,
-            epochs=10,
-            min_steps=300,
-            augment="shift=2",
-        ),
+        "default": RECIPE,
+        "small": SMALL_RECIPE,
         "paper": Recipe(
             lr=1e-3,
             batch_size=128,
@@ -133,6 +125,10 @@ class CNN(ImageModel, Baseline):
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         x = self._checked(inputs)
         return self._output(self.layers(x if self.trunk is None else self.trunk(x)[-1]))
+
+    @classmethod
+    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        return IMAGE_SIDES
 
     def working_bytes(self, batch_size: int) -> int:
         if self.trunk is not None:

@@ -5,7 +5,8 @@ No code was published, and the description has gaps. docs/models.md lists each w
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Literal
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,8 @@ from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder, TransposedDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import NormReLU, Trunk, scaled
-from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d, Routing
+from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
+from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d
 from torchcaps.nn._sizes import check_positive
 
 _STAGE_CHANNELS = (64, 128, 256)
@@ -77,17 +78,8 @@ class MFFCapsNet(ReconstructingModel):
 
     shrink_hint = "a smaller --image-size or --batch-size, or --set width=0.25"
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": Recipe(
-            lr=6e-3,
-            batch_size=128,
-            betas=(0.9, 0.99),
-            muon=2.0,
-            weight_decay=0.05,
-            epochs=10,
-            min_steps=300,
-            augment="shift=2",
-            arguments=_NARROW,
-        ),
+        "default": replace(RECIPE, arguments=_NARROW),
+        "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
         "paper": Recipe(
             lr=1e-3,
             batch_size=128,
@@ -131,7 +123,7 @@ class MFFCapsNet(ReconstructingModel):
         channels = [scaled(count, width) for count in _STAGE_CHANNELS]
         self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
         children = math.prod(self.trunk.maps[0]) // _PRIMARY_KERNELS[0] ** 2 * primary_types
-        routing: Routing = DynamicRouting(iterations)
+        routing = DynamicRouting(iterations)
         self.branches = nn.ModuleList()
         for count, kernel in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
             -3 if fusion else -1 :
@@ -178,6 +170,10 @@ class MFFCapsNet(ReconstructingModel):
         """Each branch's class layer, its primary capsules and its weight."""
         maps = self.trunk(self._checked(inputs))[-len(self.branches) :]
         return [(branch.classes, *branch(x)) for branch, x in zip(self.branches, maps, strict=True)]
+
+    @classmethod
+    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        return IMAGE_SIDES
 
     def working_bytes(self, batch_size: int) -> int:
         return self.trunk.working_bytes(batch_size) + 32 * batch_size * math.prod(self.input_shape)

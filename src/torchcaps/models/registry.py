@@ -31,7 +31,13 @@ _MODELS: dict[str, type[Model]] = {
     "mff-capsnet": MFFCapsNet,
     "text-cnn": TextCNN,
 }
-_DEFAULTS = {"image": "capsnet", "text": "capsule-b"}
+# docs/training.md has the measurements behind these.
+_DEFAULTS = {
+    "backbone": "capsule-head",
+    "image": "mff-capsnet",
+    "strokes": "capsnet",
+    "text": "capsule-b",
+}
 
 
 def list_models() -> list[str]:
@@ -68,9 +74,9 @@ def model_class(name: str) -> type[Model]:
     return _MODELS[name]
 
 
-def default_model(kind: str, *, backbone: bool = False) -> str:
-    """The model for a kind of input, or for a pretrained encoder, when the user names none."""
-    return "capsule-head" if backbone else _DEFAULTS[kind]
+def default_model(case: str) -> str:
+    """The model when the user names none: for `text`, `image`, `strokes` or a `backbone`."""
+    return _DEFAULTS[case]
 
 
 def resolve_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,18 +2,39 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.models.recipe import Recipe
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.norm import norm_relu
 
 # The stem halves larger images, so that the cost and the number of capsules stay bounded.
 _LONGEST_SIDE = 48
+# Smaller images train enlarged to the second size: the recipes' shifts would be most of them.
+IMAGE_SIDES = (16, 24)
+RECIPE = Recipe(
+    lr=6e-3,
+    batch_size=128,
+    betas=(0.9, 0.99),
+    muon=2.0,
+    weight_decay=0.05,
+    epochs=12,
+    augment="shift=2",
+)
+SMALL_RECIPE = replace(
+    RECIPE,
+    batch_size=32,
+    epochs=15,
+    min_steps=400,
+    augment="shift=3,rotate=10,scale=0.15",
+    arguments={"blocks": (1, 1, 1)},
+)
 
 
 def scaled(channels: int, width: float) -> int:

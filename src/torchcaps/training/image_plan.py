@@ -15,10 +15,23 @@ from torchcaps.training.options import TrainOptions, flag
 
 logger = logging.getLogger("torchcaps")
 
+WORKING_SIDE = 64  # The longest side at which a model trains, unless the user gives a size.
+_STROKES_SIDE, _TINY_SIDE = 40, 16
+_STROKES_BACKGROUND = 0.7  # About 0.83 of MNIST's pixels are background, and 0.55 of Fashion's.
 
-def working_side(name: str, examples: int) -> int:
-    """The longest side at which model `name` trains on so many images, if the user gives none."""
-    return 64
+
+def holds_strokes(dataset: Dataset) -> bool:
+    """Whether the images are like handwriting: small, grey, and tiny or mostly background."""
+    train = dataset.splits.get("train", ())
+    if dataset.inputs.shape[1] != 1 or not len(train):
+        return False
+    images = [dataset.inputs[index] for index in train[:: len(train) // 200 + 1]]
+    side = max(max(image.shape) for image in images)
+    if side <= _TINY_SIDE or side > _STROKES_SIDE:
+        return side <= _TINY_SIDE
+    pixels = np.concatenate([image.ravel() for image in images]).astype(np.float32)
+    background = np.abs(pixels - np.median(pixels)) <= 0.1 * np.ptp(pixels)
+    return bool(background.mean() > _STROKES_BACKGROUND)
 
 
 def working_size(own: tuple[int, int], longest: int) -> tuple[int, int]:
@@ -52,7 +65,7 @@ def fit_images(
             )
     channels = dataset.inputs.shape[1]
     own, uniform = _usual_size(dataset, train)
-    wanted = options.image_size or working_size(own, working_side(name, len(train)))
+    wanted = options.image_size or working_size(own, WORKING_SIDE)
     resolved = resolve_arguments(name, {**arguments, "input_shape": (channels, *wanted)})
     size = image_size(name, resolved, wanted, options.image_size)
     if size != wanted:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchcaps.data import Dataset, Preprocessing, Split, Store, draw_split
+from torchcaps.data.named import MIRRORABLE
 from torchcaps.data.targets import class_counts
 from torchcaps.data.text.vocabulary import WordVectors
 from torchcaps.errors import TorchcapsError
@@ -31,7 +32,7 @@ from torchcaps.training.backbone_plan import (
     training_store,
 )
 from torchcaps.training.fitted import Fitted
-from torchcaps.training.image_plan import fit_images
+from torchcaps.training.image_plan import fit_images, holds_strokes
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.text_plan import fit_texts
 
@@ -90,7 +91,7 @@ class Plan:
 
 def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
     """Combine the data, the model's recipe and the user's options, and check the result."""
-    name = options.model or default_model(dataset.kind, backbone=options.backbone is not None)
+    name = options.model or _choose_model(dataset, options)
     model = model_class(name)
     check_backbone_options(name, model.takes_backbone, dataset, options)
     if model.kind not in (dataset.kind, "any"):
@@ -98,8 +99,6 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
             f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
             "Choose another --model."
         )
-    if options.model is None and options.backbone is None:
-        logger.info("Chose the model %s for %s input; --model overrides.", name, dataset.kind)
     seed = options.seed or 0
     split = draw_split(dataset, options.data, seed)
     train = split["train"]
@@ -114,6 +113,9 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
         model.recipes[recipe_name],
         **{key: value for key, value in changes.items() if value is not None},
     )
+    unasked = options.augment is None and options.recipe is None and recipe.augment != "none"
+    if unasked and dataset.source in MIRRORABLE:
+        recipe = replace(recipe, augment=f"{recipe.augment},flip")
     arguments = {**recipe.arguments, **options.set, "num_classes": len(dataset.labels)}
     fit = fit_backbone if model.takes_backbone else _FIT[dataset.kind]
     preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
@@ -169,6 +171,16 @@ def as_stored(value: Any) -> Any:
 
 # Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
 _FIT: dict[str, Callable[..., Fitted]] = {"image": fit_images, "text": fit_texts}
+
+
+def _choose_model(dataset: Dataset, options: TrainOptions) -> str:
+    if options.backbone is not None:
+        return default_model("backbone")
+    strokes = dataset.kind == "image" and holds_strokes(dataset)
+    name = default_model("strokes" if strokes else dataset.kind)
+    reason = "small grey drawings" if strokes else f"{dataset.kind} input"
+    logger.info("Chose the model %s for %s; --model overrides.", name, reason)
+    return name
 
 
 def _default_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:

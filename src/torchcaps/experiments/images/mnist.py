@@ -29,7 +29,7 @@ def _measure(row: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
 def _trials(setup: Setup) -> Iterator[Trial]:
     data = functools.partial(common.read, "mnist", setup.budget == "smoke")
     for row, (network, arguments) in _ROWS.items():
-        cpu = {"epochs": 2, "augment": "shift=1", "batch_size": 64}
+        cpu = {"epochs": 1, "augment": "shift=1", "batch_size": 64}
         options = common.options(setup, network, arguments, cpu=cpu, paper={})
         yield Trial(row, "MNIST", data, options, functools.partial(_measure, row))
 
@@ -47,7 +47,7 @@ EXPERIMENT = Experiment(
     findings=lambda records: Findings(pictures=[common.curves(records)]),
     differences=(
         common.NARROW_NOTE,
-        "The `cpu` budget trains for 2 epochs with shifts of one pixel, for the paper's 640 and "
+        "The `cpu` budget trains for one epoch with shifts of one pixel, for the paper's 640 and "
         "two pixels. Its CNN has 16 channels in each convolution, and the paper's dense layers.",
         "5,000 of the 60,000 training digits are held out, and choose the epoch.",
         common.RESIDUAL_NOTE,

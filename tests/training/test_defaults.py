@@ -1,0 +1,84 @@
+"""What `train` chooses when it is told nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import torchcaps
+from torchcaps.data import Dataset, read_dataset
+from torchcaps.training import TrainOptions
+from torchcaps.training.plan import Settings, plan_run
+
+pytestmark = pytest.mark.usefixtures("reference_backend")
+
+
+def noise(shape, count=40):
+    return Dataset(
+        kind="image",
+        source="noise",
+        inputs=np.random.default_rng(0).integers(0, 256, (count, *shape), dtype=np.uint8),
+        targets=np.arange(count) % 2,
+        labels=("a", "b"),
+        splits={"train": np.arange(count)},
+    )
+
+
+def planned(data, **options):
+    config = plan_run(data, TrainOptions(**options)).config
+    return config, Settings.of(config)
+
+
+@pytest.mark.parametrize(
+    ("shape", "model", "trained_at"),
+    [
+        ((1, 8, 8), "capsnet", [1, 21, 21]),
+        ((1, 28, 28), "mff-capsnet", [1, 28, 28]),
+        ((3, 8, 8), "mff-capsnet", [3, 24, 24]),
+        ((5, 100, 200), "mff-capsnet", [5, 32, 64]),
+    ],
+)
+def test_model_and_size_follow_the_images(shape, model, trained_at, caplog):
+    caplog.set_level("INFO", "torchcaps")
+    config, _ = planned(noise(shape))
+    assert (config.model, config.arguments["input_shape"]) == (model, trained_at)
+    assert f"Chose the model {model}" in caplog.text
+
+
+def test_drawings_get_capsnet_on_either_background(bars_folder):
+    bars = read_dataset(bars_folder)
+    for data in (bars, replace(bars, inputs=255 - bars.inputs)):
+        assert planned(data)[0].model == "capsnet"
+
+
+def test_real_sets(shared_data, monkeypatch):
+    monkeypatch.setenv("TORCHCAPS_DATA", str(shared_data))
+    assert planned(read_dataset("mnist"))[0].model == "capsnet"
+    assert planned(read_dataset(shared_data / "own-images/grocery"))[0].model == "mff-capsnet"
+
+
+def test_few_images_get_more_epochs_and_a_smaller_network():
+    (few, short), (many, long) = (planned(noise((3, 16, 16), count)) for count in (40, 7000))
+    assert (short.recipe_name, short.epochs, few.arguments["blocks"]) == ("small", 400, [1, 1, 1])
+    assert (long.recipe_name, long.epochs, many.arguments["blocks"]) == ("default", 12, [3, 3, 2])
+
+
+def test_only_cifar_is_flipped_unasked():
+    own = noise((3, 32, 32))
+    cifar = replace(own, source="cifar10")
+    assert "flip" not in planned(own)[1].recipe.augment
+    assert planned(cifar)[1].recipe.augment.endswith(",flip")
+    assert planned(cifar, augment="shift=1")[1].recipe.augment == "shift=1"
+
+
+@pytest.mark.parametrize("model", ["cnn", "mff-capsnet"])
+def test_images_with_several_labels(tmp_path, model):
+    targets = np.random.default_rng(1).random((80, 3)) < 0.5
+    images = noise((3, 16, 16), 80).inputs // 8 + 200 * targets[..., None, None].astype(np.uint8)
+    data = replace(noise((3, 16, 16), 80), inputs=images, targets=targets, labels=("r", "g", "b"))
+    classifier = torchcaps.train(data, out=tmp_path, model=model, epochs=20, device="cpu")
+    bright = np.full((1, 3, 16, 16), 215, np.uint8)
+    assert classifier.predict(bright) == [["r", "g", "b"]]
+    assert (
+        0.5 < classifier.probabilities(bright).min() <= classifier.probabilities(bright).max() <= 1
+    )
