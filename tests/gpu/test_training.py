@@ -1,4 +1,7 @@
+import gc
 import socket
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,6 +13,23 @@ from torchcaps.training.graphs import Replayed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 MFF = {"model": "mff-capsnet", "set": {"blocks": [1, 1, 1]}}
+SPOILED = """
+import torch
+from torchcaps.training.graphs import Replayed
+
+def step(x):
+    x = x + torch.rand_like(x)
+    if torch.cuda.is_current_stream_capturing():
+        x.sum().item()
+    return x
+
+for function, recordings in ((step, 0), (lambda x: x + torch.rand_like(x), 1)):
+    replayed = Replayed(function)
+    results = [replayed(torch.full((), float(n), device="cuda")).item() for n in range(6)]
+    assert all(n <= result <= n + 1 for n, result in enumerate(results)), results
+    assert len(replayed._recordings) == recordings
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+"""
 
 
 class Killed(BaseException):
@@ -91,6 +111,14 @@ def test_a_step_that_waits_is_not_recorded(replays):
     assert results == [2 * n * n for n in range(6)] and not replays
 
 
+def test_no_garbage_is_collected_during_a_capture(replays):
+    collecting = []
+    step = Replayed(lambda x: (collecting.append(gc.isenabled()), x + 1)[1])
+    results = [step(torch.full((), n, device="cuda")).item() for n in range(5)]
+    assert results == [1, 2, 3, 4, 5] and len(replays) == 2
+    assert collecting == [True, True, True, False] and gc.isenabled()
+
+
 @pytest.mark.parametrize("model", ["capsule-b", "text-cnn", "bilstm"])
 def test_text_models_learn(tmp_path, reviews_csv, model):
     options = {"epochs": 12, "batch_size": 16, "recipe": "default", "augment": "dropout=0.01"}
@@ -119,3 +147,9 @@ def test_nccl_carries_the_gradients(tmp_path, bars_folder, options, monkeypatch)
 def test_more_processes_than_gpus_are_refused(tmp_path, bars_folder, options):
     with pytest.raises(TorchcapsError, match="a GPU of its own"):
         torchcaps.train(bars_folder, out=tmp_path, devices=torch.cuda.device_count() + 1, **options)
+
+
+def test_training_goes_on_after_a_capture_that_fails():
+    """In a process of its own, so that what a failure leaves behind spoils no other test."""
+    done = subprocess.run([sys.executable, "-c", SPOILED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

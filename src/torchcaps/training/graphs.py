@@ -3,11 +3,13 @@
 A capsule network's step is hundreds of kernels that each end sooner than Python launches the next.
 """
 
+import gc
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +19,8 @@ logger = logging.getLogger("torchcaps")
 # The first of these compiles kernels and creates the optimiser's state; the last is watched.
 _REHEARSALS = 3
 _MOST_GRAPHS = 4  # one per shape of batch
+# Torch's allocators may keep pointers to a graph whose capture failed, so it must never be freed.
+_spoiled: list[torch.cuda.CUDAGraph] = []
 
 
 class _Recording(NamedTuple):
@@ -28,7 +32,7 @@ class _Recording(NamedTuple):
 class Replayed:
     """Calls `step`, and from the fourth call with the same shapes on replays a recording of it.
 
-    A step that waits for the GPU cannot be recorded, and goes on being called. The result is
+    A step that waits for the GPU, or whose recording fails, goes on being called. The result is
     valid until the next call.
     """
 
@@ -48,7 +52,9 @@ class Replayed:
             self._calls[shapes] += 1
             if self._calls[shapes] <= _REHEARSALS:
                 return self._rehearse(arguments, watched=self._calls[shapes] == _REHEARSALS)
-            self._recordings[shapes] = self._record(arguments)
+            self._record(shapes, arguments)
+            if not self._recordable:
+                return self._step(*arguments)
         recording = self._recordings[shapes]
         for place, argument in zip(recording.arguments, arguments, strict=True):
             place.copy_(argument)
@@ -78,8 +84,43 @@ class Replayed:
                 self._recordable = False
         return result
 
-    def _record(self, arguments: tuple[Tensor, ...]) -> _Recording:
+    def _record(self, shapes: object, arguments: tuple[Tensor, ...]) -> None:
         graph, places = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            result = self._step(*places)
-        return _Recording(graph, places, result)
+        try:
+            with _capturing(graph, self._pool, self._stream):
+                result = self._step(*places)
+        except RuntimeError as error:  # Nothing has run. A fault of the step's own will recur.
+            logger.info("Going on without a CUDA graph: %s", str(error).partition("\n")[0])
+            self._give_up(graph)
+        else:
+            self._recordings[shapes] = _Recording(graph, places, result)
+
+    def _give_up(self, graph: torch.cuda.CUDAGraph) -> None:
+        """Undo a failed capture, which may leave allocator and generator believing it goes on."""
+        _spoiled.append(graph)
+        self._recordable = False
+        with suppress(RuntimeError):  # if torch has seen to it
+            torch._C._cuda_endAllocateToPool(self._stream.device.index, self._pool)
+        # Only a capture that ends well releases the generator.
+        with _capturing(torch.cuda.CUDAGraph(), None, self._stream):
+            torch.zeros(1, device=self._stream.device)
+        self._recordings.clear()  # Freeing that graph may free the cuBLAS workspace that they use.
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream) -> Iterator[None]:
+    """`torch.cuda.graph`, but it restores the stream after a failure, and collects no garbage.
+
+    Collecting an earlier run's graph in the middle of a capture would spoil the capture.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"),
+        ):
+            yield
+    finally:
+        if collecting:
+            gc.enable()
