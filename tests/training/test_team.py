@@ -41,6 +41,14 @@ loop.apply_model, optimizer.Optimizer.step = listing, saving
 main(sys.argv[2:], standalone_mode=False)
 json.dump(scored, open(f"{folder}/scored{rank}.json", "w"))
 """
+# Runs one after another in the same processes, which come to each at different times.
+SEVERAL = """
+import json, os, sys, time, torchcaps
+
+for number, options in enumerate(json.loads(sys.argv[1])):
+    time.sleep(0.5 * (number % 2 == int(os.environ["RANK"])))
+    torchcaps.train(options.pop("data"), device="cpu", **options)
+"""
 
 
 @pytest.fixture
@@ -149,6 +157,31 @@ def test_ctrl_c_and_dead_processes_end_the_job_and_resume_goes_on(tmp_path, bars
     assert Run(tmp_path).checkpoint().state.step == 40 * 7
     assert classifier.evaluate()["accuracy"] > 0.9
     assert not psutil.Process().children()
+
+
+def test_a_mistake_of_the_leader_ends_the_processes_that_wait_for_it(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = ["train", tmp_path / "absent.csv", "--out", tmp_path / "run", "--devices=2"]
+    status, _, err = finish(start("-m", "torchcaps", *command, "--device=cpu", TMPDIR=str(scratch)))
+    assert status == 2 and "absent.csv" in err and "Traceback" not in err
+    assert not list(scratch.iterdir())
+
+
+def test_one_torchrun_job_trains_several_runs(tmp_path, reviews, write_csv, write_vectors):
+    texts = write_csv(tmp_path / "one.csv", reviews(30))
+    vectors = write_vectors(tmp_path / "vectors.txt", ["salty", "costly", "rude", "unseen"])
+    runs = [
+        # Batches of one leave the second process without examples.
+        {"data": texts, "model": "bilstm", "epochs": 1, "batch_size": 1, "vectors": vectors},
+        {"data": write_csv(tmp_path / "many.csv", reviews(60, several=True)), "minutes": 0.03},
+    ]
+    runs = [{**run, "out": tmp_path / str(number)} for number, run in enumerate(runs)]
+    (script := tmp_path / "script.py").write_text(SEVERAL)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    torchrun += [f"--master-port={free_port()}", script, json.dumps(runs, default=str)]
+    status, _, err = finish(start(*torchrun))
+    assert status == 0, err
+    assert all(Run(run["out"]).checkpoint().state.finished for run in runs)
 
 
 def test_devices_under_torchrun_is_a_mistake(tmp_path, bars_folder, monkeypatch):

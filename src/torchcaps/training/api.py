@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -88,6 +89,7 @@ def take_part(
 ) -> Outcome:
     """One process's work. The leader opens the run, and the others resume a copy of it."""
     precision = choose_precision(options.precision, device)
+    options = replace(options, device=device)  # A frozen encoder runs on this process's own.
     with ExitStack() as stack:
         stack.enter_context(flushed_denormals())
         stack.enter_context(borrowed_rng(device))

@@ -19,7 +19,6 @@ def main() -> int:
     assignment = pickle.load(sys.stdin.buffer)  # from the process that started this one
     print("ready", flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which removes its temporary files
     try:
         with carrying_out(assignment) as team:
             take_part(team, assignment.device, *assignment.job)
@@ -30,8 +29,6 @@ def main() -> int:
         if not isinstance(error.__cause__, RuntimeError):
             print(f"Process {assignment.rank}: {error}", file=sys.stderr)
         return 2
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     return 0
 
 

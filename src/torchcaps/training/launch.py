@@ -1,15 +1,16 @@
 """Who trains a run: this process alone, helpers that it starts, or what torchrun started."""
 
+import functools
+import itertools
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,7 +18,7 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.inference.device import choose_device
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.process import borrowed_threads
-from torchcaps.training.team import Team, joined
+from torchcaps.training.team import PATIENCE, SILENCE, Team, joined
 
 _PARTING_SECONDS = 10
 
@@ -37,13 +38,18 @@ class Assignment(NamedTuple):
     job: tuple[object, ...]
 
 
+def under_torchrun() -> bool:
+    """Whether the environment gives this process a place in a job."""
+    return {"WORLD_SIZE", "RANK", "MASTER_ADDR"} <= os.environ.keys()
+
+
 @contextmanager
 def assembled(
     options: TrainOptions, job: tuple[object, ...]
 ) -> Iterator[tuple[Team, torch.device]]:
     """The team, and this process's device. Processes that are started here are given `job`."""
     device, size = choose_device(options.device), options.devices or 1
-    if "WORLD_SIZE" in os.environ and "RANK" in os.environ and "MASTER_ADDR" in os.environ:
+    if under_torchrun():
         if size > 1:
             raise TorchcapsError(
                 "torchrun starts the processes itself. Leave out --devices, and give torchrun "
@@ -51,7 +57,7 @@ def assembled(
             )
         local = int(os.environ.get("LOCAL_RANK", 0))
         device = _devices(device, local + 1)[local]
-        with _current(device), joined(device) as team:
+        with _current(device), joined(device, _next_meeting) as team:
             yield team, device
     elif size == 1:
         with _current(device):
@@ -63,7 +69,7 @@ def assembled(
             own, *others = (
                 Assignment(rank, size, devices[rank], threads, place, job) for rank in range(size)
             )
-            with _started(others), carrying_out(own) as team:
+            with _started(others, folder), carrying_out(own) as team:
                 yield team, own.device
 
 
@@ -72,13 +78,35 @@ def carrying_out(assignment: Assignment) -> Iterator[Team]:
     """Take one place in a team on this machine."""
     rank, size, device, threads, place, _ = assignment
     store = torch.distributed.FileStore(place, size)
+    meeting = {"store": store, "rank": rank, "world_size": size, "timeout": SILENCE}
     with (
         borrowed_threads(threads),
         _current(device),
         _on_loopback(),
-        joined(device, store=store, rank=rank, world_size=size) as team,
+        joined(device, lambda: meeting) as team,
     ):
         yield team
+
+
+def _next_meeting() -> dict[str, Any]:
+    """Where torchrun's processes meet for one run.
+
+    Its store outlives a run, and would give the next one the addresses of closed sockets.
+    """
+    (store, rank, size), numbers = _job(os.environ["MASTER_ADDR"], os.environ.get("MASTER_PORT"))
+    number, attempt = next(numbers), os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
+    return {
+        "store": torch.distributed.PrefixStore(f"torchcaps/{attempt}/{number}", store),
+        "rank": rank,
+        "world_size": size,
+        "timeout": PATIENCE if number else SILENCE,  # One may have had other work between runs.
+    }
+
+
+@functools.cache
+def _job(address: str, port: str | None) -> tuple[Any, Iterator[int]]:
+    """The store at this place with this process's rank and the size, and numbers for its runs."""
+    return next(torch.distributed.rendezvous("env://", timeout=SILENCE)), itertools.count()
 
 
 def _devices(first: torch.device, count: int) -> list[torch.device]:
@@ -116,12 +144,13 @@ def _on_loopback() -> Iterator[None]:
 
 
 @contextmanager
-def _started(assignments: list[Assignment]) -> Iterator[None]:
-    """Run a process for each, and leave none behind.
+def _started(assignments: list[Assignment], scratch: str) -> Iterator[None]:
+    """Run a process for each, and leave none behind. Their temporary files go into `scratch`.
 
     They are fresh interpreters: `multiprocessing` would import the caller's script again.
     """
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    path = os.pathsep.join(filter(None, sys.path))
+    environment = {**os.environ, "PYTHONPATH": path, "TMPDIR": scratch}
     with ExitStack() as stack:
         processes = []
         for _ in assignments:
@@ -132,7 +161,8 @@ def _started(assignments: list[Assignment]) -> Iterator[None]:
                 env=environment,
             )
             processes.append(stack.enter_context(process))
-            stack.callback(process.send_signal, signal.SIGTERM)
+            # One that waits for a message from this process would never run a signal's handler.
+            stack.callback(process.kill)
         for process, assignment in zip(processes, assignments, strict=True):
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError), process.stdin:

@@ -52,6 +52,9 @@ class Step:
         self._optimizer, self._objective, self._augment = optimizer, objective, augment
         self._team, self._precision = team, precision
         self._device = next(model.parameters()).device
+        if self._device.type == "cuda" and any(isinstance(m, nn.RNNBase) for m in model.modules()):
+            # Autocast runs these in float16 whatever is asked, and small gradients would vanish.
+            self._precision = torch.float32
         self._generator = default_generator(self._device)
         self._loss: nn.Module = _Loss(model, objective)
         if team.distributed:
@@ -59,6 +62,9 @@ class Step:
             self._loss = DistributedDataParallel(
                 self._loss, process_group=team.gradients, static_graph=True
             )
+            # Every step would send all buffers, fixed word vectors among them. Training never
+            # reads the ones that change, and the loop sends those before it scores.
+            self._loss.broadcast_buffers = False
         self._replayed = None
         if replay and self._device.type == "cuda" and not team.distributed:
             self._replayed = Replayed(self._take)

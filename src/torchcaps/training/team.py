@@ -98,12 +98,12 @@ class Team:
 
 
 @contextmanager
-def joined(device: torch.device, **rendezvous: Any) -> Iterator[Team]:
-    """Be a member of a team. Without `rendezvous`, torchrun's variables describe it."""
+def joined(device: torch.device, meeting: Callable[[], dict[str, Any]]) -> Iterator[Team]:
+    """Be a member of a team. `meeting` gives the keywords of `init_process_group`, if needed."""
     own_group = not dist.is_initialized()
     try:
         if own_group:
-            dist.init_process_group("gloo", timeout=SILENCE, **rendezvous)
+            dist.init_process_group("gloo", **meeting())
         yield Team(device)
     except RuntimeError as error:
         if not (isinstance(error, dist.DistError) or _LOST.search(str(error))):
