@@ -45,6 +45,11 @@ def test_sixteen_bits_keep_their_precision(tmp_path, suffix):
     np.testing.assert_allclose(GREY.encode(tmp_path / f"a.{suffix}")[0], deep / 65535, atol=1e-6)
 
 
+def test_sixteen_bits_in_a_tiff_of_thirty_two(tmp_path):
+    Image.fromarray(PIXELS.astype(np.int32) * 257).save(tmp_path / "a.tif")
+    np.testing.assert_allclose(GREY.encode(tmp_path / "a.tif")[0], PIXELS / 255, atol=1e-6)
+
+
 def test_exif_rotation_is_applied(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

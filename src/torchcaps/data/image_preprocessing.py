@@ -1,7 +1,6 @@
 """Images of any size, type and colour to float (batch, channels, height, width) in 0–1."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -15,15 +14,16 @@ from torch.nn.functional import interpolate
 
 from torchcaps.data.augment import ImageAugmentation
 from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.images import decoding
+from torchcaps.data.images import decoding, ranges
 from torchcaps.data.images.inputs import gather_images
 from torchcaps.data.images.loading import in_threads
 from torchcaps.data.images.stored import StoredImages, check_room
 from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing, Store
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.data.tables.messages import warn
+from torchcaps.errors import TorchcapsError
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow.
-_Span = tuple[float, float]
+_Span = ranges.Span
 
 
 class ImageStore(Store):
@@ -76,9 +76,7 @@ class ImagePreprocessing(Preprocessing):
     """Scale values to 0–1, match the channels, and stretch to one size.
 
     Attributes:
-        value_range: The values that stand for 0 and 1, in training images of other types than
-            uint8 and uint16.
-        bits: How many of their 16 the uint16 training images use.
+        value_range, bits, dim_images: See `ranges.Ranges`.
         background: The brightness of the training images' borders, if they are plain.
     """
 
@@ -90,30 +88,20 @@ class ImagePreprocessing(Preprocessing):
     value_range: tuple[float, float] | None = None
     background: float | None = None
     bits: int | None = None
+    dim_images: bool = False
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, size: tuple[int, int]) -> Self:
         """Fit to the examples `train`, for a model that takes `size` as (height, width)."""
         images = dataset.inputs
-        types, extremes = (values[train] for values in _survey(images))
-        deep, other = extremes[types == "H"], extremes[~np.isin(types, ("B", "H"))]
-        value_range = None
-        if len(other):
-            low, high = min(0.0, float(other.min())), max(1.0, float(other.max()))
-            value_range = (low, 255.0 if low == 0 and 64 < high < 255 else high)
-        # Scanners often fill only 10 or 12 bits, which would leave their images nearly black.
-        bits = max(1, int(deep.max()).bit_length()) if len(deep) else None
-        fitted = cls(
-            channels=images.shape[1],
-            height=size[0],
-            width=size[1],
-            value_range=value_range,
-            bits=bits,
-        )
+        found = ranges.Ranges.fit(dataset, train)
+        fitted = cls(channels=images.shape[1], height=size[0], width=size[1], **asdict(found))
+        spans = found.spans(dataset)
+        ranges.warn_if_flat(dataset, train, spans)
         sample = train[:: len(train) // 1000 + 1]
         borders = [
             _border(fitted._scale(images[index][None], span)[0, :3].numpy()).ravel()
-            for index, span in zip(sample, fitted._spans(dataset, sample).tolist(), strict=True)
+            for index, span in zip(sample, spans[sample].tolist(), strict=True)
         ]
         border = np.concatenate(borders)
         level = float(np.median(border))
@@ -142,7 +130,8 @@ class ImagePreprocessing(Preprocessing):
 
     def encode_dataset(self, dataset: Dataset) -> Store:
         images, everything = dataset.inputs, np.arange(len(dataset))
-        spans = self._spans(dataset, everything)
+        spans = self._ranges.spans(dataset)
+        self._ranges.warn_of_misfits(dataset, spans)
         size = len(images) * math.prod((4, self.channels, self.height, self.width))
         store: Store
         if isinstance(images, StoredImages):
@@ -167,15 +156,16 @@ class ImagePreprocessing(Preprocessing):
         pixels = decoding.decode_image(raw, self.channels)
         # The range of the reduced image, because that is all that a data set keeps of a file.
         reduced = decoding.reduce(pixels)
-        span = self._span(reduced.dtype.char, float(reduced.min()), float(reduced.max()))
+        extremes = float(reduced.min()), float(reduced.max())
+        span = self._ranges.span(reduced.dtype.char, *extremes)
+        if misfit := self._ranges.misfit(span, *extremes):
+            warn(f"An image {misfit}")
         image = self._convert((reduced if self._reduces else pixels)[None], span)[0].numpy()
         if self.background is not None and abs(np.median(_border(image)) - self.background) > 0.7:
             ours, theirs = ("dark", "light") if self.background < 0.5 else ("light", "dark")
-            warnings.warn(
+            warn(
                 f"An image has a {theirs} background, but the model was trained on {ours} ones. "
-                "Invert such images, or expect wrong labels.",
-                TorchcapsWarning,
-                stacklevel=1,
+                "Invert such images, or expect wrong labels."
             )
         return image
 
@@ -198,47 +188,9 @@ class ImagePreprocessing(Preprocessing):
     def _reduces(self) -> bool:
         return max(self.height, self.width) <= decoding.REDUCED_SIDE
 
-    def _spans(self, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
-        """`_span` of some examples. Each file has its own, and an array one for all its images."""
-        types, extremes = _survey(dataset.inputs)
-        separately = getattr(dataset.inputs, "files", None)
-        spans = np.empty((len(indices), 2))
-        for code in np.unique(types[indices]):
-            places = np.flatnonzero(types[indices] == code)
-            if not separately or code == "B":
-                alike = extremes[types == code]
-                spans[places] = self._span(code, alike.min(), alike.max(), whole_set=True)
-                continue
-            for place in places:
-                try:
-                    spans[place] = self._span(code, *extremes[indices[place]])
-                except TorchcapsError as error:
-                    if self.value_range is None:
-                        raise TorchcapsError(f"{dataset.name(indices[place])}: {error}") from error
-                    spans[place] = self.value_range
-        return spans
-
-    def _span(self, code: str, low: float, high: float, *, whole_set: bool = False) -> _Span:
-        """The values that stand for 0 and 1 in pixels of this type's code and these extremes."""
-        if code == "B":
-            return 0, 255
-        if code == "H" and self.bits:
-            return 0, 2**self.bits - 1
-        fitted = self.value_range
-        in_unit_range = np.dtype(code).kind in "bf" and low > -1e-3 and high < 1 + 1e-3
-        if in_unit_range and not (fitted and (fitted[0] < 0 or fitted[1] < 2)):
-            return 0, 1
-        if fitted and (whole_set or high <= 2 * fitted[1]):
-            return fitted
-        if code == "H":
-            return 0, 65535
-        if self.bits and low >= 0 and 255 < high < 2 ** (self.bits + 1):
-            return 0, 2**self.bits - 1
-        if low >= 0 and high <= 255:
-            return 0, 255
-        raise TorchcapsError(
-            f"Image values must lie in 0 to 1 or 0 to 255; got {low:g} to {high:g}. Scale them."
-        )
+    @property
+    def _ranges(self) -> ranges.Ranges:
+        return ranges.Ranges(self.value_range, self.bits, self.dim_images)
 
     def _scale(self, pixels: np.ndarray, span: _Span) -> Tensor:
         images = torch.from_numpy(pixels.astype(np.float32, order="C"))
@@ -273,14 +225,6 @@ class ImagePreprocessing(Preprocessing):
         vanishes = (ink.abs().amax((1, 2, 3)) < 0.05) & (alpha.amin((1, 2, 3)) < 0.5)
         contrast = round(1 - background) - background
         return background + torch.where(vanishes[:, None, None, None], alpha * contrast, ink)
-
-
-def _survey(images: np.ndarray | StoredImages) -> tuple[np.ndarray, np.ndarray]:
-    """The character code of each image's type, and its least and greatest value."""
-    if isinstance(images, StoredImages):
-        return images.types, images.extremes
-    extremes = np.stack([images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))], axis=1)
-    return np.full(len(images), images.dtype.char), extremes.astype(np.float64)
 
 
 def _kept(batches: Iterable[Tensor], size: int) -> Store:

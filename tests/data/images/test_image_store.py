@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from torchcaps import TorchcapsError
 from torchcaps.data import ImagePreprocessing, read_dataset
@@ -67,6 +67,7 @@ def test_each_file_is_opened_once(oddities, monkeypatch):
     assert len(opened) == len(set(opened)) == 10
 
 
+@pytest.mark.filterwarnings("ignore:Most training images are nearly flat")
 @pytest.mark.parametrize(("offset", "white"), [(3000, 4095), (40_000, 65535)])
 def test_sixteen_bit_steps_reach_the_model(tmp_path, save, offset, white):
     ramp = np.arange(24, dtype=np.uint16).reshape(4, 6) + offset
@@ -149,3 +150,21 @@ def test_full_disk(oddities, monkeypatch):
         read_dataset(oddities)
     with pytest.raises(TorchcapsError, match="GB are free"):
         stored.check_room(2**70)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(tmp_path, save, orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    with Image.open(save(tmp_path / f"a.{suffix}", exif=exif)) as image:
+        expected = np.moveaxis(np.array(ImageOps.exif_transpose(image)), 2, 0)
+    np.testing.assert_array_equal(decode_file(tmp_path / f"a.{suffix}"), expected)
+
+
+def test_flawed_exif_does_not_lose_the_photo(tmp_path, save):
+    # The orientation, and a resolution that is text where a fraction belongs.
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 3, b"no")
+    exif = b"Exif\0\0II" + struct.pack("<HIH", 42, 8, 2) + tags + bytes(4)
+    assert decode_file(save(tmp_path / "a.jpg", exif=exif)).shape == (3, 12, 10)
+    assert decode_file(save(tmp_path / "a.png", exif=b"Exif\0\0no header")).shape == (3, 10, 12)

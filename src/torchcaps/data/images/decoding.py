@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from torchcaps.data.images.files import refuse_medical
 from torchcaps.data.paths import as_path
@@ -22,6 +22,15 @@ REDUCED_SIDE = 256
 # Pillow hands EPS to Ghostscript, an interpreter that a stranger's file should not reach.
 _REFUSED_FORMATS = {"EPS"}
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode_image(image: Any, channels: int) -> np.ndarray:
@@ -134,11 +143,13 @@ def _from_pil(image: Image.Image, name: str) -> np.ndarray:
         raise too_large(name)
     # Pillow opens some 16-bit formats as 32-bit, and its own conversion clips at 255.
     sixteen_bits = image.mode != "I" or image.format in ("PNG", "PPM")
+    # A TIFF states its type. Were its values to decide, like files would get different scales.
+    typed = image.format == "TIFF"
     try:
-        image = ImageOps.exif_transpose(image)
+        image = _upright(image)
         if image.mode.startswith("I"):
             pixels = np.array(image)
-            if sixteen_bits or (pixels.min() >= 0 and 255 < pixels.max() <= 65535):
+            if sixteen_bits or (not typed and pixels.min() >= 0 and 255 < pixels.max() <= 65535):
                 pixels = pixels.astype(np.uint16)
         elif image.mode == "F":
             pixels = np.array(image)
@@ -149,6 +160,16 @@ def _from_pil(image: Image.Image, name: str) -> np.ndarray:
     except Exception as error:
         raise TorchcapsError(f"{name} is truncated or damaged: {error}.") from error
     return _checked(pixels[None] if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0), name)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Unlike `ImageOps.exif_transpose`, this does not fail on flaws in the other metadata."""
+    image.load()  # This turns a TIFF, and removes its tag.
+    try:
+        turn = _UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]
+    except Exception:  # There is none, or the EXIF data is beyond reading.
+        return image
+    return image.transpose(turn)
 
 
 def _from_array(image: Any, channels: int) -> np.ndarray:
