@@ -158,3 +158,15 @@ def test_cifar10_from_archive_and_shards(tmp_path, monkeypatch):
     (folder / "test.npz").write_bytes(b"PK\x03\x04")
     with pytest.raises(TorchcapsError, match="damaged"):
         read_dataset("cifar10")
+
+
+@pytest.mark.parametrize("y", [Y, np.tri(6, 3, dtype=bool)])
+def test_names_that_differ_in_case(tmp_path, y):
+    with pytest.warns(TorchcapsWarning, match="different classes"):
+        dataset = read(tmp_path, x=X, y=y, classes=np.array(["A", "a", "b"]))
+    assert (dataset.labels, dataset.targets.tolist()) == (("A", "a", "b"), y.tolist())
+
+
+def test_names_that_do_not_cover_the_numbers(tmp_path):
+    with pytest.warns(TorchcapsWarning, match="stand for 0 to 2, but .* has 3"):
+        assert read(tmp_path, x=X, y=Y + 1, classes=np.array([*"abc"])).labels == ("1", "2", "3")

@@ -139,3 +139,40 @@ def test_real_photos(shared_data):
     dataset = read_dataset(shared_data / "own-images/grocery")
     assert dataset.labels == ("banana", "carrots", "kiwi", "lemon", "tomato")
     assert dataset.inputs.shape == (210, 3, 348, 348)
+
+
+def test_classes_that_differ_in_case(tree):
+    folder = tree("letters/A/1.png", "letters/a/2.png", "letters/b/3.png")
+    if not (folder / "letters/A/2.png").exists():  # The file system tells them apart.
+        with pytest.warns(TorchcapsWarning, match="'A' and 'a' as different classes"):
+            dataset = read_dataset(folder / "letters")
+        assert (dataset.labels, dataset.targets.tolist()) == (("A", "a", "b"), [0, 1, 2])
+    tree("pets/train/Cat/1.png", "pets/train/\xe9/2.png", "pets/train/e\u0301/3.png")
+    tree("pets/test/cat/4.png")
+    with pytest.warns(TorchcapsWarning, match="Merging"):
+        assert read_dataset(folder / "pets").labels == ("cat", "\xe9")
+
+
+@pytest.mark.parametrize("names", [("train", "test1"), ("train_images", "test_images")])
+def test_splits_without_labels_are_no_classes(tree, names):
+    with pytest.raises(TorchcapsError, match="have no labels"):
+        read_dataset(tree(*(f"{name}/1.png" for name in names)))
+
+
+def test_classes_with_the_word_of_a_split(tree):
+    folder = tree("train_station/day/1.png", "train_yard/night/2.png")
+    assert read_dataset(folder).labels == ("train_station", "train_yard")
+    assert read_dataset(tree("x/train_1/a/1.png", "x/train_2/b/2.png") / "x").labels == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (("train/1.png", "test/2.png", "masks/3.png"), "Taking test and train as classes"),
+        (("bus/day/1.png", "train/day/2.png", "train/night/3.png"), "a class like bus, rename"),
+    ],
+)
+def test_a_doubtful_folder_named_train_is_pointed_out(tree, names, message):
+    with pytest.warns(TorchcapsWarning) as caught:
+        read_dataset(tree(*names))
+    assert any(message in str(warning.message) for warning in caught)

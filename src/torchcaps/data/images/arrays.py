@@ -11,10 +11,10 @@ import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images.array_files import ArrayFile, is_array_file, list_arrays
+from torchcaps.data.images.labels import encode_names
 from torchcaps.data.images.stored import StoredImages, check_room
 from torchcaps.data.tables import label_key
 from torchcaps.data.tables.folder import SPLIT_WORDS, holds_tables, visible
-from torchcaps.data.tables.labels import encode_labels
 from torchcaps.data.tables.messages import counted, logger, some, warn
 from torchcaps.errors import TorchcapsError
 
@@ -221,9 +221,11 @@ def _targets(
 ) -> tuple[tuple[str, ...], np.ndarray]:
     listed = [one for one in arrays if "_".join(_words(one)) in _CLASS_NAMES]
     names = next((_strings(one.read()) for one in listed if one.dtype.kind in "US"), [])
-    examples = [labels for part in parts for labels in _labels(part.labels, names)]
+    by_part = [_labels(part.labels, names) for part in parts]
+    examples = [labels for rows in by_part for labels in rows]
     several = any(len(labels) != 1 for labels in examples)
-    return encode_labels(examples, several=several, source=path.name)
+    spellings = [{label for row in set(rows) for label in row} for rows in by_part]
+    return encode_names(examples, spellings, several=several, source=path.name)
 
 
 def _labels(one: ArrayFile, names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -258,6 +260,11 @@ def _labels(one: ArrayFile, names: Sequence[str]) -> list[tuple[str, ...]]:
         )
     if spellings <= by_number.keys():
         return [tuple(by_number[label] for label in row) for row in rows]
+    if names and values.dtype.kind not in "US":
+        warn(
+            f"Ignoring the names of the classes: they stand for 0 to {len(names) - 1}, but {one} "
+            f"has {some(sorted(spellings - by_number.keys()))}. Number the classes from 0."
+        )
     return rows
 
 

@@ -1,6 +1,7 @@
 """A folder of images for each class, with or without train, val and test above them."""
 
 import os
+import re
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
@@ -10,11 +11,11 @@ import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images.files import find_images, is_image, is_stray, refuse_medical, walk
+from torchcaps.data.images.labels import encode_names
 from torchcaps.data.images.loading import load_images
 from torchcaps.data.images.table import read_any_tables
 from torchcaps.data.tables import is_table, label_key
 from torchcaps.data.tables.folder import SPLIT_WORDS, split_of, visible
-from torchcaps.data.tables.labels import encode_labels
 from torchcaps.data.tables.messages import counted, logger, some, warn
 from torchcaps.errors import TorchcapsError
 
@@ -61,13 +62,15 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
             refuse_medical(file)
             loose.append(os.path.relpath(file, path))
     filled = [folder for folder in classes if found[str(folder)]]
-    if not filled or (len(filled) > 1 and all(f.name.lower() in SPLIT_WORDS for f in filled)):
+    # Flat folders test_1 and test_2 may well be classes.
+    if not filled or (_are_splits(filled) and len(set(map(split_of, filled))) > 1):
         raise TorchcapsError(
             f"The images in {path} have no labels. Put them in a folder for each class, or give "
             "a table of their paths and labels as DATA."
         )
     if loose:
         warn(f"Ignoring {counted(len(loose), 'image')} in no class's folder: {some(loose)}.")
+    _warn_if_ambiguous(path, filled)
     if empty := [folder.relative_to(path) for folder in classes if not found[str(folder)]]:
         warn(f"Ignoring {counted(len(empty), 'folder')} without images: {some(empty)}.")
     if len(filled) == 1 and hint is None and _folders(filled[0]):
@@ -75,7 +78,11 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
 
     files = [file for folder in filled for file in found[str(folder)]]
     counts = [len(found[str(folder)]) for folder in filled]
-    labels, numbers = encode_labels([[f.name] for f in filled], several=False, source=path.name)
+    siblings = [
+        [f.name for f in filled if f.parent == above] for above in {f.parent for f in filled}
+    ]
+    names = [[folder.name] for folder in filled]
+    labels, numbers = encode_names(names, siblings, several=False, source=path.name)
     splits = np.repeat([classes[folder] for folder in filled], counts)
     return load_images(
         Dataset(
@@ -90,12 +97,39 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
     )
 
 
+def _are_splits(folders: list[Path]) -> bool:
+    """Whether their names differ in the split alone, as train_images and test_images1 do."""
+    words = (re.findall(r"[^\W\d_]+", folder.name.lower()) for folder in folders)
+    rests = {frozenset(one).difference(SPLIT_WORDS) for one in words}
+    return len(folders) > 1 and all(map(split_of, folders)) and len(rests - {frozenset()}) <= 1
+
+
+def _warn_if_ambiguous(path: Path, classes: list[Path]) -> None:
+    """Say which it was taken for, where a folder named train may be a class or a split."""
+    named = sorted({folder.name for folder in classes if folder.name.lower() in SPLIT_WORDS})
+    if len(named) > 1:
+        warn(
+            f"Taking {' and '.join(named)} as classes of {path.name}. If they are splits, give "
+            "each a folder for each class, or give a table of paths and labels as DATA."
+        )
+    above = {folder.parent for folder in classes}
+    if len(above) == 1 and (split := above.pop()) != path and split.name.lower() in SPLIT_WORDS:
+        beside = [one for one in _folders(split.parent) if not split_of(one)]
+        if others := [one.name for one in beside if _mostly_images(one)]:
+            warn(
+                f"Taking {split.name} as a split, and the folders in it as the classes. If it is a "
+                f"class like {some(others, 2)}, rename it or move its images out of its folders."
+            )
+
+
 def _class_folders(path: Path) -> list[tuple[str, Path]]:
     """With their splits. A folder named train is a class if it has no folders, as bus may."""
     path = _unwrapped(path.resolve())
     folders = _folders(path)
     # seg_train is a split beside seg_test, but train_station is a class beside airport.
-    loosely = len(folders) > 1 and all(map(split_of, folders))
+    loosely = _are_splits(folders) or (
+        all(map(split_of, folders)) and len(set(map(split_of, folders))) > 1
+    )
     by_split: list[tuple[str, Path]] = [
         (split, folder)
         for split in ("train", "validation", "test")
