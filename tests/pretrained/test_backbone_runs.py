@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.cli import main
-from torchcaps.data import read_dataset
+from torchcaps.data import ImagePreprocessing, read_dataset
 from torchcaps.data.pretrained import Encoder, fetch_backbone
 from torchcaps.runs import Run, RunWriter
 from torchcaps.training import TrainOptions
@@ -154,3 +154,9 @@ def test_a_real_encoder_knows_words_that_training_lacks(write_csv, tmp_path):
     options = QUICK | {"epochs": 20, "lr": None, "set": None, "val_fraction": 0, "test_fraction": 0}
     classifier = torchcaps.train(table, out=tmp_path / "run", backbone=name, **options)
     assert classifier.predict(["tiger", "madrid"]) == ["animal", "city"]
+
+
+def test_too_large_a_size_is_refused_before_any_image_has_it(vit, bars_folder, monkeypatch):
+    monkeypatch.setattr(ImagePreprocessing, "encode_dataset", lambda *_: pytest.fail("encoded"))
+    with pytest.raises(TorchcapsError, match="GB of memory"):
+        plan_run(read_dataset(bars_folder), TrainOptions(backbone=vit, image_size=10**6))

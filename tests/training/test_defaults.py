@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import torchcaps
-from torchcaps.data import Dataset, read_dataset
+from torchcaps.data import Dataset, ImagePreprocessing, read_dataset
 from torchcaps.training import TrainOptions
 from torchcaps.training.plan import Settings, plan_run
 
@@ -36,6 +36,7 @@ def planned(data, **options):
         ((1, 28, 28), "mff-capsnet", [1, 28, 28]),
         ((3, 8, 8), "mff-capsnet", [3, 24, 24]),
         ((5, 100, 200), "mff-capsnet", [5, 32, 64]),
+        ((3, 8, 700), "mff-capsnet", [3, 24, 64]),
     ],
 )
 def test_model_and_size_follow_the_images(shape, model, trained_at, caplog):
@@ -82,3 +83,16 @@ def test_images_with_several_labels(tmp_path, model):
     assert (
         0.5 < classifier.probabilities(bright).min() <= classifier.probabilities(bright).max() <= 1
     )
+
+
+def test_too_large_a_size_is_refused_before_any_image_has_it(monkeypatch):
+    monkeypatch.setattr(ImagePreprocessing, "encode_dataset", lambda *_: pytest.fail("encoded"))
+    with pytest.raises(torchcaps.TorchcapsError, match="smaller --image-size"):
+        planned(noise((3, 16, 16)), image_size=10**6)
+
+
+@pytest.mark.parametrize("channels", [3, 5])
+def test_a_backbone_is_suggested_only_if_it_could_read_the_images(channels, caplog, tmp_path):
+    caplog.set_level("INFO", "torchcaps")
+    planned(replace(noise((channels, 16, 16)), source=str(tmp_path)))
+    assert ("--backbone" in caplog.text) == (channels == 3)

@@ -20,6 +20,7 @@ from torchcaps.data.pretrained import (
 from torchcaps.data.pretrained.architectures import SUGGESTED
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.device import choose_device
+from torchcaps.models import check_memory
 from torchcaps.runs import RunConfig
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.options import TrainOptions, flag
@@ -73,6 +74,8 @@ def fit_backbone(
         preprocessing = _fit_images(backbone, outline, dataset, train, options)
     preprocessing = preprocessing.with_files({ENCODER_FILE: backbone.weights})
     arguments = {**arguments, "encoder": backbone.description, "finetune": bool(options.finetune)}
+    if dataset.kind == "image":  # Before any image is made at that size.
+        check_memory(name, {**arguments, **preprocessing.model_arguments()}, batch_size=1)
     return Fitted(preprocessing, preprocessing.encode_dataset(dataset), arguments)
 
 
@@ -100,7 +103,8 @@ def training_store(
 def mention_backbone(dataset: Dataset, examples: int, options: TrainOptions) -> None:
     """Point out `--backbone` where a user's own data is scarce."""
     from_files = Path(dataset.source).is_absolute()  # A named set has only its name.
-    if options.backbone is None and from_files and examples < FEW_EXAMPLES:
+    readable = dataset.kind != "image" or dataset.inputs.shape[1] in (1, 3)
+    if options.backbone is None and from_files and readable and examples < FEW_EXAMPLES:
         logger.info(
             f"With only {examples:,} training examples, a pretrained encoder usually does much "
             f"better: add --backbone {SUGGESTED[dataset.kind]} (a download of about 90 MB)."

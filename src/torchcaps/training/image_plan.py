@@ -9,7 +9,13 @@ import numpy as np
 from torchcaps.data import Dataset, ImagePreprocessing
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.errors import TorchcapsError
-from torchcaps.models import choose_image_size, model_class, resolve_arguments, smallest_image_size
+from torchcaps.models import (
+    check_memory,
+    choose_image_size,
+    model_class,
+    resolve_arguments,
+    smallest_image_size,
+)
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.options import TrainOptions, flag
 
@@ -49,9 +55,12 @@ def image_size(
     name: str, arguments: Mapping[str, Any], own: tuple[int, int], asked: tuple[int, int] | None
 ) -> tuple[int, int]:
     """The size at which a model trains on images of size `own`."""
-    if asked is None:
-        return choose_image_size(name, own, arguments)
     smallest = smallest_image_size(name, arguments)
+    if asked is None:
+        height, width = choose_image_size(name, own, arguments)
+        # Enlarged in proportion, a thin strip would get a thousand pixels on its other side.
+        longest = max(WORKING_SIDE, min(height, width))
+        return min(height, longest), min(width, longest)
     return max(asked[0], smallest), max(asked[1], smallest)
 
 
@@ -68,7 +77,7 @@ def fit_images(
     wanted = options.image_size or working_size(own, WORKING_SIDE)
     resolved = resolve_arguments(name, {**arguments, "input_shape": (channels, *wanted)})
     size = image_size(name, resolved, wanted, options.image_size)
-    if size != wanted:
+    if size != wanted and (options.image_size or wanted == own):
         logger.info(
             "Images of %dx%d are too small for the kernels of %s; enlarging them to %dx%d.",
             *(*wanted, name, *size),
@@ -80,9 +89,11 @@ def fit_images(
         )
     elif size == own and options.image_size is None:
         logger.info("Keeping the images' own size, %dx%d; --image-size overrides.", *own)
-    preprocessing = ImagePreprocessing.fit(dataset, train, size)
     derived = model_class(name).derive(resolved, (), dataset.multi_label)
     arguments = {**derived, **arguments}
+    # The real batch is checked later. This is before any image is made at that size.
+    check_memory(name, {**arguments, "input_shape": (channels, *size)}, batch_size=1)
+    preprocessing = ImagePreprocessing.fit(dataset, train, size)
     return Fitted(preprocessing, preprocessing.encode_dataset(dataset), arguments)
 
 
