@@ -101,3 +101,11 @@ def test_a_mistake_exits_2_and_writes_nothing(arguments, message, run_copy, tmp_
     result = torchcaps("explain", run_copy, *arguments)
     assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr
     assert [file.read_text() for file in tmp_path.rglob("*.html")] == ["<p>mine</p>"]
+
+
+def test_moved_data_of_a_run_without_a_test_split(fit, noise_folder, tiny, tmp_path):
+    folder = noise_folder(2, (17, 17, 1))
+    run = fit(folder, model="capsnet", set=tiny["set"], test_fraction=0).run.path
+    moved = shutil.move(folder, tmp_path / "moved")
+    assert torchcaps("explain", run, "--data", moved).exit_code == 0
+    assert "The run has no test split" in (run / "explain.html").read_text("utf-8")

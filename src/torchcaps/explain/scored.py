@@ -150,14 +150,11 @@ def held_out(
         max_examples: Of a larger split, a fixed random sample of this size.
     """
     check_count("max_examples", max_examples)
-    if data is None and split is None:
-        own = classifier.run.split()
-        split = next(name for name in ("test", "validation", "train") if len(own[name]))
-    dataset, split, members, targets = select(classifier.run, data, split, {})
+    dataset, split, members, targets = select(classifier.run, data, split, {}, fall_back=True)
     if dataset.multi_label and classifier.thresholds is None:
         raise TorchcapsError(
             f"{dataset.source} has several labels per example, and the run was trained on one. "
-            "Give its texts to explain.examples instead."
+            "Give it as an INPUT, or its inputs to explain.examples."
         )
     rows = _sample(len(members), max_examples)
     indices, store = members[rows], classifier.preprocessing.encode_dataset(dataset)

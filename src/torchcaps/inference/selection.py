@@ -38,8 +38,15 @@ def given_options(options: dict[str, Any], known: list[str]) -> dict[str, Any]:
     return {name: value for name, value in checked.items() if value is not None}
 
 
-def select(run: Run, data: Data | None, split: str | None, options: dict[str, Any]) -> Selection:
-    """See `Classifier.evaluate`."""
+def select(
+    run: Run,
+    data: Data | None,
+    split: str | None,
+    options: dict[str, Any],
+    *,
+    fall_back: bool = False,
+) -> Selection:
+    """See `Classifier.evaluate`. With `fall_back`, a run without a test split uses another."""
     if split not in (None, "all", *SPLITS):
         raise TorchcapsError(f"split must be {', '.join(SPLITS)} or all; got {split!r}.")
     given = given_options(options, [field.name for field in fields(DataOptions)])
@@ -65,7 +72,9 @@ def select(run: Run, data: Data | None, split: str | None, options: dict[str, An
                 f"The run has already split this data, and another split would test it on its "
                 f"own training examples. Leave out --{changed[0].replace('_', '-')}."
             )
-        splits, split = run.split(), split or "test"
+        splits = run.split()
+        last = next(name for name in reversed(SPLITS) if len(splits[name]))
+        split = split or (last if fall_back else "test")
     else:
         if dataset.source == run.config.source:
             warnings.warn(
