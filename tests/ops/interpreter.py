@@ -15,10 +15,14 @@ from torchcaps.ops import squash
 from torchcaps.ops.gpu import launch, trial
 from torchcaps.ops.routing import fused
 
-_patched = set()
+_patched, _signatures = set(), {}
 
 
 def _launch(kernel, plan, grid, *arguments):
+    # A GPU would compile the first call's types in, and the value of all that is not a number.
+    types = launch._type_of(arguments)
+    assert _signatures.setdefault((kernel, plan), types) == types
+    assert [one == "constexpr" for one in types] == [one is None for one in arguments]
     _patched.clear()
     kernel.function[grid](*arguments, plan)
 

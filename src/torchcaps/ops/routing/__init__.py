@@ -36,7 +36,7 @@ def route(
     votes = math.prod(grid) * children * weight.shape[-3] * weight.shape[-2]
     # On a GPU the kernels make fewer launches than the reference, so no size is too small.
     pays = trial.takes(capsules) or (
-        votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or grid[0] >= _FUSED_FROM_BATCH)
+        _reaches(votes, _FUSED_FROM_VOTES) and (weight.ndim == 3 or grid[0] >= _FUSED_FROM_BATCH)
     )
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     capsules, gate, scale = _prepare(capsules, settings, window, mask)
@@ -63,7 +63,7 @@ def couplings(
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
     capsules, gate, scale = _prepare(capsules, settings, WHOLE, mask)
-    pays = votes >= _FUSED_COUPLINGS_FROM_VOTES
+    pays = _reaches(votes, _FUSED_COUPLINGS_FROM_VOTES)
     rest = (gate, scale, vote_bias, bias)
     if takes_fused(backend, pays, lambda: fused.obstacle(capsules, weight, WHOLE, *rest)) and votes:
         with full_precision(capsules):
@@ -71,6 +71,11 @@ def couplings(
     else:
         _, found = _plain(capsules, weight, settings, WHOLE, *rest)
     return [coupling.to(dtype) for coupling in found]
+
+
+def _reaches(votes: int, least: int) -> bool:
+    """An export has no kernels to choose, and a comparison would bound its dynamic sizes."""
+    return not torch.compiler.is_exporting() and votes >= least
 
 
 def _prepare(
