@@ -1,6 +1,8 @@
 """One training step: augment, share out, forward, backward, update."""
 
-from typing import Any
+import weakref
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +69,8 @@ class Step:
             self._loss.broadcast_buffers = False
         self._replayed = None
         if replay and self._device.type == "cuda" and not team.distributed:
-            self._replayed = Replayed(self._take)
+            # In a reference cycle, the graphs' memory would outlast the run.
+            self._replayed = Replayed(partial(Step._take, cast(Step, weakref.proxy(self))))
 
     def __call__(self, inputs: Tensor, target: Tensor, progress: float) -> Tensor:
         """This process's part of the batch's mean loss, on the device."""

@@ -91,7 +91,7 @@ class Team:
     def _share(self, content: bytes) -> bytes:
         length = torch.tensor(len(content))
         dist.broadcast(length, 0, group=self._patient)
-        buffer = bytearray(content if self.leads else int(length))  # type: ignore[arg-type]
+        buffer = bytearray(content if self.leads else int(length))
         if buffer:
             dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), 0, group=self._patient)
         return bytes(buffer)
