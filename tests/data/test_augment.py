@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from torchcaps import TorchcapsError
+from torchcaps.data import ImagePreprocessing
 from torchcaps.data.augment import ImageAugmentation
 
 
@@ -65,3 +66,11 @@ def test_light_is_clipped_and_leaves_the_gaps_black():
     varied = augment("brightness=0.5,shift=1", torch.full((100, 1, 3, 3), 0.9))
     assert varied.max() == 1 and varied[:, 0, 1, 1].min() > 0.39
     assert (varied == 0).flatten(1).any(1).sum() > 75
+
+
+@pytest.mark.parametrize("description", ["shift=3", "rotate=30,scale=0.3"])
+@pytest.mark.parametrize(("background", "darkest"), [(1.0, 1), (None, 0)])
+def test_gaps_take_a_plain_background(description, background, darkest):
+    preprocessing = ImagePreprocessing(channels=1, height=9, width=9, background=background)
+    vary = preprocessing.augmentation(description)
+    assert vary(torch.ones(20, 1, 9, 9), torch.Generator().manual_seed(0)).min() == darkest

@@ -156,3 +156,10 @@ def test_reuters_splits(shared_data, monkeypatch):
         texts, topics = reuters_transfer._in_terms_of(list(train.labels), stories, several=several)
         assert topics.shape == (len(texts), 8) == (count, 8)
     assert text_tables._table("reuters", None).labels == train.labels
+
+
+def test_torchrun_is_refused(tmp_path, monkeypatch):
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(TorchcapsError, match="without torchrun"):
+        reproduce(BENCHMARKS, "smoke", out=tmp_path)

@@ -61,4 +61,5 @@ def headline(split: str, figures: Mapping[str, Any]) -> str:
             f"exact match {figures['exact_match']:.2%}, precision {figures['precision']:.4f}, "
             f"recall {figures['recall']:.4f}, F1 {figures['f1']:.4f}"
         )
-    return f"{split}: {main}, macro-F1 {figures['macro_f1']:.4f} ({figures['examples']:,} examples)"
+    count = f"{figures['examples']:,} example{'s' * (figures['examples'] != 1)}"
+    return f"{split}: {main}, macro-F1 {figures['macro_f1']:.4f} ({count})"

@@ -29,7 +29,7 @@ def uniform(shape: Sequence[int], generator: torch.Generator, like: Tensor) -> T
 
 @dataclass(frozen=True)
 class ImageAugmentation:
-    """Each image gets its own amounts, uniform within these bounds. Zeros fill the gaps.
+    """Each image gets its own amounts, uniform within these bounds.
 
     Attributes:
         shift: Pixels each way. Without `rotate` and `scale` they are whole, as in Sabour et al.
@@ -39,6 +39,7 @@ class ImageAugmentation:
         brightness: What may be added to all of an image's values, or taken from them.
         contrast: The share by which each channel's distances from its mean may grow or shrink.
             After this and `brightness`, values are clipped to 0–1.
+        fill: The value in the gaps.
     """
 
     shift: int = 0
@@ -47,6 +48,7 @@ class ImageAugmentation:
     flip: bool = False
     brightness: float = 0.0
     contrast: float = 0.0
+    fill: float = 0.0
 
     @classmethod
     def parse(cls, description: str) -> Self:
@@ -78,7 +80,7 @@ class ImageAugmentation:
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Vary images of shape (batch, channels, height, width)."""
-        if self.brightness or self.contrast:  # First, so that the gaps stay black.
+        if self.brightness or self.contrast:  # First, so that the gaps keep their value.
             images = self._relight(images, generator)
         if self.flip:
             mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
@@ -98,7 +100,9 @@ class ImageAugmentation:
         top, left = torch.randint(
             2 * self.shift + 1, (2, batch), generator=generator, device=generator.device
         ).to(images.device)
-        windows = pad(images, [self.shift] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        windows = (
+            pad(images, [self.shift] * 4, value=self.fill).unfold(2, height, 1).unfold(3, width, 1)
+        )
         return windows[torch.arange(batch, device=images.device), :, top, left].contiguous()
 
     def _warp(self, images: Tensor, generator: torch.Generator) -> Tensor:
@@ -113,4 +117,4 @@ class ImageAugmentation:
         )
         matrix = torch.stack(rows, dim=1).view(batch, 2, 3).to(images)
         grid = affine_grid(matrix, list(images.shape), align_corners=False)
-        return grid_sample(images, grid, align_corners=False)
+        return grid_sample(images - self.fill, grid, align_corners=False) + self.fill

@@ -126,7 +126,9 @@ class ImagePreprocessing(Preprocessing):
                 f"--augment shift={augmentation.shift} would move images of "
                 f"{self.height}x{self.width} pixels out of sight. Choose a smaller shift."
             )
-        return None if augmentation == ImageAugmentation() else augmentation
+        if augmentation == ImageAugmentation():
+            return None
+        return replace(augmentation, fill=self.background or 0.0)
 
     def encode_dataset(self, dataset: Dataset) -> Store:
         images, everything = dataset.inputs, np.arange(len(dataset))

@@ -18,6 +18,7 @@ from torchcaps.experiments.experiment import BudgetName, Experiment, Setup, Tria
 from torchcaps.experiments.records import slug
 from torchcaps.experiments.write_up import write_report
 from torchcaps.training import TrainOptions, run_training
+from torchcaps.training.launch import under_torchrun
 
 logger = logging.getLogger("torchcaps")
 
@@ -39,6 +40,11 @@ def reproduce(
         seeds: Default: the budget's.
         only: Rows or data sets to run. The table still shows all that the folder holds.
     """
+    if under_torchrun():
+        raise TorchcapsError(
+            "reproduce runs in one process. Start it without torchrun; several may share one "
+            "--out if each has its own --only."
+        )
     if vectors is not None and not experiment.takes_vectors:
         raise TorchcapsError(
             f"{experiment.name} uses no word vectors, so --vectors means nothing to it. "

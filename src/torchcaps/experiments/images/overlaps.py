@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchcaps.data.augment import ImageAugmentation
+from torchcaps.data.augment import ImageAugmentation, uniform
 from torchcaps.experiments.images.distortions import shifted
 from torchcaps.models import Model
 from torchcaps.models.image import ReconstructingModel
@@ -45,7 +45,7 @@ class Overlapping(Objective):
     ) -> tuple[Tensor, ...]:
         """Both source digits of each pair, and both one-hot targets."""
         differs = ~(target[:, None] & target).any(2)  # (batch, batch)
-        lots = torch.rand(differs.shape, generator=generator, device=generator.device)
+        lots = uniform(differs.shape, generator, differs)
         partner = (lots + differs).argmax(1)
         # An epoch's last few digits may all be of one class. They stay single.
         found = differs.any(1, keepdim=True)
