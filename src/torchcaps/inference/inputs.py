@@ -1,7 +1,7 @@
 """From the INPUTs of `predict` and `explain` to encoded examples."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchcaps.data import DataOptions, Item, Preprocessing
@@ -18,7 +18,7 @@ def read_inputs(
     run: Run,
     preprocessing: Preprocessing,
     paths: _Path | Iterable[_Path | Item],
-    options: Mapping[str, Any],
+    options: dict[str, Any],
 ) -> Iterator[tuple[Item, Any]]:
     """Each input in order, with its encoding or else its `error`. `options` are checked at once."""
     known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]

@@ -169,7 +169,8 @@ class MFFCapsNet(ReconstructingModel):
     def _branches(self, inputs: Tensor) -> list[tuple[DenseCaps, Tensor, Tensor]]:
         """Each branch's class layer, its primary capsules and its weight."""
         maps = self.trunk(self._checked(inputs))[-len(self.branches) :]
-        return [(branch.classes, *branch(x)) for branch, x in zip(self.branches, maps, strict=True)]
+        branches: Any = self.branches
+        return [(branch.classes, *branch(x)) for branch, x in zip(branches, maps, strict=True)]
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
