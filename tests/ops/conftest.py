@@ -3,6 +3,9 @@ import torch
 
 from torchcaps.ops.kernels import workspace
 
+# Looking for doctests would import it, and send every later test through the interpreter.
+collect_ignore = ["interpreter.py"]
+
 
 @pytest.fixture(autouse=True, scope="module")
 def poisoned_buffers():
