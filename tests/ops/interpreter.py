@@ -41,9 +41,18 @@ def _call(function, *arguments, call=interpreter.InterpretedFunction.__call__, *
     return call(function, *arguments, **options)
 
 
+def _splat(builder, kind, value, splat=interpreter.InterpreterBuilder.create_splat):
+    """The interpreter widens a comparison of scalars to integers, which 3.9 refuses as a mask."""
+    result = splat(builder, kind, value)
+    if value.data.dtype == bool:
+        result.data = result.data.astype(bool)
+    return result
+
+
 # These checks multiply the work, and report nothing outside Triton's debug mode.
 interpreter.interpreter_builder.options = interpreter.InterpreterOptions(sanitize_overflow=False)
 interpreter._patch_lang_tensor = _patch_tensor
+interpreter.InterpreterBuilder.create_splat = _splat
 interpreter.InterpretedFunction.__call__ = _call
 launch.Kernel.__call__ = _launch
 trial.takes = lambda tensor: tensor.is_cpu

@@ -21,7 +21,7 @@ from torchcaps.data.tables import limits, read_text_file, read_texts
         (b"", "is empty"),
         (b" \n,,\n", "is empty"),
         (b"text,label\n", "no rows"),
-        (b"text,label\nsalty,\n", "no column that looks like labels"),
+        (b"text,label\nsalty,\n", "no labels in its label column"),
         (b"Dear Sir\nThe soup was cold.\nYours\n", "no column that looks like labels"),
         (b"a,b\n1,2\n3,4\n", "no column that looks like text"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "neither text nor"),
