@@ -14,7 +14,7 @@ setup: .venv/.installed
 	touch $@
 
 demo: setup
-	$(BIN)/torchcaps train digits --out runs/demo --overwrite
+	$(BIN)/torchcaps train digits --model capsnet --out runs/demo --overwrite
 	$(BIN)/torchcaps evaluate runs/demo
 
 test: setup

@@ -136,7 +136,8 @@ def bars_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny():
     """Options of `train` for a model that learns the bars in a fraction of a second."""
-    return {"set": TINY, "batch_size": 16, "lr": 0.01, "augment": "none", "device": "cpu"}
+    options = {"model": "capsnet", "set": TINY, "device": "cpu"}
+    return {**options, "batch_size": 16, "lr": 0.01, "augment": "none"}
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ def test_train_prints_results_apart_from_progress(bars_folder, tmp_path, monkeyp
     monkeypatch.setattr("torchcaps.training.progress._FIRST_LINE_SECONDS", 0)
     result = torchcaps(
         *("train", bars_folder, "--out", tmp_path, "--epochs", 2, "--recipe", "paper"),
+        *("--model", "capsnet"),
         *("--set", "conv_channels=8", "--set", "decoder_widths=8,16", "--test-fraction", 0.2),
     )
     assert result.exit_code == 0

@@ -68,6 +68,7 @@ def test_ctrl_c_then_kill_9_then_resume_equals_an_unbroken_run(tmp_path, bars_fo
     out = tmp_path / "broken"
     command = [sys.executable, "-m", "torchcaps", "train", bars_folder, "--out", out]
     options = ["--epochs=30", "--batch-size=16", "--lr=0.01", "--augment=none", "--device=cpu"]
+    options += ["--model=capsnet"]
     options += [f"--set={key}={value}" for key, value in tiny["set"].items()]
 
     def stop(arguments, how):

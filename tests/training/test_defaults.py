@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import torchcaps
-from torchcaps.data import Dataset, ImagePreprocessing, read_dataset
+from torchcaps.data import Dataset, ImagePreprocessing
 from torchcaps.training import TrainOptions
 from torchcaps.training.plan import Settings, plan_run
 
@@ -30,32 +30,19 @@ def planned(data, **options):
 
 
 @pytest.mark.parametrize(
-    ("shape", "model", "trained_at"),
+    ("shape", "trained_at"),
     [
-        ((1, 8, 8), "capsnet", [1, 21, 21]),
-        ((1, 28, 28), "mff-capsnet", [1, 28, 28]),
-        ((3, 8, 8), "mff-capsnet", [3, 24, 24]),
-        ((5, 100, 200), "mff-capsnet", [5, 32, 64]),
-        ((3, 8, 700), "mff-capsnet", [3, 24, 64]),
+        ((1, 28, 28), [1, 28, 28]),
+        ((3, 8, 8), [3, 24, 24]),
+        ((5, 100, 200), [5, 32, 64]),
+        ((3, 8, 700), [3, 24, 64]),
     ],
 )
-def test_model_and_size_follow_the_images(shape, model, trained_at, caplog):
+def test_model_and_size_follow_the_images(shape, trained_at, caplog):
     caplog.set_level("INFO", "torchcaps")
     config, _ = planned(noise(shape))
-    assert (config.model, config.arguments["input_shape"]) == (model, trained_at)
-    assert f"Chose the model {model}" in caplog.text
-
-
-def test_drawings_get_capsnet_on_either_background(bars_folder):
-    bars = read_dataset(bars_folder)
-    for data in (bars, replace(bars, inputs=255 - bars.inputs)):
-        assert planned(data)[0].model == "capsnet"
-
-
-def test_real_sets(shared_data, monkeypatch):
-    monkeypatch.setenv("TORCHCAPS_DATA", str(shared_data))
-    assert planned(read_dataset("mnist"))[0].model == "capsnet"
-    assert planned(read_dataset(shared_data / "own-images/grocery"))[0].model == "mff-capsnet"
+    assert (config.model, config.arguments["input_shape"]) == ("mff-capsnet", trained_at)
+    assert "Chose the model mff-capsnet" in caplog.text
 
 
 def test_few_images_get_more_epochs_and_a_smaller_network():

@@ -32,12 +32,7 @@ _MODELS: dict[str, type[Model]] = {
     "text-cnn": TextCNN,
 }
 # docs/training.md has the measurements behind these.
-_DEFAULTS = {
-    "backbone": "capsule-head",
-    "image": "mff-capsnet",
-    "strokes": "capsnet",
-    "text": "capsule-b",
-}
+_DEFAULTS = {"backbone": "capsule-head", "image": "mff-capsnet", "text": "capsule-b"}
 
 
 def list_models() -> list[str]:
@@ -75,7 +70,7 @@ def model_class(name: str) -> type[Model]:
 
 
 def default_model(case: str) -> str:
-    """The model when the user names none: for `text`, `image`, `strokes` or a `backbone`."""
+    """The model when the user names none: for `text`, `image` or a `backbone`."""
     return _DEFAULTS[case]
 
 

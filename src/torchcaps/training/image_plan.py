@@ -22,22 +22,6 @@ from torchcaps.training.options import TrainOptions, flag
 logger = logging.getLogger("torchcaps")
 
 WORKING_SIDE = 64  # The longest side at which a model trains, unless the user gives a size.
-_STROKES_SIDE, _TINY_SIDE = 40, 16
-_STROKES_BACKGROUND = 0.7  # About 0.83 of MNIST's pixels are background, and 0.55 of Fashion's.
-
-
-def holds_strokes(dataset: Dataset) -> bool:
-    """Whether the images are like handwriting: small, grey, and tiny or mostly background."""
-    train = dataset.splits.get("train", ())
-    if dataset.inputs.shape[1] != 1 or not len(train):
-        return False
-    images = [dataset.inputs[index] for index in train[:: len(train) // 200 + 1]]
-    side = max(max(image.shape) for image in images)
-    if side <= _TINY_SIDE or side > _STROKES_SIDE:
-        return side <= _TINY_SIDE
-    pixels = np.concatenate([image.ravel() for image in images]).astype(np.float32)
-    background = np.abs(pixels - np.median(pixels)) <= 0.1 * np.ptp(pixels)
-    return bool(background.mean() > _STROKES_BACKGROUND)
 
 
 def working_size(own: tuple[int, int], longest: int) -> tuple[int, int]:

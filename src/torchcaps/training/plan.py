@@ -32,7 +32,7 @@ from torchcaps.training.backbone_plan import (
     training_store,
 )
 from torchcaps.training.fitted import Fitted
-from torchcaps.training.image_plan import fit_images, holds_strokes
+from torchcaps.training.image_plan import fit_images
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.text_plan import fit_texts
 
@@ -176,10 +176,8 @@ _FIT: dict[str, Callable[..., Fitted]] = {"image": fit_images, "text": fit_texts
 def _choose_model(dataset: Dataset, options: TrainOptions) -> str:
     if options.backbone is not None:
         return default_model("backbone")
-    strokes = dataset.kind == "image" and holds_strokes(dataset)
-    name = default_model("strokes" if strokes else dataset.kind)
-    reason = "small grey drawings" if strokes else f"{dataset.kind} input"
-    logger.info("Chose the model %s for %s; --model overrides.", name, reason)
+    name = default_model(dataset.kind)
+    logger.info("Chose the model %s for %s input; --model overrides.", name, dataset.kind)
     return name
 
 
