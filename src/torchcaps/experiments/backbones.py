@@ -101,7 +101,7 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of a capsule head and of a linear probe on frozen encoders",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about an hour"),
+        "cpu": Budget(1, "about 30 minutes"),
         "paper": Budget(3, "hours"),
     },
     trials=_trials,

@@ -210,7 +210,7 @@ EXPERIMENT = Experiment(
     summary="Trained on shifted digits, tested on affine and on shuffled ones (accuracy, %)",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 15 minutes"),
+        "cpu": Budget(1, "about 20 minutes"),
         "paper": Budget(1, "about a week"),
     },
     trials=_trials,

@@ -114,7 +114,7 @@ EXPERIMENT = Experiment(
     summary="MFF-CapsNet and its parts: test accuracy (%)",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 30 minutes"),
+        "cpu": Budget(1, "about 40 minutes"),
         "paper": Budget(1, "about a month"),
     },
     trials=_trials,

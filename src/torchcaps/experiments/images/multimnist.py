@@ -150,7 +150,7 @@ EXPERIMENT = Experiment(
     summary="MultiMNIST: naming both of two overlapping digits",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 15 minutes"),
+        "cpu": Budget(1, "about 25 minutes"),
         "paper": Budget(1, "months"),
     },
     trials=_trials,

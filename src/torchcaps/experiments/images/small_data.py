@@ -56,7 +56,7 @@ EXPERIMENT = Experiment(
     summary="MNIST test accuracy (%) after training on few examples",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(3, "about 10 minutes"),
+        "cpu": Budget(3, "about 15 minutes"),
         "paper": Budget(3, "about a week"),
     },
     trials=_trials,
