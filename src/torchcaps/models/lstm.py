@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchcaps.models.base import Output
+from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.text import (
     SHORT_RECIPE,
@@ -15,7 +16,6 @@ from torchcaps.models.text import (
     Embeddings,
     TextBaseline,
     WordVectors,
-    make_dropout,
     prefix_mask,
     text_lengths,
 )

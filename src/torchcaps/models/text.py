@@ -10,7 +10,6 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output
 from torchcaps.models.baseline import Baseline
-from torchcaps.models.baseline import make_dropout as make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.nn._sizes import check_positive
 

@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss, spread_loss
 from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.text import (
     SHORT_RECIPE,
@@ -21,7 +22,6 @@ from torchcaps.models.text import (
     Embeddings,
     TextModel,
     WordVectors,
-    make_dropout,
     text_lengths,
 )
 from torchcaps.nn import ConvCaps1d, DenseCaps, DynamicRouting, PrimaryCaps1d

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output
+from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.text import (
     SHORT_RECIPE,
@@ -16,7 +17,6 @@ from torchcaps.models.text import (
     Embeddings,
     TextBaseline,
     WordVectors,
-    make_dropout,
     prefix_mask,
     text_lengths,
 )

@@ -1,7 +1,6 @@
 """From data and options to a finished run."""
 
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +16,7 @@ from torchcaps.data import Dataset, Store, read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_precision
+from torchcaps.inference.selection import Data
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, SPLIT
@@ -31,8 +31,6 @@ from torchcaps.training.resume import plan_resumption, with_initial_vectors
 from torchcaps.training.team import Team
 
 logger = logging.getLogger("torchcaps")
-
-Data = str | os.PathLike[str] | Dataset
 
 
 class Outcome(NamedTuple):
