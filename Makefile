@@ -10,7 +10,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev,pretrained]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,pretrained]"
 	touch $@
 
 demo: setup

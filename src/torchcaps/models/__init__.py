@@ -3,6 +3,7 @@
 from torchcaps.models.base import Model, Output, Trace
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.registry import (
+    baseline_model,
     check_memory,
     choose_image_size,
     create_model,
@@ -19,6 +20,7 @@ __all__ = [
     "Output",
     "Recipe",
     "Trace",
+    "baseline_model",
     "check_memory",
     "choose_image_size",
     "create_model",

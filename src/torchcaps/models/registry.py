@@ -33,6 +33,7 @@ _MODELS: dict[str, type[Model]] = {
 }
 # docs/training.md has the measurements behind these.
 _DEFAULTS = {"backbone": "capsule-head", "image": "mff-capsnet", "text": "capsule-b"}
+_BASELINES = {"image": "cnn", "text": "text-cnn"}
 
 
 def list_models() -> list[str]:
@@ -72,6 +73,11 @@ def model_class(name: str) -> type[Model]:
 def default_model(case: str) -> str:
     """The model when the user names none: for `text`, `image` or a `backbone`."""
     return _DEFAULTS[case]
+
+
+def baseline_model(kind: str) -> str:
+    """The ordinary network to measure capsules against, for `text` or `image` input."""
+    return _BASELINES[kind]
 
 
 def resolve_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
