@@ -103,7 +103,8 @@ class Dataset:
         source: What reads it again: an absolute path, or the name of a data set.
         inputs: One raw input per example. Images in one array are
             (examples, channels, height, width); users' files and arrays are a `StoredImages`,
-            which is indexed alike. Texts are a list of strings.
+            which is indexed alike. Signals are (examples, channels, length), and texts a list of
+            strings.
         targets: With one label each, int64 indices into `labels`, of shape (examples,).
             With several, booleans of shape (examples, classes).
         labels: The names of the classes.

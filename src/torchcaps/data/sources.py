@@ -19,6 +19,9 @@ from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
 
+IN_MEMORY = "the data given to fit"
+"""The `Dataset.source` of what no file holds."""
+
 
 class _Reader(NamedTuple):
     description: str
@@ -85,6 +88,8 @@ def read_recorded(
     source: str, options: DataOptions, *, hint: Mapping[str, Any] | None = None
 ) -> Dataset:
     """Read a `Dataset.source` again, whatever the current folder holds."""
+    if source == IN_MEMORY:
+        raise TorchcapsError("The run was fitted to data in memory, which it does not keep.")
     if source in NAMED:
         return read_named(source, options, hint)
     return read_dataset(Path(source), options, hint=hint)

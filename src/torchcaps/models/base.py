@@ -56,6 +56,7 @@ class Model(nn.Module, ABC):
     Attributes:
         kind: The input that it reads. `any` leaves that to its backbone.
         takes_backbone: Whether it is built on a pretrained encoder.
+        convolves_rows: Whether it takes a signal as an image of height 1.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
             examples, one called `small` does; and with `--finetune`, one called `finetune`.
@@ -65,6 +66,7 @@ class Model(nn.Module, ABC):
 
     kind: ClassVar[Literal["image", "text", "any"]]
     takes_backbone: ClassVar[bool] = False
+    convolves_rows: ClassVar[bool] = False
     recipes: ClassVar[Mapping[str, Recipe]]
     shrink_hint: ClassVar[str]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

@@ -47,6 +47,7 @@ class CNN(ImageModel, Baseline):
         multi_label: Score each class on its own.
     """
 
+    convolves_rows = True
     shrink_hint = "a smaller --image-size or --batch-size, or --set width=0.5"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "sabour-mnist": {"layout": "plain", **_MNIST, "dropout": 0.5},

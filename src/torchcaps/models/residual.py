@@ -45,10 +45,17 @@ def scaled(channels: int, width: float) -> int:
 
 
 class Conv(nn.Conv2d):
-    """A convolution with He's initial weights and no bias, on the fast kernels where they win."""
+    """A convolution with He's initial weights and no bias, on the fast kernels where they win.
 
-    def __init__(self, before: int, after: int, kernel_size: int, stride: int = 1) -> None:
-        super().__init__(before, after, kernel_size, stride, kernel_size // 2, bias=False)
+    With `row`, the square kernel's taps lie side by side in one row.
+    """
+
+    def __init__(
+        self, before: int, after: int, kernel_size: int, stride: int = 1, *, row: bool = False
+    ) -> None:
+        height, width = (1, kernel_size**2) if row else (kernel_size, kernel_size)
+        strides, padding = (1 if row else stride, stride), (height // 2, width // 2)
+        super().__init__(before, after, (height, width), strides, padding, bias=False)
 
     def reset_parameters(self) -> None:
         if not self.weight.is_meta:
@@ -76,13 +83,13 @@ class NormReLU(nn.BatchNorm2d):
 class Block(nn.Module):
     """(norm, ReLU, 3x3 convolution) twice, added to the input if `residual`."""
 
-    def __init__(self, before: int, after: int, stride: int, residual: bool) -> None:
+    def __init__(self, before: int, after: int, stride: int, residual: bool, row: bool) -> None:
         super().__init__()
         self.residual = residual
-        self.norm1, self.conv1 = NormReLU(before), Conv(before, after, 3, stride)
-        self.norm2, self.conv2 = NormReLU(after), Conv(after, after, 3)
+        self.norm1, self.conv1 = NormReLU(before), Conv(before, after, 3, stride, row=row)
+        self.norm2, self.conv2 = NormReLU(after), Conv(after, after, 3, row=row)
         reshapes = residual and (before != after or stride != 1)
-        self.shortcut = Conv(before, after, 1, stride) if reshapes else None
+        self.shortcut = Conv(before, after, 1, stride, row=row) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
         active = self.norm1(x)
@@ -96,13 +103,14 @@ class Trunk(nn.Module):
     """Images to the output of each stage, not yet normalised. Later stages halve the map.
 
     Args:
-        input_shape: (channels, height, width).
+        input_shape: (channels, height, width). A height of 1 is a signal, and stays 1.
         channels: Of each stage.
         blocks: In each stage.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
         residual: False removes the shortcuts.
 
     Attributes:
+        row: Whether the input is a signal.
         shrink: The factor by which the stem reduces each side.
         maps: The (height, width) of each stage's output.
     """
@@ -121,7 +129,8 @@ class Trunk(nn.Module):
         if len(blocks) != len(channels):
             raise TorchcapsError(f"blocks must be {len(channels)} numbers; got {list(blocks)}")
         check_positive(**{f"blocks[{i}]": count for i, count in enumerate(blocks)})
-        sides = input_shape[1:]
+        self.row = row = input_shape[1] == 1
+        sides = input_shape[2:] if row else input_shape[1:]
         if halvings is None:
             halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE)))
         if not 0 <= halvings <= math.log2(max(sides)):
@@ -135,21 +144,23 @@ class Trunk(nn.Module):
         gaps = [-side % unit for side in sides]
         self._padding = [edge for gap in reversed(gaps) for edge in (gap // 2, gap - gap // 2)]
         first = [(side + gap) // self.shrink for side, gap in zip(sides, gaps, strict=True)]
-        self.maps = [tuple(side >> stage for side in first) for stage in range(len(channels))]
+        self.maps = [
+            (1,) * row + tuple(side >> stage for side in first) for stage in range(len(channels))
+        ]
 
         before = self._STEM_CHANNELS
-        stem: list[nn.Module] = [Conv(input_shape[0], before, 3, 2 if halvings else 1)]
+        stem: list[nn.Module] = [Conv(input_shape[0], before, 3, 2 if halvings else 1, row=row)]
         for _ in range(1, halvings):
-            stem += [NormReLU(before), Conv(before, before, 3, 2)]
+            stem += [NormReLU(before), Conv(before, before, 3, 2, row=row)]
         self.stem = nn.Sequential(*stem)
         self.stages = nn.ModuleList()
         for stage, (after, count) in enumerate(zip(channels, blocks, strict=True)):
-            rest = (Block(after, after, 1, residual) for _ in range(count - 1))
+            rest = (Block(after, after, 1, residual, row) for _ in range(count - 1))
             self.stages.append(
-                nn.Sequential(Block(before, after, 2 if stage else 1, residual), *rest)
+                nn.Sequential(Block(before, after, 2 if stage else 1, residual, row), *rest)
             )
             before = after
-        self._floats = math.prod(first) * self._STEM_CHANNELS * self.shrink**2 + sum(
+        self._floats = math.prod(first) * self._STEM_CHANNELS * self.shrink ** len(sides) + sum(
             math.prod(size) * width * count
             for size, width, count in zip(self.maps, channels, blocks, strict=True)
         )

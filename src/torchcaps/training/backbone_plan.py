@@ -37,6 +37,11 @@ def check_backbone_options(
     name: str, takes_backbone: bool, dataset: Dataset, options: TrainOptions
 ) -> None:
     """Refuse options that contradict each other, before anything is downloaded."""
+    if dataset.kind not in SUGGESTED and (options.backbone or options.finetune or takes_backbone):
+        raise TorchcapsError(
+            f"Pretrained encoders read images or texts, but {dataset.source} holds signals. "
+            "Leave out --backbone, --finetune and --model."
+        )
     if options.backbone is None:
         if options.finetune or takes_backbone:
             asking = "--finetune" if options.finetune else f"--model {name}"
