@@ -19,7 +19,7 @@ LAYOUT = [
     ["runs"],
     ["inference"],
     ["explain", "training"],
-    ["experiments", "bench"],
+    ["experiments", "bench", "export"],
     ["cli"],
 ]
 

@@ -10,6 +10,7 @@ from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 if TYPE_CHECKING:
     from torchcaps import explain, functional, nn
+    from torchcaps.export import export_onnx
     from torchcaps.inference import Classifier, load
     from torchcaps.models import create_model, list_models
     from torchcaps.training import train
@@ -21,6 +22,7 @@ __all__ = [
     "TorchcapsWarning",
     "create_model",
     "explain",
+    "export_onnx",
     "functional",
     "list_models",
     "load",
@@ -32,6 +34,7 @@ _MODULES = ("explain", "functional", "nn")
 _HOMES = {
     "Classifier": "inference",
     "create_model": "models",
+    "export_onnx": "export",
     "list_models": "models",
     "load": "inference",
     "train": "training",

@@ -9,6 +9,7 @@ from torchcaps import __version__
 from torchcaps.cli.bench import bench
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.explain import explain
+from torchcaps.cli.export import export
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
 from torchcaps.cli.reproduce import reproduce
@@ -25,5 +26,6 @@ main.add_command(train)
 main.add_command(evaluate)
 main.add_command(predict)
 main.add_command(explain)
+main.add_command(export)
 main.add_command(reproduce)
 main.add_command(bench)

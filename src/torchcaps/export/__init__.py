@@ -1,0 +1,86 @@
+"""A trained run as one ONNX file, which predicts without torch and without the run."""
+
+import copy
+import logging
+import os
+from importlib import import_module
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from torchcaps.data.paths import as_path
+from torchcaps.errors import TorchcapsError
+from torchcaps.export.destination import check_destination, staged
+from torchcaps.export.metadata import describe
+from torchcaps.inference import Classifier, load
+
+__all__ = ["export_onnx"]
+
+logger = logging.getLogger("torchcaps")
+
+
+def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+    """Write a run as an ONNX file, once ONNX Runtime has given PyTorch's answers with it.
+
+    The file takes what `classifier.model` takes, at any batch size and text length. Its first
+    output is `scores`, and its metadata holds the labels and the preprocessing. If anything
+    fails, nothing is written.
+
+    Args:
+        run: A run folder, or a classifier from `torchcaps.load` or `torchcaps.train`.
+        out: The file. An existing one is replaced only if its name ends in .onnx.
+
+    Returns:
+        The file's path.
+    """
+    _require_extra()
+    from torchcaps.export import check, graph
+
+    path = as_path(out, "--out")
+    classifier = run if isinstance(run, Classifier) else load(run)
+    check_destination(path, classifier.run)
+    with staged(path) as file, graph.reference_backend():
+        logger.info("Exporting %s.", classifier.run.config.model)
+        module = _Outputs(classifier)
+        batches = list(check.sample_batches(classifier))
+        example = batches[-1]  # Of several rows and tokens: torch takes a size of 1 to be fixed.
+        model = graph.convert(module, example, module.names(example[:1]))
+        model.metadata_props.update(describe(classifier))
+        graph.save(model, file)
+        del model  # ONNX Runtime is about to load another copy of the weights.
+        difference = check.largest_difference(file, module, batches)
+    logger.info("ONNX Runtime agrees with PyTorch to %.1e on %d batches.", difference, len(batches))
+    return path
+
+
+class _Outputs(nn.Module):
+    """What the file computes. It holds a float32 copy of the model on the CPU."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(classifier.model).to("cpu", torch.float32)
+        self.eval()
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._by_name(inputs).values())
+
+    @torch.no_grad()
+    def names(self, inputs: Tensor) -> list[str]:
+        return list(self._by_name(inputs))
+
+    def _by_name(self, inputs: Tensor) -> dict[str, Tensor]:
+        out = self.model(inputs)
+        found = {"scores": out.scores, "capsules": out.capsules}
+        return {name: value for name, value in found.items() if value is not None}
+
+
+def _require_extra() -> None:
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise TorchcapsError(
+                f"Exporting needs {module}, which did not load ({error}). In your clone of "
+                'torchcaps, run: pip install ".[onnx]"'
+            ) from error
