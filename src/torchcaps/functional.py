@@ -7,12 +7,13 @@ from torch import Tensor
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops import routing as _routing
 from torchcaps.ops import squash as _squash
+from torchcaps.ops.attention import reference as _attention
 from torchcaps.ops.backend import Backend
 from torchcaps.ops.routing import checks as _checks
 from torchcaps.ops.routing.settings import CountScaling, Settings
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
-__all__ = ["dynamic_routing", "margin_loss", "routing_coupling", "spread_loss", "squash"]
+__all__ = ["dynamic_routing", "margin_loss", "routing_coupling", "spread_loss", "squash", "votes"]
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -114,6 +115,26 @@ def routing_coupling(
     return _routing.couplings(
         capsules, weight, settings, mask=mask, vote_bias=vote_bias, bias=bias, backend=backend
     )[-1]
+
+
+def votes(
+    capsules: Tensor,
+    weight: Tensor,
+    *,
+    mask: Tensor | None = None,
+    vote_bias: Tensor | None = None,
+) -> Tensor:
+    """û_ij = W_ij u_i as (batch, in_caps, out_caps, out_dim), for a routing of your own.
+
+    The arguments are those of `dynamic_routing`. Masked children vote zero.
+    """
+    _checks.check_arguments(capsules, weight, vote_bias, None)
+    mask = _checks.full_mask(mask, capsules)
+    if vote_bias is not None:
+        capsules, weight = _routing.reference.with_vote_bias(capsules, weight, vote_bias)
+    if mask is not None:
+        capsules = capsules.masked_fill(~mask[..., None], 0)
+    return _attention.votes(capsules, weight)
 
 
 def margin_loss(

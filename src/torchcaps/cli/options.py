@@ -55,7 +55,8 @@ training_options = _together(
     click.option(
         "--recipe",
         metavar="NAME",
-        help="How to train: default, paper, or for text capsules code or scratch.",
+        help="How to train: default, paper, or another of the model's, which a wrong name lists. "
+        "Default: chosen to suit the data.",
     ),
     click.option("--batch-size", type=int, metavar="N", help="Default: the recipe's."),
     click.option(
@@ -90,6 +91,12 @@ training_options = _together(
         is_flag=True,
         default=None,
         help="Draw all classes equally often, and choose the epoch by macro-F1.",
+    ),
+    click.option(
+        "--routing",
+        metavar="NAME",
+        help="dynamic, self-attention, inverted-dot-product, or the controls uniform and random. "
+        "Default: the model's own.",
     ),
     device_option,
     click.option(

@@ -37,6 +37,7 @@ class Evenness(NamedTuple):
 def evenness(couplings: Iterable[np.ndarray]) -> Evenness:
     """Judge couplings of shape (..., parents). Masked children, all zero, are left out."""
     children = np.concatenate([one.reshape(-1, one.shape[-1]) for one in couplings]).astype(float)
+    children = np.abs(children)  # Self-attention's prior may make a coupling negative.
     children, parents = children[children.sum(1) > 0], children.shape[1]
     if not len(children) or parents == 1:
         return Evenness(1 / parents, 1 / parents, 1.0)

@@ -5,6 +5,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.registry import (
     baseline_model,
     check_memory,
+    check_routing,
     choose_image_size,
     create_model,
     default_model,
@@ -22,6 +23,7 @@ __all__ = [
     "Trace",
     "baseline_model",
     "check_memory",
+    "check_routing",
     "choose_image_size",
     "create_model",
     "default_model",

@@ -13,7 +13,8 @@ from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d
+from torchcaps.models.routings import RoutingName, make_routing
+from torchcaps.nn import DenseCaps, PrimaryCaps2d
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops import backend
 from torchcaps.ops.conv import conv2d
@@ -61,6 +62,7 @@ class CapsNet(ReconstructingModel):
         primary_kernel_size: The primary capsules' kernel.
         primary_stride: The primary capsules' stride.
         class_dim: Components of a class capsule.
+        routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
         leaky: Use the leaky softmax.
         class_bias: Add a learned bias before each squash, as the authors' code does.
@@ -118,6 +120,7 @@ class CapsNet(ReconstructingModel):
         primary_kernel_size: int = 9,
         primary_stride: int = 2,
         class_dim: int = 16,
+        routing: RoutingName = "dynamic",
         iterations: int = 3,
         leaky: bool = False,
         class_bias: bool = False,
@@ -174,7 +177,7 @@ class CapsNet(ReconstructingModel):
             primary_dim,
             num_classes,
             class_dim,
-            routing=DynamicRouting(iterations, leaky=leaky),
+            routing=make_routing(routing, iterations, leaky=leaky).for_classes(),
             bias=class_bias,
             initial_length=class_length(num_classes),
         )
@@ -190,6 +193,8 @@ class CapsNet(ReconstructingModel):
     def _initialise(self, init: str) -> None:
         if init == "code":
             for name, parameter in self.named_parameters():
+                if ".routing." in name:
+                    continue
                 std = 0.05 if name == "conv.weight" else 0.1
                 if name.endswith("bias"):
                     nn.init.constant_(parameter, 0.1)

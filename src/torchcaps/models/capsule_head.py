@@ -11,8 +11,9 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output, Trace
 from torchcaps.models.recipe import Recipe
+from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.models.text import TYPICAL_TOKENS
-from torchcaps.nn import CapsuleHead, DynamicRouting
+from torchcaps.nn import CapsuleHead
 from torchcaps.nn._sizes import check_positive
 
 _ENCODER = "encoder."
@@ -52,6 +53,7 @@ class CapsuleHeadModel(Model):
         types: int = 2,
         primary_dim: int = 64,
         dim: int = 16,
+        routing: RoutingName = "dynamic",
         iterations: int = 3,
         dropout: float = 0.4,
     ) -> None:
@@ -72,7 +74,7 @@ class CapsuleHeadModel(Model):
             out_dim=dim,
             context_features=self.encoder.width,
             dropout=dropout,
-            routing=DynamicRouting(iterations, count_scaling="mean"),
+            routing=make_routing(routing, iterations, count_scaling="mean"),
         )
         if not finetune:
             self.encoder.requires_grad_(False)

@@ -16,7 +16,8 @@ from torchcaps.models.decoder import DenseDecoder, TransposedDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
-from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d
+from torchcaps.models.routings import RoutingName, make_routing
+from torchcaps.nn import DenseCaps, PrimaryCaps2d
 from torchcaps.nn._sizes import check_positive
 
 _STAGE_CHANNELS = (64, 128, 256)
@@ -65,6 +66,7 @@ class MFFCapsNet(ReconstructingModel):
         primary_types: Primary capsules at each position of a branch.
         primary_dim: Components of a primary capsule.
         class_dim: Components of one branch's class capsule.
+        routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
         residual: False removes the trunk's shortcuts.
         fusion: False keeps the deepest branch alone.
@@ -76,6 +78,7 @@ class MFFCapsNet(ReconstructingModel):
             primary capsules from saturating at a high learning rate. `paper` does neither.
     """
 
+    convolves_rows = True
     shrink_hint = "a smaller --image-size or --batch-size, or --set width=0.25"
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": replace(RECIPE, arguments=_NARROW),
@@ -104,6 +107,7 @@ class MFFCapsNet(ReconstructingModel):
         primary_types: int = 32,
         primary_dim: int = 8,
         class_dim: int = 16,
+        routing: RoutingName = "dynamic",
         iterations: int = 3,
         residual: bool = True,
         fusion: bool = True,
@@ -122,23 +126,26 @@ class MFFCapsNet(ReconstructingModel):
         )
         channels = [scaled(count, width) for count in _STAGE_CHANNELS]
         self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
-        children = math.prod(self.trunk.maps[0]) // _PRIMARY_KERNELS[0] ** 2 * primary_types
-        routing = DynamicRouting(iterations)
+        axes = 1 if self.trunk.row else 2
+        children = math.prod(self.trunk.maps[0]) // _PRIMARY_KERNELS[0] ** axes * primary_types
         self.branches = nn.ModuleList()
         for count, kernel in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
             -3 if fusion else -1 :
         ]:
             # Adam moves every weight alike, so a kernel's output moves with its number of terms.
             scale = (
-                1.0 if init == "paper" else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**2))
+                1.0
+                if init == "paper"
+                else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**axes))
             )
-            primary = PrimaryCaps2d(count, primary_types, primary_dim, kernel, kernel, scale=scale)
+            window = (1 if self.trunk.row else kernel, kernel)
+            primary = PrimaryCaps2d(count, primary_types, primary_dim, window, window, scale=scale)
             classes = DenseCaps(
                 children,
                 primary_dim,
                 num_classes,
                 class_dim,
-                routing=routing,
+                routing=make_routing(routing, iterations).for_classes(),
                 initial_length=class_length(num_classes),
             )
             if init == "paper" and not classes.weight.is_meta:

@@ -1,8 +1,9 @@
 """Models by name."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from safetensors.torch import load
@@ -14,6 +15,7 @@ from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
 from torchcaps.models.capsule_head import CapsuleHeadModel
 from torchcaps.models.cnn import CNN
+from torchcaps.models.efficient_capsnet import EfficientCapsNet
 from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.memory import refuse_if_too_large
 from torchcaps.models.mff_capsnet import MFFCapsNet
@@ -27,6 +29,7 @@ _MODELS: dict[str, type[Model]] = {
     "capsule-b": CapsuleB,
     "capsule-head": CapsuleHeadModel,
     "cnn": CNN,
+    "efficient-capsnet": EfficientCapsNet,
     "lstm": LSTM,
     "mff-capsnet": MFFCapsNet,
     "text-cnn": TextCNN,
@@ -94,6 +97,15 @@ def text_arguments(
     resolved = resolve_arguments(name, {"vocab_size": 2, **arguments})
     derived = model_class(name).derive(resolved, lengths, multi_label)
     return {**derived, **{key: value for key, value in arguments.items() if value is not None}}
+
+
+def check_routing(name: str, routing: str) -> None:
+    """Raise unless the model can route that way."""
+    parameter = inspect.signature(model_class(name)).parameters.get("routing")
+    if parameter is None:
+        raise TorchcapsError(f"{name} has no capsules to route. Leave out --routing.")
+    if routing not in (known := get_args(parameter.annotation)):
+        raise TorchcapsError(f"{name} has no routing {routing!r}. Choose from: {', '.join(known)}.")
 
 
 def check_memory(name: str, arguments: Mapping[str, Any], *, batch_size: int) -> None:

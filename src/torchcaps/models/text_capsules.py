@@ -16,6 +16,7 @@ from torchcaps.functional import margin_loss, spread_loss
 from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
+from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.models.text import (
     SHORT_RECIPE,
     TYPICAL_TOKENS,
@@ -24,7 +25,7 @@ from torchcaps.models.text import (
     WordVectors,
     text_lengths,
 )
-from torchcaps.nn import ConvCaps1d, DenseCaps, DynamicRouting, PrimaryCaps1d
+from torchcaps.nn import ConvCaps1d, DenseCaps, PrimaryCaps1d
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.routing.settings import CountScaling
 from torchcaps.ops.targets import multi_hot, reduce_losses
@@ -136,6 +137,7 @@ class CapsuleB(TextModel):
             None: separate in the convolutional layer and shared in the class layer.
         vote_bias: Learn a bias for the votes.
         orphan: One more class capsule, for words that speak for no class.
+        routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
         leaky: The leaky softmax.
         amend: Multiply couplings by their child's length.
@@ -189,6 +191,7 @@ class CapsuleB(TextModel):
         shared: bool | None = None,
         vote_bias: bool = False,
         orphan: bool = True,
+        routing: RoutingName = "dynamic",
         iterations: int = 3,
         leaky: bool = False,
         amend: bool = False,
@@ -228,6 +231,8 @@ class CapsuleB(TextModel):
             "amend": amend,
             "squash_constant": squash_constant,
         }
+        to_windows = make_routing(routing, iterations, **options)
+        to_classes = make_routing(routing, iterations, count_scaling=count_scaling, **options)
         self.branches = nn.ModuleList()
         for size, reach, end in zip(sizes, self.reach, self.ends, strict=True):
             ngrams = nn.Conv1d(embedding_dim, filters, size, stride)
@@ -239,7 +244,7 @@ class CapsuleB(TextModel):
                 conv = ConvCaps1d(
                     *(primary_types, dim, conv_types, dim, window),
                     shared=bool(shared),
-                    routing=DynamicRouting(iterations, **options),
+                    routing=to_windows,
                     vote_bias=vote_bias,
                     initial_length=_INITIAL_LENGTH,
                 )
@@ -247,7 +252,7 @@ class CapsuleB(TextModel):
             children = positions * (conv_types or primary_types)
             classes = DenseCaps(
                 *(children if shared is False else None, dim, num_classes + orphan, dim),
-                routing=DynamicRouting(iterations, count_scaling=count_scaling, **options),
+                routing=to_classes.for_classes(),
                 vote_bias=vote_bias,
                 expected_caps=children,
                 initial_length=min(_INITIAL_LENGTH, class_length(num_classes + orphan)),

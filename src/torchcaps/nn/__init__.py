@@ -1,12 +1,15 @@
 """Capsule layers, routings and losses."""
 
+from torchcaps.nn.controls import RandomRouting, UniformRouting
 from torchcaps.nn.conv import ConvCaps1d, ConvCaps2d
 from torchcaps.nn.dense import DenseCaps
 from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.nn.head import CapsuleHead
+from torchcaps.nn.inverted import InvertedDotProductRouting
 from torchcaps.nn.losses import MarginLoss, SpreadLoss
 from torchcaps.nn.primary import PrimaryCaps1d, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.nn.routing import Routing
+from torchcaps.nn.self_attention import SelfAttentionRouting
 
 __all__ = [
     "CapsuleHead",
@@ -14,10 +17,14 @@ __all__ = [
     "ConvCaps2d",
     "DenseCaps",
     "DynamicRouting",
+    "InvertedDotProductRouting",
     "MarginLoss",
     "PrimaryCaps1d",
     "PrimaryCaps2d",
     "PrimaryCaps3d",
+    "RandomRouting",
     "Routing",
+    "SelfAttentionRouting",
     "SpreadLoss",
+    "UniformRouting",
 ]

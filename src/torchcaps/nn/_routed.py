@@ -15,6 +15,15 @@ from torchcaps.nn.routing import Routing
 INITIAL_LENGTH = 0.6
 
 
+def check_routing(routing: object) -> None:
+    if routing is not None and not isinstance(routing, Routing):
+        raise TorchcapsError(
+            "routing must be a torchcaps.nn.Routing: DynamicRouting(), SelfAttentionRouting(), "
+            "InvertedDotProductRouting(), UniformRouting(), RandomRouting() or an instance of "
+            f"your own subclass; got {routing!r}"
+        )
+
+
 class RoutedLayer(nn.Module, ABC):
     """Holds `weight`, `vote_bias`, `bias` and `routing`."""
 
@@ -28,10 +37,7 @@ class RoutedLayer(nn.Module, ABC):
         initial_length: float,
     ) -> None:
         super().__init__()
-        if routing is not None and not isinstance(routing, Routing):
-            raise TorchcapsError(
-                f"routing must be a torchcaps.nn.Routing, such as DynamicRouting(); got {routing!r}"
-            )
+        check_routing(routing)
         if not 0 < initial_length < 1:
             raise TorchcapsError(f"initial_length must be between 0 and 1; got {initial_length}")
         *own, out_caps, out_dim, in_dim = weight_shape
@@ -50,6 +56,7 @@ class RoutedLayer(nn.Module, ABC):
         out_caps, out_dim = self.weight.shape[-3:-1]
         std = self.routing.weight_std(self._children, out_caps, out_dim, self._initial_length)
         nn.init.normal_(self.weight, std=std)
+        self.routing.reset_parameters()
         for bias in self._biases().values():
             if bias is not None:
                 nn.init.zeros_(bias)

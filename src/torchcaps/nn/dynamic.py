@@ -1,19 +1,17 @@
 """Routing by agreement as a module."""
 
-import math
 from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
 
+from torchcaps.nn._scale import CHILD_LENGTH, expected_square, solve_std
 from torchcaps.nn.routing import Routing
 from torchcaps.ops import routing
 from torchcaps.ops.backend import Backend, check_backend
 from torchcaps.ops.routing.checks import check_arguments, full_mask
 from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, Settings
 from torchcaps.ops.routing.windows import WHOLE, Window
-
-_CHILD_LENGTH = 0.5
 
 
 class DynamicRouting(Routing):
@@ -66,38 +64,20 @@ class DynamicRouting(Routing):
         return routing.couplings(capsules, weight, self.settings, **options)
 
     def weight_std(self, in_caps: int, out_caps: int, out_dim: int, length: float) -> float:
-        """Solve, by bisection, for the deviation at which `_expected_length` is on target."""
-        low, high = 1e-6, 1e6
-        for _ in range(40):
-            std = math.sqrt(low * high)
-            if self._expected_length(std, in_caps, out_caps, out_dim) < length:
-                low = std
-            else:
-                high = std
-        return low
-
-    def _expected_length(self, std: float, in_caps: int, out_caps: int, out_dim: int) -> float:
-        """A parent's length for independent random votes, in the mean-field approximation.
-
-        The first sum is a random walk. Later ones grow in two ways, both strong where there are
-        many parents: couplings favour votes along the running sum, and they become uneven.
-        """
         settings = self.settings
-        vote = std * _CHILD_LENGTH  # the deviation of one component
         rivals = out_caps + settings.leaky
-        coupling = (_CHILD_LENGTH if settings.amend else 1) / rivals
+        coupling = (CHILD_LENGTH if settings.amend else 1) / rivals
         coupling /= in_caps ** COUNT_POWERS[settings.count_scaling]
-        walk = coupling * vote * math.sqrt(in_caps * out_dim)
-        running = length = 0.0
-        for _ in range(settings.iterations):
-            spread = vote * running  # the deviation of the logits
-            # Both effects end once each child gives everything to its best parent.
-            tilt = min(spread * (1 - 1 / rivals), math.sqrt(2 * math.log(rivals)))
-            unevenness = math.exp(min(spread**2, math.log(rivals))) - 1
-            square = (walk + coupling * in_caps * vote * tilt) ** 2 + unevenness * walk**2
-            length = square / (settings.squash_constant + square)
-            running += length
-        return length
+
+        def length_at(vote: float) -> float:
+            running = parent = 0.0
+            for _ in range(settings.iterations):
+                square = expected_square(vote, running, coupling, in_caps, rivals, out_dim)
+                parent = square / (settings.squash_constant + square)
+                running += parent
+            return parent
+
+        return solve_std(length_at, length)
 
     def _checked(
         self,

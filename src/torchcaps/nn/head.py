@@ -8,6 +8,7 @@ from torch.nn.functional import dropout, layer_norm
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import squash
+from torchcaps.nn._routed import check_routing
 from torchcaps.nn._sizes import check_positive
 from torchcaps.nn.dense import DenseCaps
 from torchcaps.nn.dynamic import DynamicRouting
@@ -72,12 +73,14 @@ class CapsuleHead(nn.Module):
         if context_features:
             check_positive(context_features=context_features)
             self.context = nn.Linear(context_features, types * primary_dim, bias=False)
+        check_routing(routing)
+        routing = DynamicRouting(count_scaling="mean") if routing is None else routing
         self.classes = DenseCaps(
             None,
             primary_dim,
             num_classes,
             out_dim,
-            routing=DynamicRouting(count_scaling="mean") if routing is None else routing,
+            routing=routing.for_classes(),
             bias=True,
             expected_caps=_INDEPENDENT_CHILDREN,
             initial_length=min(0.3, 2.5 / num_classes),

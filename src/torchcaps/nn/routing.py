@@ -19,6 +19,13 @@ class Routing(nn.Module, ABC):
     def build(self, in_caps: int | None, in_dim: int, out_caps: int, out_dim: int) -> None:
         """Create parameters, or refuse the shapes. `in_caps` is None where weights are shared."""
 
+    def reset_parameters(self) -> None:
+        """Give what `build` created its initial values."""
+
+    def for_classes(self) -> "Routing":
+        """The form of this routing in which a parent's length, from 0 to 1, is its score."""
+        return self
+
     def weight_std(self, in_caps: int, out_caps: int, out_dim: int, length: float) -> float:
         """The deviation of weights at which children of length 1/2 give parents of `length`."""
         return 2 * out_caps * math.sqrt(length / (1 - length) / (in_caps * out_dim))

@@ -42,6 +42,7 @@ class TrainOptions:
     max_length: int | None = None
     augment: str | None = None
     balance: bool | None = None
+    routing: str | None = None
     device: str | torch.device | None = None
     devices: int | None = None
     precision: str | None = None
@@ -50,7 +51,7 @@ class TrainOptions:
     data: DataOptions = field(default_factory=DataOptions)
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+    def from_keywords(cls, keywords: Mapping[str, Any], command: str = "train") -> Self:
         """From the flat keywords of `torchcaps.train`, among them the data options."""
         of_data = [field.name for field in fields(DataOptions)]
         own = [field.name for field in fields(cls) if field.name != "data"]
@@ -58,7 +59,7 @@ class TrainOptions:
             if name not in own + of_data:
                 close = get_close_matches(name, own + of_data, n=1)
                 fix = f"Did you mean {close[0]!r}?" if close else "Model arguments go in set={...}."
-                raise TorchcapsError(f"train has no option {name!r}. {fix}")
+                raise TorchcapsError(f"{command} has no option {name!r}. {fix}")
         given = {name: value for name, value in keywords.items() if value is not None}
         data = DataOptions(**{name: given.pop(name) for name in of_data if name in given})
         return cls(data=data, **given)
@@ -68,17 +69,18 @@ class TrainOptions:
             raise TorchcapsError("Give --epochs or --minutes, not both.")
         if self.resume and self.overwrite:
             raise TorchcapsError("Give --resume or --overwrite, not both.")
-        self.epochs = _whole("epochs", self.epochs, least=1)
-        self.batch_size = _whole("batch_size", self.batch_size, least=1)
-        self.max_length = _whole("max_length", self.max_length, least=1)
-        self.devices = _whole("devices", self.devices, least=1)
-        self.seed = _whole("seed", self.seed, least=0)
+        self.epochs = whole("epochs", self.epochs, least=1)
+        self.batch_size = whole("batch_size", self.batch_size, least=1)
+        self.max_length = whole("max_length", self.max_length, least=1)
+        self.devices = whole("devices", self.devices, least=1)
+        self.seed = whole("seed", self.seed, least=0)
         self.minutes = _positive("minutes", self.minutes)
         self.lr = _positive("lr", self.lr)
         self.image_size = _size(self.image_size)
         for name, expected, example in (
             ("model", str, "a name"),
             ("recipe", str, "a name"),
+            ("routing", str, "a name such as 'uniform'"),
             ("augment", str, "text such as 'shift=2,flip' or 'none'"),
             ("balance", bool, "True or False"),
             ("out", (str, os.PathLike), "a path"),
@@ -95,8 +97,16 @@ class TrainOptions:
             folder = as_path(self.backbone, "--backbone")
             self.backbone = str(folder.resolve() if folder.is_dir() else self.backbone)
 
+    def model_arguments(self) -> dict[str, Any]:
+        """`set`, with the routing."""
+        if self.routing is None:
+            return dict(self.set)
+        if self.set.get("routing", self.routing) != self.routing:
+            raise TorchcapsError("Give --routing or --set routing, not both.")
+        return {**self.set, "routing": self.routing}
 
-def _whole(name: str, value: Any, *, least: int) -> int | None:
+
+def whole(name: str, value: Any, *, least: int) -> int | None:
     if value is None:
         return None
     if not isinstance(value, Integral) or int(value) < least:

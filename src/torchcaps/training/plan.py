@@ -19,6 +19,7 @@ from torchcaps.models import (
     Model,
     Recipe,
     check_memory,
+    check_routing,
     default_model,
     model_class,
     resolve_arguments,
@@ -34,6 +35,7 @@ from torchcaps.training.backbone_plan import (
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.image_plan import fit_images
 from torchcaps.training.options import TrainOptions
+from torchcaps.training.signal_plan import fit_signals
 from torchcaps.training.text_plan import fit_texts
 
 logger = logging.getLogger("torchcaps")
@@ -89,18 +91,20 @@ class Plan:
     vectors: WordVectors | None = None
 
 
-def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
+def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None) -> Plan:
     """Combine the data, the model's recipe and the user's options, and check the result."""
     name = options.model or _choose_model(dataset, options)
     model = model_class(name)
     check_backbone_options(name, model.takes_backbone, dataset, options)
-    if model.kind not in (dataset.kind, "any"):
+    if model.kind not in (_model_kind(dataset), "any"):
         raise TorchcapsError(
             f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
             "Choose another --model."
         )
+    if options.routing is not None:
+        check_routing(name, options.routing)
     seed = options.seed or 0
-    split = draw_split(dataset, options.data, seed)
+    split = split or draw_split(dataset, options.data, seed)
     train = split["train"]
 
     recipe_name = options.recipe or _default_recipe(model, options, len(train))
@@ -116,7 +120,9 @@ def plan_run(dataset: Dataset, options: TrainOptions) -> Plan:
     unasked = options.augment is None and options.recipe is None and recipe.augment != "none"
     if unasked and dataset.source in MIRRORABLE:
         recipe = replace(recipe, augment=f"{recipe.augment},flip")
-    arguments = {**recipe.arguments, **options.set, "num_classes": len(dataset.labels)}
+    if options.augment is None and dataset.kind == "signal":  # Its samples may be unlike columns.
+        recipe = replace(recipe, augment="none")
+    arguments = {**recipe.arguments, **options.model_arguments(), "num_classes": len(dataset.labels)}
     fit = fit_backbone if model.takes_backbone else _FIT[dataset.kind]
     preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
     check_augmentation(preprocessing, recipe.augment, options)
@@ -170,13 +176,21 @@ def as_stored(value: Any) -> Any:
 
 
 # Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
-_FIT: dict[str, Callable[..., Fitted]] = {"image": fit_images, "text": fit_texts}
+_FIT: dict[str, Callable[..., Fitted]] = {
+    "image": fit_images,
+    "signal": fit_signals,
+    "text": fit_texts,
+}
+
+
+def _model_kind(dataset: Dataset) -> str:
+    return "image" if dataset.kind == "signal" else dataset.kind
 
 
 def _choose_model(dataset: Dataset, options: TrainOptions) -> str:
     if options.backbone is not None:
         return default_model("backbone")
-    name = default_model(dataset.kind)
+    name = default_model(_model_kind(dataset))
     logger.info("Chose the model %s for %s input; --model overrides.", name, dataset.kind)
     return name
 

@@ -35,9 +35,7 @@ def route(
     children = math.prod(window.kernel_size) * capsules.shape[-2]
     votes = math.prod(grid) * children * weight.shape[-3] * weight.shape[-2]
     # On a GPU the kernels make fewer launches than the reference, so no size is too small.
-    pays = trial.takes(capsules) or (
-        _reaches(votes, _FUSED_FROM_VOTES) and (weight.ndim == 3 or grid[0] >= _FUSED_FROM_BATCH)
-    )
+    pays = trial.takes(capsules) or pays_on_cpu(votes, weight, grid[0])
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     capsules, gate, scale = _prepare(capsules, settings, window, mask)
     rest = (window, gate, scale, vote_bias, bias)
@@ -73,6 +71,24 @@ def couplings(
     return [coupling.to(dtype) for coupling in found]
 
 
+def pays_on_cpu(votes: int, weight: Tensor, batch: int) -> bool:
+    """Whether the CPU kernels beat plain PyTorch where the votes come to so many floats."""
+    return _reaches(votes, _FUSED_FROM_VOTES) and (weight.ndim == 3 or batch >= _FUSED_FROM_BATCH)
+
+
+def count_scale(
+    capsules: Tensor, mask: Tensor | None, window: Window, settings: Settings
+) -> Tensor | None:
+    """The factor on the summed votes of each window of padded `capsules`, if there is one."""
+    if settings.count_scaling == "none":
+        return None
+    if mask is None:
+        mask = torch.ones_like(capsules[..., 0], dtype=torch.bool)
+    counts = window.unfold(mask.sum(-1, keepdim=True)).sum(-1)
+    wide = torch.promote_types(capsules.dtype, torch.float32)
+    return reference.count_scale(counts.to(wide), settings)
+
+
 def _reaches(votes: int, least: int) -> bool:
     """An export has no kernels to choose, and a comparison would bound its dynamic sizes."""
     return not torch.compiler.is_exporting() and votes >= least
@@ -85,12 +101,7 @@ def _prepare(
     mask = window.padded_mask(capsules, mask)
     wide = torch.promote_types(capsules.dtype, torch.float32)
     capsules, gate = reference.gated(window.pad(capsules), mask, settings.amend, wide)
-    if settings.count_scaling == "none":
-        return capsules, gate, None
-    if mask is None:
-        mask = torch.ones_like(capsules[..., 0], dtype=torch.bool)
-    counts = window.unfold(mask.sum(-1, keepdim=True)).sum(-1)
-    return capsules, gate, reference.count_scale(counts.to(wide), settings)
+    return capsules, gate, count_scale(capsules, mask, window, settings)
 
 
 def _plain(

@@ -67,8 +67,7 @@ class OwnRouter:
             kernels.sweep(self.tasks, *common, None, running[step], None, sums)
             before = None if step + 1 == iterations else running[step]
             self._squash(False, totals[step], sums, self.tasks, before, after, None)
-        windows = self.blocks // children.shape[0] * self.batch
-        return from_lanes(parents, self.batch, (windows, *self.shape[1:3])), state, children
+        return self._by_window(parents), state, children
 
     def backward(
         self, grad: Tensor, state: Tensor, children: Tensor, gate_grad: bool
@@ -77,8 +76,7 @@ class OwnRouter:
         iterations = self.settings.iterations
         common = self._arguments(children)
         totals, running = self._split(state)
-        size = self.weight.shape[0] * self.blocks * self.record
-        records = workspace.empty(size) if 0 < size <= _MOST_RECORD_FLOATS else None
+        records = self._records()
         grad_totals = workspace.empty(iterations, *self.shape)
         # An iteration's parents are part of every later V, so the gradients of V add up.
         sums = workspace.zeros(self.tasks, *self.shape)
@@ -93,24 +91,64 @@ class OwnRouter:
                 kernels.sweep(self.tasks, *common, entries, running[step], grad_total, sums)
                 incoming, parts = sums, self.tasks
 
-        grad_children = workspace.empty(*children.shape)
         grad_gate = torch.zeros_like(self.gate) if gate_grad and self.gate is not None else None
+        return (
+            *self._finish(common, children, records, history, grad_gate),
+            grad.new_empty(0)
+            if grad_gate is None
+            else from_lanes(grad_gate, self.batch, self.capsules.shape[:-1]),
+            grad.new_empty(0) if unscaled is None else unscaled.sum((0, 3)),
+        )
+
+    def attend(self, query: Tensor | None) -> Tensor:
+        """One sweep alone, from V = `query` to s. The settings have 2 iterations, or 1 without."""
+        common = self._arguments(to_lanes(self.capsules, self.batch))
+        running = None if query is None else to_lanes(query, self.batch)
+        sums = workspace.empty(self.tasks, *self.shape)
+        kernels.sweep(self.tasks, *common, None, running, None, sums)
+        return self._by_window(sums.sum(0))
+
+    def attend_backward(self, grad: Tensor, query: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Gradients of capsules, weight and query."""
+        children, incoming = to_lanes(self.capsules, self.batch), to_lanes(grad, self.batch)
+        common, records = self._arguments(children), self._records()
+        if query is None:
+            history = [address(incoming), 0]
+            return *self._finish(common, children, None, history, None), grad.new_empty(0)
+        running, sums = to_lanes(query, self.batch), workspace.zeros(self.tasks, *self.shape)
+        kernels.sweep(self.tasks, *common, records, running, incoming, sums)
+        no_first_iteration = workspace.zeros(*self.shape)
+        history = [address(incoming), address(running), address(no_first_iteration), 0]
+        return *self._finish(common, children, records, history, None), self._by_window(sums.sum(0))
+
+    def _finish(
+        self,
+        common: Sequence[Tensor | int | None],
+        children: Tensor,
+        records: Tensor | None,
+        history: list[int],
+        grad_gate: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Gradients of capsules and weight. That of the gate is added to `grad_gate`."""
+        grad_children = workspace.empty(*children.shape)
         overlap = self.capsules.ndim > 3  # windows may share a child, or leave one out
         grad_weight = workspace.empty(*self.weight.shape[:3], round_up(self.in_dim, HALF))
         kernels.finish(
             self.tasks,
-            *(*common, records, torch.tensor(history, device="cpu"), iterations - 1),
+            *(*common, records, torch.tensor(history, device="cpu"), self.settings.iterations - 1),
             *(grad_children.zero_() if overlap else grad_children, overlap, grad_weight, grad_gate),
         )
-        shape = self.capsules.shape
-        return (
-            from_lanes(grad_children, self.batch, shape),
-            grad_weight[..., : self.in_dim].contiguous(),
-            grad.new_empty(0)
-            if grad_gate is None
-            else from_lanes(grad_gate, self.batch, shape[:-1]),
-            grad.new_empty(0) if unscaled is None else unscaled.sum((0, 3)),
-        )
+        grad_capsules = from_lanes(grad_children, self.batch, self.capsules.shape)
+        return grad_capsules, grad_weight[..., : self.in_dim].contiguous()
+
+    def _records(self) -> Tensor | None:
+        size = self.weight.shape[0] * self.blocks * self.record
+        return workspace.empty(size) if 0 < size <= _MOST_RECORD_FLOATS else None
+
+    def _by_window(self, lanes: Tensor) -> Tensor:
+        """From the layout of `shape` to (windows, out_caps, out_dim)."""
+        windows = self.blocks // -(-self.batch // LANES) * self.batch
+        return from_lanes(lanes, self.batch, (windows, *self.shape[1:3]))
 
     def _arguments(self, children: Tensor) -> Sequence[Tensor | int | None]:
         """What `sweep` and `finish` both start with."""

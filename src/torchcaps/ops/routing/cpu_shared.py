@@ -119,6 +119,29 @@ class SharedRouter:
             grad_bias,
         )
 
+    def attend(self, query: Tensor) -> Tensor:
+        """One sweep alone, from V = `query` to s, both (windows, out_caps, out_dim)."""
+        pooled = self._pooled(self._times_weight(query.transpose(0, 1)))
+        return torch.bmm(pooled, self.weight.mT).transpose(0, 1).contiguous()
+
+    def attend_backward(self, grad: Tensor, query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Gradients of capsules, weight and query."""
+        grad, query = grad.transpose(0, 1), query.transpose(0, 1)
+        asked, grad_capsules = self._times_weight(query), workspace.zeros(*self.capsules.shape)
+        grad_asked = workspace.empty(*asked.shape)
+        self._sweep(self.out_caps, asked, grad_asked, self._times_weight(grad), grad_capsules)
+        grad_weight = torch.bmm(grad.mT, self._pooled(asked)).baddbmm_(query.mT, grad_asked)
+        return (
+            grad_capsules[..., : self.in_dim].contiguous(),
+            grad_weight[..., : self.in_dim].contiguous(),
+            torch.bmm(grad_asked, self.weight.mT).transpose(0, 1).contiguous(),
+        )
+
+    def _pooled(self, query: Tensor) -> Tensor:
+        pooled = workspace.empty(*query.shape)
+        self._sweep(self.out_caps, query, pooled)
+        return pooled
+
     def _sweep(self, parents: int, *buffers: Tensor | None) -> None:
         sweep(self.tasks, *self.common, parents, *buffers, *[None] * (5 - len(buffers)))
 

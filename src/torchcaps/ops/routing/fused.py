@@ -45,9 +45,8 @@ def route(
     bias: Tensor | None,
 ) -> Tensor:
     """Route each window of padded `capsules` to float32 (windows, out_caps, out_dim)."""
-    if vote_bias is not None:  # W u + b is [W b] [u 1]
-        capsules = torch.nn.functional.pad(capsules, (0, 1), value=1.0)
-        weight = torch.cat([weight.float(), vote_bias[..., None]], -1)
+    if vote_bias is not None:
+        capsules, weight = reference.with_vote_bias(capsules, weight.float(), vote_bias)
     bias = None if bias is None else bias.float()
     options = (int(settings.iterations), bool(settings.leaky), float(settings.squash_constant))
     geometry = (window.kernel_size, window.stride)
@@ -82,17 +81,19 @@ def couplings(
     return [coupling.transpose(1, 2) for coupling in found]
 
 
-def _window(kernel_size: list[int], stride: list[int]) -> Window:
+def window_of(kernel_size: list[int], stride: list[int]) -> Window:
+    """The window from an operator's arguments. Its input is padded already."""
     return Window(tuple(kernel_size), tuple(stride), (0,) * len(stride))
 
 
-def _on_cpu(capsules: Tensor, *arguments: Any) -> Any:
+def cpu_router(capsules: Tensor, *arguments: Any) -> Any:
+    """The CPU kernels, set up for the arguments of the operator `route`."""
     from torchcaps.ops.routing import cpu_own, cpu_shared  # loads Numba
 
     weight, gate, bias, scale, kernel_size, stride, iterations, leaky, constant = arguments
     settings = Settings(iterations, leaky, squash_constant=constant)
     router = cpu_shared.SharedRouter if weight.ndim == 3 else cpu_own.OwnRouter
-    return router(capsules, weight, gate, bias, scale, _window(kernel_size, stride), settings)
+    return router(capsules, weight, gate, bias, scale, window_of(kernel_size, stride), settings)
 
 
 @functools.cache
@@ -110,7 +111,7 @@ def _dispatch_modes() -> int:
 def _forward_fake(capsules: Tensor, weight: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     kernel_size, stride, iterations = arguments[3:6]
     batch, (out_caps, out_dim, in_dim) = capsules.shape[0], weight.shape[-3:]
-    grid = math.prod(_window(kernel_size, stride).output_size(capsules.shape[1:-2]))
+    grid = math.prod(window_of(kernel_size, stride).output_size(capsules.shape[1:-2]))
     state: tuple[int, ...]
     kept: tuple[int, ...]
     if trial.takes(capsules):
@@ -130,7 +131,7 @@ def _forward_fake(capsules: Tensor, weight: Tensor, *arguments: Any) -> tuple[Te
 def _backward_cpu(
     grad: Tensor, state: Tensor, kept: Tensor, gate_grad: bool, *arguments: Any
 ) -> tuple[Tensor, ...]:
-    return _on_cpu(*arguments).backward(grad, state.contiguous(), kept.contiguous(), gate_grad)
+    return cpu_router(*arguments).backward(grad, state.contiguous(), kept.contiguous(), gate_grad)
 
 
 def _backward_cuda(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
@@ -171,7 +172,7 @@ def _gradients(ctx: Any, grad: Tensor | None, kernel: Callable[..., Any]) -> lis
     kernel_size, stride, iterations, leaky, constant = ctx.options
 
     def plain(capsules: Tensor, weight: Tensor, gate: Tensor | None, bias: Tensor | None) -> Tensor:
-        unfold = _window(kernel_size, stride).unfold
+        unfold = window_of(kernel_size, stride).unfold
         settings = Settings(iterations, leaky, squash_constant=constant)
         gate = None if gate is None else unfold(gate)
         children = unfold(capsules.float())
@@ -209,7 +210,7 @@ _ARGUMENTS = (
 )
 _route = library.define(
     f"route({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
-    lambda *arguments: _on_cpu(*arguments).forward(),
+    lambda *arguments: cpu_router(*arguments).forward(),
     _forward_fake,
     lambda *arguments: _gpu().forward(*arguments),
 )

@@ -27,6 +27,11 @@ def gated(
     return capsules, None if mask is None else mask.to(dtype)
 
 
+def with_vote_bias(capsules: Tensor, weight: Tensor, vote_bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Capsules and weight whose votes include the bias: W u + b is [W b] [u 1]."""
+    return pad(capsules, (0, 1), value=1.0), torch.cat([weight, vote_bias[..., None]], -1)
+
+
 def count_scale(counts: Tensor, settings: Settings) -> Tensor:
     """The factor on each example's summed votes, from its number of real children."""
     return counts.clamp(min=1) ** -COUNT_POWERS[settings.count_scaling]

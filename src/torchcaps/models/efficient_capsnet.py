@@ -1,0 +1,158 @@
+"""Efficient-CapsNet: Mazzia, Salvetti and Chiaberge (2021), a capsule network with self-attention
+routing."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.decoder import DenseDecoder
+from torchcaps.models.image import ReconstructingModel
+from torchcaps.models.recipe import Recipe
+from torchcaps.models.routings import RoutingName, make_routing
+from torchcaps.nn import DenseCaps
+from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.conv import conv2d
+from torchcaps.ops.squash.reference import exponential_squash
+
+_DECODER_WIDTHS = (512, 1024)
+# The first convolution's stride grows until no side of its output exceeds this.
+_LONGEST_SIDE = 32
+_IMAGE_SIDES = (16, 24)
+_RECIPE = Recipe(
+    lr=4e-3,
+    batch_size=64,
+    betas=(0.9, 0.99),
+    muon=2.0,
+    weight_decay=0.05,
+    epochs=6,
+    augment="shift=2",
+)
+
+
+class _Stage(nn.Module):
+    """An unpadded convolution, a ReLU, and then batch normalisation."""
+
+    def __init__(self, before: int, after: int, kernel_size: int, stride: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(before, after, kernel_size, stride)
+        self.norm = nn.BatchNorm2d(after)
+        if not self.conv.weight.is_meta:
+            nn.init.kaiming_normal_(self.conv.weight, nonlinearity="relu")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(conv2d(x, self.conv.weight, self.conv.bias, self.conv.stride, relu=True))
+
+
+class EfficientCapsNet(ReconstructingModel):
+    """Four convolutions, a depthwise one over the whole map, and one pass of routing.
+
+    Args:
+        num_classes: The number of class capsules.
+        input_shape: (channels, height, width).
+        channels: Of the convolutions before the last, the first of them 5x5 and the rest 3x3.
+        stride: Of the first. None: 1, or for large images enough to leave 32 pixels a side.
+        primary_types: Primary capsules. Their components are the last convolution's channels.
+        primary_dim: Components of a primary capsule.
+        class_dim: Components of a class capsule.
+        routing: The algorithm.
+        iterations: Of a routing that iterates.
+        decoder: CapsNet's. The paper trains with it, and leaves it out of its parameter count.
+        reconstruction_weight: Of the summed squared pixel error in the loss.
+    """
+
+    shrink_hint = "a smaller --image-size or --batch-size"
+    recipes: ClassVar[Mapping[str, Recipe]] = {
+        "default": _RECIPE,
+        "small": replace(
+            _RECIPE, batch_size=32, epochs=15, min_steps=400, augment="shift=2,rotate=10,scale=0.15"
+        ),
+    }
+
+    def __init__(
+        self,
+        *,
+        num_classes: int = 10,
+        input_shape: Sequence[int] = (1, 28, 28),
+        channels: Sequence[int] = (32, 64, 64),
+        stride: int | None = None,
+        primary_types: int = 16,
+        primary_dim: int = 8,
+        class_dim: int = 16,
+        routing: RoutingName = "self-attention",
+        iterations: int = 3,
+        decoder: bool = False,
+        reconstruction_weight: float = 0.0005,
+    ) -> None:
+        super().__init__(input_shape)
+        if len(channels) != 3:
+            raise TorchcapsError(f"channels must be 3 numbers; got {list(channels)}")
+        sides = self.input_shape[1:]
+        if stride is None:  # A thin image must keep enough of its shorter side.
+            stride = max(1, min(math.ceil(max(sides) / _LONGEST_SIDE), min(sides) // 16))
+        check_positive(num_classes=num_classes, class_dim=class_dim, stride=stride)
+        check_positive(primary_types=primary_types, primary_dim=primary_dim)
+        check_positive(**{f"channels[{i}]": count for i, count in enumerate(channels)})
+        if min(sides) < (least := _least_side(stride)):
+            raise TorchcapsError(
+                f"images of {sides[0]}x{sides[1]} are too small for the kernels; "
+                f"the smallest that fits is {least}x{least}"
+            )
+        widths = (self.input_shape[0], *channels, primary_types * primary_dim)
+        windows = ((_first_kernel(stride), stride), (3, 1), (3, 1), (3, 2))
+        self.stages, self._floats = nn.Sequential(), 0
+        for index, (size, step) in enumerate(windows):
+            self.stages.append(_Stage(widths[index], widths[index + 1], size, step))
+            sides = tuple((side - size) // step + 1 for side in sides)
+            self._floats += widths[index + 1] * math.prod(sides)
+        # The depthwise convolution has one position, so it is a weighted sum over the map.
+        self.primary_weight = nn.Parameter(torch.randn(*sides, widths[-1]))
+        self.primary_bias = nn.Parameter(torch.zeros(widths[-1]))
+        self.primary_weight.detach().div_(math.sqrt(math.prod(sides) * primary_dim))
+        self.classes = DenseCaps(
+            primary_types,
+            primary_dim,
+            num_classes,
+            class_dim,
+            routing=make_routing(routing, iterations).for_classes(),
+            initial_length=class_length(num_classes),
+        )
+        self.reconstruction_weight, self.decoder = reconstruction_weight, None
+        if decoder:
+            self.decoder = DenseDecoder(num_classes, class_dim, _DECODER_WIDTHS, input_shape)
+
+    def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
+        return self._output(self.classes(self._primary_capsules(inputs)), target)
+
+    def trace(self, inputs: Tensor) -> Trace:
+        """The couplings of `classes`. Each of its children sees the whole image."""
+        return Trace({"classes": self.classes.couplings(self._primary_capsules(inputs))})
+
+    def _primary_capsules(self, inputs: Tensor) -> Tensor:
+        images = self._checked(inputs).contiguous(memory_format=torch.channels_last)
+        features = self.stages(images).permute(0, 2, 3, 1)  # (batch, height, width, channels)
+        total = (features * self.primary_weight).sum((1, 2)) + self.primary_bias
+        return exponential_squash(total.unflatten(1, (-1, self.classes.in_dim)))
+
+    @classmethod
+    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        least = _least_side(arguments["stride"] or 1)
+        return max(least, _IMAGE_SIDES[0]), max(least, _IMAGE_SIDES[1])
+
+    def working_bytes(self, batch_size: int) -> int:
+        return 4 * 8 * batch_size * self._floats
+
+
+def _first_kernel(stride: int) -> int:
+    """Wide enough that no pixel falls between two windows."""
+    return max(5, stride + 2)
+
+
+def _least_side(stride: int) -> int:
+    """For a last map of 2x2, since batch normalisation needs two values even of one image."""
+    return _first_kernel(stride) + 8 * stride
