@@ -43,11 +43,13 @@ def test_train_prints_results_apart_from_progress(bars_folder, tmp_path, monkeyp
 def test_evaluate(finished_run, bars_folder):
     result = torchcaps("evaluate", finished_run, "--json")
     report = json.loads(result.stdout)
-    assert list(report) == ["split", "examples", "accuracy", "macro_f1", "confusion", "per_class"]
+    figures = ["accuracy", "macro_f1", "calibration_error"]
+    assert list(report) == ["split", "examples", *figures, "confusion", "per_class"]
     assert list(report["per_class"]["0"]) == ["precision", "recall", "f1", "auroc", "support"]
     assert str(bars_folder) in result.stderr
     table = torchcaps("evaluate", finished_run, bars_folder, "--split", "validation").stdout
     assert table.startswith("validation: accuracy 100.00%, macro-F1 1.0000 (12 examples)")
+    assert re.search(r"^calibration error 0\.\d{4} \(top label, 15 bins\)$", table, re.MULTILINE)
 
 
 def test_predict_keeps_the_order_of_folders_files_and_lines(finished_run, pictures):
@@ -57,7 +59,7 @@ def test_predict_keeps_the_order_of_folders_files_and_lines(finished_run, pictur
     rows = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.exit_code == 0
     assert [row["label"] for row in rows] == ["0", "2", "1", "0"]
-    assert list(rows[2]) == ["input", "label", "scores"]
+    assert list(rows[2]) == ["input", "label", "scores", "probabilities"]
     assert rows[2]["input"] == str(pictures / "sub/é.jpg")
     assert list(rows[2]["scores"]) == ["0", "1", "2"]
     assert "notes.txt" in result.stderr

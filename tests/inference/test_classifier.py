@@ -21,7 +21,7 @@ def test_outputs_agree_with_each_other(classifier, bars):
     scores = classifier.scores(images)
     assert classifier.predict(images) == [str(label) for label in labels]
     torch.testing.assert_close(classifier.capsules(images).norm(dim=2), scores)
-    torch.testing.assert_close(classifier.probabilities(images), scores / scores.sum(1, True))
+    torch.testing.assert_close(classifier.probabilities(images), classifier.calibration(scores))
 
 
 def test_an_example_scores_the_same_alone_and_in_any_batch(classifier, bars):

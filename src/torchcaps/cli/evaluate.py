@@ -31,11 +31,14 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
     tune_allocator()
     from torchcaps.inference import load
 
-    report = load(run, device=device).evaluate(data, **options)
+    classifier = load(run, device=device)
+    report = classifier.evaluate(data, **options)
     if as_json:
         click.echo(json.dumps(report))
         return
-    click.echo(headline(report["split"], report) + "\n")
+    click.echo(headline(report["split"], report))
+    judged = "top label" if classifier.thresholds is None else "mean over labels"
+    click.echo(f"calibration error {report['calibration_error']:.4f} ({judged}, 15 bins)\n")
     table = [["label", *_RATES, "support"]]
     for label, row in report["per_class"].items():
         cells = ["-" if row[name] is None else f"{row[name]:.4f}" for name in _RATES]

@@ -69,7 +69,7 @@ def predict(
 
 
 def _as_json(prediction: "Prediction") -> str:
-    keys = ("input", "row", "label", "labels", "scores")
+    keys = ("input", "row", "label", "labels", "scores", "probabilities")
     values = prediction._asdict()
     return json.dumps({key: values[key] for key in keys if values[key] is not None})
 

@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -16,6 +16,7 @@ from torchcaps.data import Item
 from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsWarning
 from torchcaps.inference import metrics
+from torchcaps.inference.calibration import restore
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.scoring import BATCH_SIZE, apply_model
@@ -37,6 +38,7 @@ class Prediction(NamedTuple):
     Attributes:
         input: A path, or a text that was given directly.
         row: Where the input is a table, the row.
+        probabilities: The calibrated probability of each class.
     """
 
     input: str
@@ -45,6 +47,7 @@ class Prediction(NamedTuple):
     error: str | None = None
     labels: list[str] | None = None
     row: int | None = None
+    probabilities: dict[str, float] | None = None
 
 
 class Classifier:
@@ -54,6 +57,7 @@ class Classifier:
     Images may be paths, PIL images, arrays or tensors, of any size. Texts are strings.
 
     Attributes:
+        calibration: A PyTorch module from scores to probabilities, on the CPU.
         labels: The class names, in the order of the scores.
         model: The PyTorch model, in evaluation mode.
         preprocessing: What turns raw inputs into the model's.
@@ -62,11 +66,18 @@ class Classifier:
             labels per example. Otherwise None.
     """
 
-    def __init__(self, run: Run, model: Model, thresholds: Sequence[float] | None = None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        model: Model,
+        thresholds: Sequence[float] | None = None,
+        calibration: Mapping[str, Any] | None = None,
+    ) -> None:
         self.run = run
         self.model = model.eval()
         self.labels = list(run.config.labels)
         self.preprocessing = run.preprocessing()
+        self.calibration = restore(calibration, model, len(self.labels), run.config.multi_label)
         self.thresholds: dict[str, float] | None = None
         if run.config.multi_label:
             values = thresholds or [DEFAULT] * len(self.labels)
@@ -93,14 +104,11 @@ class Classifier:
         return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels))
 
     def probabilities(self, inputs: Any) -> Tensor:
-        """The scores, scaled to sum to one unless labels are independent. They are not calibrated.
+        """Each class's probability, calibrated on the validation split. Shape (inputs, classes).
 
-        Shape (inputs, classes).
+        They sum to one, unless the run was trained on several labels per example.
         """
-        if self.thresholds is not None:
-            return self.scores(inputs).clamp(max=1)
-        scores = self.scores(inputs).clamp_min(1e-30)
-        return scores / scores.sum(dim=1, keepdim=True)
+        return self.calibration(self.scores(inputs))
 
     def capsules(self, inputs: Any) -> Tensor:
         """The class capsules. Shape (inputs, classes, dim)."""
@@ -165,7 +173,15 @@ class Classifier:
             scores = apply_model(self.model, store, chosen.indices, on_batch=bar.update).numpy()
         if threshold is None:
             metrics.warn_if_collapsed(scores, targets, self.labels, thresholds)
-        return {"split": chosen.split, **metrics.report(scores, targets, self.labels, thresholds)}
+        if not self.calibration.examples:
+            logger.info("The run stores no calibration, so its probabilities are rough.")
+        error = metrics.calibration_error(
+            self.calibration(torch.from_numpy(scores)).numpy(),
+            targets,
+            independent=self.run.config.multi_label,
+        )
+        figures = metrics.report(scores, targets, self.labels, thresholds, calibration_error=error)
+        return {"split": chosen.split, **figures}
 
     def _thresholds(self, override: float | None) -> np.ndarray | None:
         if override is not None:
@@ -185,12 +201,18 @@ class Classifier:
     ) -> Iterator[Prediction]:
         key = "label" if thresholds is None else "labels"
         for chunk, scores in self._forward(encoded, "scores"):
-            answers = zip(self._name(scores, thresholds), scores.tolist(), strict=True)
+            values = zip(scores.tolist(), self.calibration(scores).tolist(), strict=True)
+            answers = zip(self._name(scores, thresholds), values, strict=True)
             for item in chunk:
                 if item.error is None:
-                    answer, values = next(answers)
-                    by_label = dict(zip(self.labels, values, strict=True))
-                    yield Prediction(item.name, scores=by_label, row=item.row, **{key: answer})
+                    answer, (lengths, chances) = next(answers)
+                    yield Prediction(
+                        item.name,
+                        scores=dict(zip(self.labels, lengths, strict=True)),
+                        probabilities=dict(zip(self.labels, chances, strict=True)),
+                        row=item.row,
+                        **{key: answer},
+                    )
                 else:
                     yield Prediction(item.name, error=item.error, row=item.row)
 
@@ -225,7 +247,7 @@ class Classifier:
 def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cpu") -> Classifier:
     """Load the best epoch of a run folder. Reads nothing else, and executes nothing in it."""
     folder = Run(run)
-    weights, thresholds, finished = folder.published()
+    weights, thresholds, finished, calibration = folder.published()
     if not finished:
         warnings.warn(
             f"{folder.path} has not finished training; these are its best weights so far. "
@@ -233,7 +255,8 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
             TorchcapsWarning,
             stacklevel=2,
         )
-    return Classifier(folder, folder.model(weights).to(choose_device(device)), thresholds)
+    model = folder.model(weights).to(choose_device(device))
+    return Classifier(folder, model, thresholds, calibration)
 
 
 def _chunks(values: Iterator[_T]) -> Iterator[list[_T]]:

@@ -13,6 +13,8 @@ import numpy as np
 from torchcaps.data.targets import has_class, multi_hot
 from torchcaps.errors import TorchcapsWarning
 
+_BINS = 15
+
 
 def decide(scores: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
     """What (examples, classes) scores stand for, in the form of targets."""
@@ -45,8 +47,9 @@ def report(
     targets: np.ndarray,
     labels: Sequence[str],
     thresholds: np.ndarray | None = None,
+    **further: float,
 ) -> dict[str, Any]:
-    """All figures, as `evaluate --json` prints them.
+    """All figures, as `evaluate --json` prints them, with `further` ones before the tables.
 
     Rows of `confusion` are true classes and columns predicted ones, both in the order of
     `labels`. `auroc` is None for a class that no example has, or that all have.
@@ -57,6 +60,7 @@ def report(
     counts = _counts(predicted, targets, len(labels))
     rates, support = _rates(counts), counts[2]
     figures: dict[str, Any] = {"examples": len(targets), **summarise(scores, targets, thresholds)}
+    figures.update(further)
     if thresholds is None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Doubts that many classes are classes.
@@ -73,6 +77,31 @@ def report(
         for index, label in enumerate(labels)
     }
     return figures
+
+
+def calibration_error(
+    probabilities: np.ndarray, targets: np.ndarray, *, independent: bool = False
+) -> float:
+    """The expected calibration error of the likeliest label, as in Guo et al. (2017), Eq. 3.
+
+    Its probabilities fall into 15 bins of equal width. The error is the gap between a bin's mean
+    probability and its share of right answers, averaged over the examples.
+
+    Args:
+        independent: Judge every label's probability instead, and average over the labels.
+
+    Example:
+        >>> calibration_error(np.array([[0.75, 0.25]] * 4), np.array([0, 0, 1, 1]))
+        0.25
+    """
+    present = multi_hot(targets, probabilities.shape[1])
+    if not independent:
+        top = probabilities.argmax(1)[:, None]
+        probabilities, present = (np.take_along_axis(a, top, 1) for a in (probabilities, present))
+    bins = np.searchsorted(np.arange(1, _BINS) / _BINS, probabilities)
+    bins += _BINS * np.arange(bins.shape[1])
+    gaps = np.bincount(bins.ravel(), (probabilities - present).ravel())
+    return float(np.abs(gaps).sum() / present.size)
 
 
 def warn_if_collapsed(

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -14,7 +14,7 @@ from torchcaps.data.paths import as_path
 from torchcaps.data.pretrained import ENCODER_FILE, SubwordPreprocessing
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import Model, create_model, resolve_arguments
-from torchcaps.runs.checkpoint import Checkpoint
+from torchcaps.runs.checkpoint import Checkpoint, is_calibration
 from torchcaps.runs.config import RunConfig, damaged
 from torchcaps.runs.tensors import read_tensors
 
@@ -32,6 +32,7 @@ class Published(NamedTuple):
     weights: dict[str, Tensor]
     thresholds: list[float] | None
     finished: bool
+    calibration: dict[str, Any] | None
 
 
 class Run:
@@ -89,9 +90,11 @@ class Run:
         if not path.exists() and not (self.path / MODEL).exists():
             return None
         try:
-            return Checkpoint.unflatten(*read_tensors(path, self.config))
+            checkpoint = Checkpoint.unflatten(*read_tensors(path, self.config))
         except (KeyError, TypeError) as error:
             raise damaged(path, "it holds no checkpoint") from error
+        self._checked(checkpoint.state.calibration, CHECKPOINT)
+        return checkpoint
 
     def has_finished(self) -> bool:
         checkpoint = self.checkpoint()
@@ -111,7 +114,8 @@ class Run:
             and [type(value) for value in thresholds] == [float] * len(self.config.labels)
         ):
             raise damaged(self.path / MODEL, "its thresholds do not fit the labels")
-        return Published(weights, thresholds, bool(notes.get("finished")))
+        calibration = self._checked(notes.get("calibration"), MODEL)
+        return Published(weights, thresholds, bool(notes.get("finished")), calibration)
 
     def model(self, weights: dict[str, Tensor]) -> Model:
         """The run's model with these weights, in evaluation mode."""
@@ -126,6 +130,11 @@ class Run:
         except (RuntimeError, SafetensorError) as error:
             raise damaged(self.path, f"its weights do not fit the model in {CONFIG}") from error
         return model.eval()
+
+    def _checked(self, calibration: Any, name: str) -> Any:
+        if not is_calibration(calibration, len(self.config.labels), self.config.multi_label):
+            raise damaged(self.path / name, "its calibration is not valid")
+        return calibration
 
     def _read(self, name: str) -> bytes:
         path = self.path / name

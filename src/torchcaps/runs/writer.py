@@ -112,6 +112,7 @@ class RunWriter:
                     "epoch": state.best_epoch,
                     "finished": state.finished,
                     "thresholds": state.thresholds,
+                    "calibration": state.calibration,
                 }
                 write_tensors(path, checkpoint.best or checkpoint.weights, config, notes)
 

@@ -135,7 +135,7 @@ def take_part(
             state = trainer.state
             if Settings.of(plan.config).minutes and state.step < 10:
                 _warn(f"Time ran out at step {state.step}, too soon to learn. Give more --minutes.")
-        classifier = Classifier(run, model, state.thresholds)
+        classifier = Classifier(run, model, state.thresholds, state.calibration)
         return Outcome(classifier, state, state.figures, plan.store, team.leads)
 
 

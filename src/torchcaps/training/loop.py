@@ -5,13 +5,14 @@ import math
 from contextlib import closing
 from functools import partial
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.inference import metrics, thresholds
+from torchcaps.inference import calibration, metrics, thresholds
 from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
@@ -35,6 +36,10 @@ SAVE_SECONDS = 30.0
 SAVING_SHARE = 0.03
 # Reading the loss waits for an accelerator, which then idles until the next step is launched.
 _STEPS_UNREAD = 32
+
+
+class DivergedError(TorchcapsError):
+    """Training came to NaN or infinity."""
 
 
 class Trainer:
@@ -122,6 +127,9 @@ class Trainer:
             self._model.load_state_dict(self._best)
             self._model.zero_grad()
             try:
+                if state.calibration is None and len(held_out := self._plan.split["validation"]):
+                    # The kept epoch comes from a checkpoint that stored no calibration.
+                    state.calibration = self._calibrate(self._score(held_out))
                 state.figures = final_figures(self._plan, self._score, state)
             finally:  # The weights are worth keeping even if testing them fails.
                 state.finished = True
@@ -178,7 +186,7 @@ class Trainer:
         state = self.state
         self._read_loss()
         self._team.follow(self._model.buffers())  # Each has kept batch statistics of its own.
-        figures, tuned = self._validate()
+        figures, tuned, scores = self._validate()
         loss = state.loss_sum / state.examples
         state.epoch += 1
         state.batch, state.examples, state.loss_sum = 0, 0, 0.0
@@ -198,15 +206,16 @@ class Trainer:
         if merits[-1] >= max(merits):
             state.best_epoch, self._best = state.epoch, self._snapshot()
             state.thresholds = None if tuned is None else tuned.tolist()
+            state.calibration = self._calibrate(scores)
         shown = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
         logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown and f"; validation {shown}")
 
-    def _validate(self) -> tuple[dict[str, float], np.ndarray | None]:
-        """The validation figures and, with several labels, the thresholds tuned for them."""
+    def _validate(self) -> tuple[dict[str, float], np.ndarray | None, Tensor | None]:
+        """The validation figures, the thresholds tuned for several labels, and the scores."""
         indices, config = self._plan.split["validation"], self._plan.config
         tuned = np.full(len(config.labels), thresholds.DEFAULT) if config.multi_label else None
         if not len(indices):
-            return {}, tuned
+            return {}, tuned, None
         began = monotonic()
         expected = len(indices) * (self._budget.scoring_seconds or 0)
         if self._consult(began + expected - self._saved_at > SAVE_SECONDS)[0]:
@@ -219,7 +228,13 @@ class Trainer:
         targets = self._plan.dataset.targets[indices]
         if config.multi_label:
             tuned = thresholds.tune(scores.numpy(), targets, macro=self._settings.balance)
-        return metrics.summarise(scores.numpy(), targets, tuned), tuned
+        return metrics.summarise(scores.numpy(), targets, tuned), tuned, scores
+
+    def _calibrate(self, scores: Tensor | None) -> dict[str, Any] | None:
+        if scores is None:
+            return None
+        targets = self._plan.dataset.targets[self._plan.split["validation"]]
+        return calibration.fit(self._model, scores, targets)
 
     def _snapshot(self) -> dict[str, Tensor]:
         """A copy of the model's state, which is never allowed to hold NaN."""
@@ -253,8 +268,8 @@ class Trainer:
         self._saved_at = monotonic()
         self._budget.saving_seconds = self._saved_at - began
 
-    def _diverged(self, what: str) -> TorchcapsError:
-        return TorchcapsError(
+    def _diverged(self, what: str) -> DivergedError:
+        return DivergedError(
             f"The {what} turned NaN or infinite after {self.state.step} steps. Nothing was saved "
             f"since the last good checkpoint, if there is one. Train again "
             f"with --overwrite and a --lr below {self._settings.recipe.lr:g}."
