@@ -31,7 +31,7 @@ def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
     """Complete the data's splits, stratified by class and with no group in two of them."""
     nothing = np.empty(0, dtype=np.int64)
     split = {name: dataset.splits.get(name, nothing) for name in SPLITS}
-    groups = _groups(dataset, options)
+    groups = group_numbers(dataset, options)
     if groups is not None:
         _separate_groups(split, groups)
     _check_trainable(dataset, split["train"])
@@ -138,7 +138,7 @@ def _hold_groups(
     return chosen[groups]
 
 
-def _groups(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
+def group_numbers(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
     """A group number per example. With a column, the pattern applies to that column."""
     column, pattern = options.group_column, options.group_pattern
     if column is None and pattern is None:

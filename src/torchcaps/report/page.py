@@ -5,6 +5,7 @@ forbids the browser any request. `templates/parts.html` has the pieces that page
 """
 
 import os
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,16 @@ def check_destination(path: Path, name: str) -> None:
         raise TorchcapsError(
             f"{path} exists, and `torchcaps {name}` did not write it. Choose another --out."
         )
+
+
+def check_writable(path: Path, name: str) -> None:
+    """Raise unless `save` could write there, before long work that the page is to show."""
+    check_destination(path, name)
+    try:
+        folder = next(one for one in Path(os.path.realpath(path)).parents if one.exists())
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _cannot_write(path, error) from error
 
 
 def save(path: Path, name: str, **content: Any) -> None:

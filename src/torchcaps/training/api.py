@@ -19,7 +19,7 @@ from torchcaps.inference.device import choose_precision
 from torchcaps.inference.selection import Data
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
-from torchcaps.runs.folder import CHECKPOINT, CONFIG, SPLIT
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SPLIT
 from torchcaps.training.initial import initial_model
 from torchcaps.training.launch import assembled
 from torchcaps.training.loop import Trainer
@@ -28,6 +28,7 @@ from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, Settings, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
 from torchcaps.training.resume import plan_resumption, with_initial_vectors
+from torchcaps.training.soundness import check_checkpoint, check_settings
 from torchcaps.training.team import Team
 
 logger = logging.getLogger("torchcaps")
@@ -69,12 +70,16 @@ def run_training(
     *,
     started: float | None = None,
     objective: Objective | None = None,
+    plan: Plan | None = None,
 ) -> Outcome:
-    """`train`, with its figures. `--minutes` counts from `started`, a `time.monotonic`."""
+    """`train`, with its figures. `--minutes` counts from `started`, a `time.monotonic`.
+
+    Given a `plan` for `data`, it carries that out, and counts the time from when all is ready.
+    """
     started = monotonic() if started is None else started
     job = (data, options, started, objective or Objective())
     with assembled(options, job) as (team, device):
-        return take_part(team, device, *job)
+        return take_part(team, device, *job, planned=plan)
 
 
 def take_part(
@@ -84,6 +89,7 @@ def take_part(
     options: TrainOptions,
     started: float,
     objective: Objective,
+    planned: Plan | None = None,
 ) -> Outcome:
     """One process's work. The leader opens the run, and the others resume a copy of it."""
     precision = choose_precision(options.precision, device)
@@ -95,13 +101,13 @@ def take_part(
         if team.leads:
             name = source_name(data.source if isinstance(data, Dataset) else data)
             writer = stack.enter_context(RunWriter(options.out or Path("runs", name)))
-            run, plan, model, checkpoint = _open(writer, data, options, device)
+            run, plan, model, checkpoint = _open(writer, data, options, device, planned)
             if team.distributed:
                 files = (CONFIG, SPLIT, CHECKPOINT, *run.config.files)
                 team.share_folder(run.path, [file for file in files if (run.path / file).exists()])
         else:
             writer = None
-            stack.enter_context(_quiet())
+            stack.enter_context(quiet())
             copy = Path(stack.enter_context(TemporaryDirectory(prefix="torchcaps-")))
             team.share_folder(copy)
             run = Run(copy)
@@ -125,7 +131,7 @@ def take_part(
                 model,
                 writer,
                 checkpoint,
-                started=started,
+                started=monotonic() if planned else started,
                 team=team,
                 objective=objective,
                 precision=precision,
@@ -140,7 +146,7 @@ def take_part(
 
 
 def _open(
-    writer: RunWriter, data: Data, options: TrainOptions, device: torch.device
+    writer: RunWriter, data: Data, options: TrainOptions, device: torch.device, planned: Plan | None
 ) -> tuple[Run, Plan, Model, Checkpoint | None]:
     """Begin the run, or take it up."""
     if options.resume and writer.holds_run():
@@ -151,7 +157,7 @@ def _open(
         return run, plan, model, checkpoint
     writer.check_vacant(overwrite=options.overwrite)
     dataset = data if isinstance(data, Dataset) else read_dataset(data, options.data)
-    plan = plan_run(dataset, options)
+    plan = planned or plan_run(dataset, options)
     model = _fresh_model(plan, device)
     writer.start(plan.config, plan.split, plan.preprocessing.files(), overwrite=options.overwrite)
     if options.resume:
@@ -162,10 +168,15 @@ def _open(
 def _reopen(
     run: Run, data: Data, options: TrainOptions, device: torch.device
 ) -> tuple[Plan, Model, Checkpoint | None]:
-    plan, checkpoint = plan_resumption(run, data, options), run.checkpoint()
-    if checkpoint:
-        return plan, run.model(checkpoint.weights).to(device), checkpoint
-    plan = with_initial_vectors(plan)
+    # The run's own files first: they are quicker to find fault with than the data.
+    check_settings(run)
+    if checkpoint := run.checkpoint():
+        model = run.model(checkpoint.weights)
+        check_checkpoint(run, checkpoint, model)
+        plan = plan_resumption(run, data, options, finished=checkpoint.state.finished)
+        return plan, model.to(device), checkpoint
+    run.check_model()
+    plan = with_initial_vectors(plan_resumption(run, data, options, finished=False))
     return plan, _fresh_model(plan, device), None
 
 
@@ -175,8 +186,8 @@ def _fresh_model(plan: Plan, device: torch.device) -> Model:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The leader says all that there is to say."""
+def quiet() -> Iterator[None]:
+    """No log lines and no warnings of ours, where another says all that there is to say."""
     disabled, logger.disabled = logger.disabled, True
     try:
         with warnings.catch_warnings():
@@ -191,8 +202,9 @@ def _publish_if_missing(run: Run, writer: RunWriter, checkpoint: Checkpoint) -> 
         published = run.published().finished
     except TorchcapsError:
         published = False
-    if not published:  # It was stopped just after its last checkpoint, or lost its weights since.
-        writer.publish(run.config, checkpoint)
+    # It was stopped just after its last checkpoint, or has lost a file since.
+    if not published or not (run.path / HISTORY).exists():
+        writer.publish(run.config, checkpoint, weights=not published)
 
 
 def _describe(plan: Plan, model: Model, path: Path, device: str) -> None:
