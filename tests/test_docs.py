@@ -19,7 +19,7 @@ LAYOUT = [
     ["runs"],
     ["inference"],
     ["explain", "training"],
-    ["experiments", "bench", "export"],
+    ["experiments", "bench", "export", "sklearn"],
     ["cli"],
 ]
 

@@ -10,6 +10,7 @@ from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 if TYPE_CHECKING:
     from torchcaps import explain, functional, nn
+    from torchcaps import sklearn as sklearn
     from torchcaps.export import export_onnx
     from torchcaps.inference import Classifier, load
     from torchcaps.models import create_model, list_models
@@ -30,7 +31,8 @@ __all__ = [
     "train",
 ]
 
-_MODULES = ("explain", "functional", "nn")
+# `sklearn` is not in `__all__`, where a star import would put it in place of scikit-learn.
+_MODULES = ("explain", "functional", "nn", "sklearn")
 _HOMES = {
     "Classifier": "inference",
     "create_model": "models",
@@ -50,4 +52,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted({*__all__, *_MODULES})

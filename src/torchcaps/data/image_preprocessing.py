@@ -76,7 +76,7 @@ class ImagePreprocessing(Preprocessing):
     """Scale values to 0–1, match the channels, and stretch to one size.
 
     Attributes:
-        value_range, bits, dim_images: See `ranges.Ranges`.
+        value_range, bits, dim_images, fixed_range: See `ranges.Ranges`.
         background: The brightness of the training images' borders, if they are plain.
     """
 
@@ -89,6 +89,7 @@ class ImagePreprocessing(Preprocessing):
     background: float | None = None
     bits: int | None = None
     dim_images: bool = False
+    fixed_range: bool = False
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, size: tuple[int, int]) -> Self:
@@ -192,7 +193,7 @@ class ImagePreprocessing(Preprocessing):
 
     @property
     def _ranges(self) -> ranges.Ranges:
-        return ranges.Ranges(self.value_range, self.bits, self.dim_images)
+        return ranges.Ranges(self.value_range, self.bits, self.dim_images, self.fixed_range)
 
     def _scale(self, pixels: np.ndarray, span: _Span) -> Tensor:
         images = torch.from_numpy(pixels.astype(np.float32, order="C"))

@@ -30,6 +30,14 @@ def is_array_file(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz") and path.is_file()
 
 
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Two equal sides are the height and width; otherwise the shorter end is the channels."""
+    first, middle, last = shape
+    if min(first, last) > 4 and middle in (first, last):
+        return first == middle
+    return last <= first
+
+
 @dataclass(frozen=True)
 class ArrayFile:
     """One array, of which only the header has been read. `member` is its name in an .npz."""
@@ -87,11 +95,7 @@ class ArrayFile:
 
     @property
     def channels_last(self) -> bool:
-        """Two equal sides are the height and width; otherwise the shorter end is the channels."""
-        first, middle, last = self.shape[1:]
-        if min(first, last) > 4 and middle in (first, last):
-            return first == middle
-        return last <= first
+        return has_channels_last(self.shape[1:])
 
     def _rows(self) -> Iterator[np.ndarray]:
         with _open(self.path, self.member) as file:

@@ -26,15 +26,23 @@ class Ranges:
         bits: How many of their 16 the uint16 ones use.
         dim_images: Whether some stay within 0 to 1 although they share `value_range` with the
             rest. Such values are then no sign of an image that is scaled already.
+        fixed_range: Whether `value_range` is that of all training images, whatever their type, and
+            holds for every image but one of 8 or 16 bits that is far beyond it.
     """
 
     value_range: Span | None
     bits: int | None
     dim_images: bool
+    fixed_range: bool = False
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray) -> Self:
         types, extremes = (values[train] for values in _survey(dataset.inputs))
+        if dataset.reading.get("fixed_range"):
+            low, high = float(extremes.min()), float(extremes.max())
+            if (types == "B").all() and high > _BYTE_LIKE:
+                low, high = 0.0, 255.0
+            return cls((low, high if high > low else low + max(1, abs(low))), None, False, True)
         deep, other = extremes[types == "H"], extremes[~np.isin(types, ("B", "H"))]
         # Scanners often fill only 10 or 12 bits, which would leave their images nearly black.
         bits = max(1, int(deep.max()).bit_length()) if len(deep) else None
@@ -63,11 +71,13 @@ class Ranges:
 
     def span(self, code: str, low: float, high: float) -> Span:
         """Of pixels with this type's character code and these extremes."""
+        fitted = self.value_range
+        if self.fixed_range and fitted and (code not in "BH" or high <= 4 * fitted[1]):
+            return fitted
         if code == "B":
             return 0, 255
         if code == "H" and self.bits:
             return 0, 2**self.bits - 1
-        fitted = self.value_range
         in_unit_range = np.dtype(code).kind in "bf" and low > -1e-3 and high < 1 + 1e-3
         if in_unit_range and not (fitted and (fitted[0] < 0 or fitted[1] < 2 or self.dim_images)):
             return 0, 1
