@@ -98,7 +98,7 @@ def test_a_run_cannot_point_at_a_backbone(bert, run_copy):
     run = Run(run_copy)
     arguments = {"num_classes": 3, "backbone": str(bert)}
     run.config = replace(run.config, model="capsule-head", arguments=arguments)
-    with pytest.raises(TorchcapsError, match="no argument 'backbone'"):
+    with pytest.raises(TorchcapsError, match="the argument 'backbone'"):
         run.model({})
 
 

@@ -1,12 +1,14 @@
 """How log lines, warnings and errors reach standard error."""
 
+import errno
 import io
 import logging
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -32,9 +34,24 @@ class ReportingGroup(click.Group):
         except TorchcapsError as error:
             say(f"Error: {error}")
             ctx.exit(MISTAKE)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            _drop_unwritten_output()
+            say(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")
+            ctx.exit(MISTAKE)
         except KeyboardInterrupt:
             say("Interrupted.")
             ctx.exit(_INTERRUPTED)
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try it again as it exits, and fail with a message and a status of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError), open(os.devnull, "wb") as sink:  # noqa: PTH123
+            os.dup2(sink.fileno(), sys.stdout.fileno())
 
 
 def printable(text: str) -> str:

@@ -63,6 +63,11 @@ def write_page(
     """
     run = classifier.run
     path = run.path / PAGE if out is None else as_path(out, "--out")
+    if path.is_symlink() and path.parent.resolve() == run.path.resolve():
+        raise TorchcapsError(
+            f"{path} is a link, and those in a run folder are not followed. Remove it, or choose "
+            "another --out."
+        )
     check_destination(path, _NAME)
     check_count("--max-examples", max_examples)
     texts = [texts] if isinstance(texts, str) else list(texts)

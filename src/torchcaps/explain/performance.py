@@ -12,6 +12,7 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.explain.scored import Examples, check_count
 from torchcaps.inference import Classifier, metrics
 from torchcaps.report import plots
+from torchcaps.runs.files import read_file
 from torchcaps.runs.folder import HISTORY
 
 _VALIDATION = {
@@ -79,11 +80,10 @@ def history(classifier: Classifier) -> History:
     """The training curves."""
     path = classifier.run.path / HISTORY
     try:
-        with path.open(newline="", encoding="utf-8") as file:
-            rows = list(csv.DictReader(file))
+        rows = list(csv.DictReader(read_file(path).decode().splitlines()))
         names = dict.fromkeys(["epoch", "train_loss", *rows[0]])
         return History({name: [float(row[name] or "nan") for row in rows] for name in names})
-    except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
+    except (ValueError, LookupError, TypeError, csv.Error) as error:
         raise TorchcapsError(
             f"{path} is missing or damaged, so there are no training curves."
         ) from error

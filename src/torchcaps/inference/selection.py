@@ -72,7 +72,7 @@ def select(
                 f"The run has already split this data, and another split would test it on its "
                 f"own training examples. Leave out --{changed[0].replace('_', '-')}."
             )
-        splits = run.split()
+        splits = run.split(len(dataset))
         last = next(name for name in reversed(SPLITS) if len(splits[name]))
         split = split or (last if fall_back else "test")
     else:

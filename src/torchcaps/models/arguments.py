@@ -19,6 +19,10 @@ _NAMES = {
 }
 
 
+def argument_names(constructor: type) -> set[str]:
+    return set(inspect.signature(constructor).parameters)
+
+
 def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument of `constructor`, given or default, as a value that JSON can hold."""
     parameters = inspect.signature(constructor).parameters

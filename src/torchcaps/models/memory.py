@@ -1,52 +1,80 @@
-"""Refuses a model that would not fit in memory, before any of it is allocated."""
+"""Refuses a model that would not fit in memory or never answer, before any of it is allocated."""
 
+import math
+import threading
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
+from itertools import chain, count
 from typing import Any
 
-import psutil
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from torchcaps.data.memory import available_bytes
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Model
 
+# The weights bound a model's size, but not these. Each limit is far beyond any use.
+MAX_ITERATIONS = 100
+MAX_INPUT_VALUES = 2**24
+MAX_TENSORS = 2000
 # Weights, gradients, Adam's two moments, the best epoch's weights, and four more of these while
 # a checkpoint is being written.
 _TRAINING_COPIES = 9
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def available_bytes() -> int:
-    """Free memory, or a container's limit if that is lower."""
-    limits = [psutil.virtual_memory().available]
-    for name in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path(name).read_text()))
-    return min(limits)
 
 
 def refuse_if_too_large(
     name: str, constructor: type[Model], arguments: Mapping[str, Any], batch_size: int | None
 ) -> None:
     """Check the weights alone or, given a batch size, all that training needs."""
+    model = outline(name, constructor, arguments)
+    check_room(name, model, arguments, batch_size=batch_size, training=batch_size is not None)
+
+
+def outline(name: str, constructor: type[Model], arguments: Mapping[str, Any]) -> Model:
+    """The model on the meta device, where its tensors have shapes but no memory."""
+    thread, tensors = threading.get_ident(), count(1)
+
+    def tally(*_: object) -> None:
+        if threading.get_ident() == thread and next(tensors) > MAX_TENSORS:
+            raise TorchcapsError(
+                f"this {name} has too many layers: over {MAX_TENSORS:,} weight tensors."
+            )
+
     try:
-        with torch.device("meta"):
-            model = constructor(**arguments)
+        with torch.device("meta"), register_module_parameter_registration_hook(tally):
+            return constructor(**arguments)
     except (RuntimeError, TypeError, OverflowError) as error:
         if "overflow" not in f"{type(error).__name__} {error}".lower():
             raise
         raise TorchcapsError(
             f"this {name} is too large for any memory. Try {constructor.shrink_hint}."
         ) from error
-    count = sum(parameter.numel() for parameter in model.parameters())
-    needed = 4 * count
-    if batch_size is not None:
-        # A frozen encoder is not in the state dict, and is not copied.
+
+
+def check_room(
+    name: str, model: Model, arguments: Mapping[str, Any], *, batch_size: int | None, training: bool
+) -> None:
+    """Check an `outline`'s weights and, given a batch size, what it takes to run it."""
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    needed = 4 * sum(tensor.numel() for tensor in chain(model.parameters(), model.buffers()))
+    if training:  # A frozen encoder is not in the state dict, and is not copied.
         copied = sum(tensor.numel() for tensor in model.state_dict().values())
-        needed += 4 * (_TRAINING_COPIES - 1) * copied + model.working_bytes(batch_size)
+        needed += 4 * (_TRAINING_COPIES - 1) * copied
+    if batch_size is not None:
+        needed += model.working_bytes(batch_size)
     if needed > (available := available_bytes()):
         raise TorchcapsError(
-            f"this {name} has {count:,} parameters and needs about {needed / 1e9:,.1f} GB of "
-            f"memory, but {available / 1e9:,.1f} GB are free. Try {model.shrink_hint}."
+            f"this {name} has {parameters:,} parameters and needs about {needed / 1e9:,.1f} GB of "
+            f"memory, but {available / 1e9:,.1f} GB are free."
+            + f" Try {model.shrink_hint}."
+            * (training or batch_size is None)
+        )
+    if batch_size is None:
+        return
+    if (arguments.get("iterations") or 0) > MAX_ITERATIONS:
+        raise TorchcapsError(f"iterations must be at most {MAX_ITERATIONS}.")
+    if math.prod(arguments.get("input_shape") or ()) > MAX_INPUT_VALUES:
+        raise TorchcapsError(
+            f"an input of {name} may have at most {MAX_INPUT_VALUES:,} values; its shape is "
+            f"{tuple(arguments['input_shape'])}. Train with a smaller --image-size."
         )

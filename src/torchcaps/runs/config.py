@@ -2,22 +2,35 @@
 
 import hashlib
 import json
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, get_origin
+from typing import Any, Self
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.runs.errors import damaged, too_new
+from torchcaps.runs.schema import check_fields, check_values, parse
 
 FORMAT = "torchcaps-run"
 FORMAT_VERSION = 1
-_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+_FRAME = ("format", "format_version", "checksum")
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
+_READING: dict[str, Any] = {
+    **dict.fromkeys(("columns", "text_columns", "label_columns"), list[str]),
+    **dict.fromkeys(("label_separators", "whole_labels"), list[str]),
+    "sheet": str | None,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """The content of config.json.
+
+    The checksums of stored runs cover exactly these fields. A new setting goes inside one of the
+    dicts, with a default that means what runs did without it.
 
     Attributes:
         model: The model's name in the registry.
@@ -52,8 +65,7 @@ class RunConfig:
     @cached_property
     def checksum(self) -> str:
         """Shows edits, and ties the run's other files to it. The data is free to move."""
-        content = {key: value for key, value in asdict(self).items() if key != "source"}
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+        return _checksum(asdict(self))
 
     def to_json(self) -> bytes:
         content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
@@ -65,35 +77,49 @@ class RunConfig:
     def from_json(cls, text: bytes, path: Path) -> Self:
         """Parse and check the content of the file `path`."""
         try:
-            content = json.loads(text)
-        except (ValueError, RecursionError) as error:
+            content = parse(text)
+        except ValueError as error:
             raise damaged(path, f"it is not JSON: {error}") from error
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise TorchcapsError(f"{path} is not the config of a torchcaps run, or is damaged.")
         version = content.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise TorchcapsError(
-                f"{path} has format version {version}, and this torchcaps reads up to "
+                f"{path} has format version {version!s:.20}, and this torchcaps reads up to "
                 f"{FORMAT_VERSION}. Upgrade torchcaps."
             )
         if version != FORMAT_VERSION:
             raise damaged(path, f"its format version is {version!r}")
-        for field in fields(cls):
-            expected: Any = get_origin(field.type) or field.type
-            if not isinstance(content.get(field.name), expected):
-                raise damaged(path, f"{field.name!r} is missing or of the wrong type")
-        config = cls(**{field.name: content[field.name] for field in fields(cls)})
+        known = {field.name for field in fields(cls)}
+        stored = {key: content[key] for key in content if key in known}
+        unknown = content.keys() - known - set(_FRAME)
+        if unknown and content.get("checksum") == _checksum(content):
+            raise too_new(path, f"the setting {min(unknown)!r}")
+        check_fields(stored, cls, path)
+        config = cls(**stored)
         if content.get("checksum") != config.checksum:
             raise damaged(path, "it was edited, and only 'source' may be")
-        if not all(_PLAIN_NAME.fullmatch(name) for name in config.files):
-            raise damaged(path, "it names files outside the run")
-        if not all(isinstance(label, str) for label in config.labels):
-            raise damaged(path, "its labels are not all strings")
+        config._check(path)
         return config
 
+    def _check(self, path: Path) -> None:
+        if not all(_PLAIN_NAME.fullmatch(name) for name in self.files):
+            raise damaged(path, "it names files outside the run")
+        if not self.labels or len(set(self.labels)) < len(self.labels):
+            raise damaged(path, "its labels are missing or repeated")
+        if self.seed < 0:
+            raise damaged(path, "its seed is negative")
+        try:
+            nameable = b"\0" not in os.fsencode(self.source)
+        except UnicodeError:
+            nameable = False
+        if not nameable:
+            raise damaged(path, "its source is neither a name nor a path")
+        check_values(self.reading, {k: _READING[k] for k in _READING if k in self.reading}, path)
+        if "" in self.reading.get("label_separators", ()):
+            raise damaged(path, "it has an empty label separator")
 
-def damaged(path: Path, reason: object) -> TorchcapsError:
-    """The error for a file of a run that cannot be trusted."""
-    return TorchcapsError(
-        f"{path} is damaged ({reason}). Restore it from a copy, or train again with --overwrite."
-    )
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    covered = {key: content[key] for key in content if key not in (*_FRAME, "source")}
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()

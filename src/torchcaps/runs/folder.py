@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from math import inf
 from typing import Any, NamedTuple
 
 import torch
@@ -9,13 +10,23 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
 
-from torchcaps.data import PREPROCESSINGS, SPLITS, DataOptions, Preprocessing, Split
+from torchcaps.data import SPLITS, DataOptions, Preprocessing, Split
 from torchcaps.data.paths import as_path
-from torchcaps.data.pretrained import ENCODER_FILE, SubwordPreprocessing
+from torchcaps.data.pretrained import ENCODER_FILE
 from torchcaps.errors import TorchcapsError
-from torchcaps.models import Model, create_model, resolve_arguments
-from torchcaps.runs.checkpoint import Checkpoint, is_calibration
-from torchcaps.runs.config import RunConfig, damaged
+from torchcaps.models import Model, model_class
+from torchcaps.runs.checkpoint import Checkpoint, TrainingState, is_calibration
+from torchcaps.runs.config import RunConfig
+from torchcaps.runs.errors import damaged
+from torchcaps.runs.files import check_plain, read_file
+from torchcaps.runs.restoring import (
+    check_weights,
+    checked_outline,
+    model_arguments,
+    restore_preprocessing,
+)
+from torchcaps.runs.schema import check_fields
+from torchcaps.runs.state import check_state
 from torchcaps.runs.tensors import read_tensors
 
 CONFIG = "config.json"
@@ -40,69 +51,77 @@ class Run:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = as_path(path, "The run")
-        if not (self.path / CONFIG).is_file():
+        if check_plain(self.path / CONFIG) is None:
             problem = f"has no {CONFIG}" if self.path.exists() else "does not exist"
             raise TorchcapsError(
                 f"{self.path} is not a run folder: it {problem}. "
                 "Give the folder that `torchcaps train` wrote (its --out)."
             )
-        self.config = RunConfig.from_json(self._read(CONFIG), self.path / CONFIG)
+        self.config = RunConfig.from_json(read_file(self.path / CONFIG), self.path / CONFIG)
+        self._preprocessing: Preprocessing | None = None
 
     def data_options(self) -> DataOptions:
+        stored, path = self.config.data_options, self.path / CONFIG
+        check_fields(stored, DataOptions, path)
         try:
-            return DataOptions(**self.config.data_options)
-        except TypeError as error:
-            raise damaged(self.path / CONFIG, error) from error
+            return DataOptions(**stored)
+        except TorchcapsError as error:
+            raise damaged(path, error) from error
+
+    def arguments(self) -> dict[str, Any]:
+        """The model's, with the defaults of any that are newer than the run."""
+        return model_arguments(self.config, self.path / CONFIG)
 
     def preprocessing(self) -> Preprocessing:
-        if self.config.kind not in PREPROCESSINGS:
-            raise TorchcapsError(
-                f"{self.path} takes {self.config.kind} input, which this torchcaps does not "
-                "know. Upgrade torchcaps."
-            )
-        files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
-        settings = self.config.preprocessing
-        subwords = settings.get("tokeniser") == SubwordPreprocessing.TOKENISER
-        kind = SubwordPreprocessing if subwords else PREPROCESSINGS[self.config.kind]
+        if self._preprocessing is None:
+            check_plain(self.path / ENCODER_FILE)
+            files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
+            self._preprocessing = restore_preprocessing(self.config, files, self.path / CONFIG)
+        return self._preprocessing
+
+    def _encoder(self) -> dict[str, Tensor]:
+        """The pretrained weights of the run's backbone."""
         try:
-            return kind.restore(settings, files)
-        except TorchcapsError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
-            raise damaged(self.path / CONFIG, f"preprocessing: {error}") from error
+            return load(self.file(ENCODER_FILE))
+        except (SafetensorError, KeyError, RuntimeError) as error:
+            raise damaged(self.path / ENCODER_FILE, error) from error
 
     def file(self, name: str) -> bytes:
         """The content of one of the files that the config lists."""
-        content = self._read(name)
+        content = read_file(self.path / name)
         if hashlib.sha256(content).hexdigest() != self.config.files.get(name):
             raise damaged(self.path / name, "its content does not match its checksum")
         return content
 
-    def split(self) -> Split:
+    def split(self, examples: int | None = None) -> Split:
+        """The indices of each split, checked against the number of `examples` in the data."""
         tensors, _ = read_tensors(self.path / SPLIT, self.config)
-        if set(tensors) != set(SPLITS):
+        layouts = {(tensor.dtype, tensor.ndim) for tensor in tensors.values()}
+        if set(tensors) != set(SPLITS) or layouts != {(torch.int64, 1)}:
             raise damaged(self.path / SPLIT, "it holds no split")
+        indices = torch.cat(list(tensors.values()))
+        if not len(tensors["train"]) or indices.min() < 0 or indices.max() >= (examples or inf):
+            raise damaged(self.path / SPLIT, "it does not fit the data")
         return {name: tensors[name].numpy() for name in SPLITS}
 
     def checkpoint(self) -> Checkpoint | None:
         """The last checkpoint, or None if the run stopped before its first."""
         path = self.path / CHECKPOINT
-        if not path.exists() and not (self.path / MODEL).exists():
+        if check_plain(path) is None and check_plain(self.path / MODEL) is None:
             return None
+        tensors, notes = read_tensors(path, self.config)
+        check_fields(notes, TrainingState, path)
         try:
-            checkpoint = Checkpoint.unflatten(*read_tensors(path, self.config))
-        except (KeyError, TypeError) as error:
+            checkpoint = Checkpoint.unflatten(tensors, notes)
+        except KeyError as error:
             raise damaged(path, "it holds no checkpoint") from error
+        check_state(checkpoint.state, self.config, path)
         self._checked(checkpoint.state.calibration, CHECKPOINT)
         return checkpoint
 
-    def has_finished(self) -> bool:
-        checkpoint = self.checkpoint()
-        return checkpoint is not None and checkpoint.state.finished
-
     def published(self) -> Published:
         """The best epoch so far, and whether training has finished."""
-        if not (self.path / MODEL).exists():
+        if check_plain(self.path / MODEL) is None:
             raise TorchcapsError(
                 f"{self.path} has no {MODEL}: training stopped early, or the file was removed. "
                 "Repeat `torchcaps train` with --resume."
@@ -119,28 +138,25 @@ class Run:
 
     def model(self, weights: dict[str, Tensor]) -> Model:
         """The run's model with these weights, in evaluation mode."""
-        # Resolving first refuses `backbone`, with which `create_model` would look outside.
-        arguments = resolve_arguments(self.config.model, self.config.arguments)
+        arguments, constructor = self.arguments(), model_class(self.config.model)
+        frozen = constructor.takes_backbone and not arguments["finetune"]
+        encoder = self._encoder() if frozen else None
+        # Only a model that its weights fit gets memory, so it takes no more than its files do.
+        sketch = checked_outline(self.config, self.preprocessing(), encoder, self.path / CONFIG)
+        check_weights(weights, sketch.state_dict(), self.path)
         with torch.random.fork_rng(devices=[]):
-            model = create_model(self.config.model, **arguments)
-        try:
-            if model.takes_backbone and not arguments["finetune"]:
-                model.load_encoder(load(self.file(ENCODER_FILE)))
-            model.load_state_dict(weights)
-        except (RuntimeError, SafetensorError) as error:
-            raise damaged(self.path, f"its weights do not fit the model in {CONFIG}") from error
+            model = constructor(**arguments)
+        if encoder is not None:
+            model.load_encoder(encoder)
+        model.load_state_dict(weights)
         return model.eval()
 
-    def _checked(self, calibration: Any, name: str) -> Any:
+    def check_model(self) -> None:
+        """Raise unless a fresh model can be built, for a run that has no weights yet."""
+        encoder = self._encoder() if "encoder" in self.arguments() else None
+        checked_outline(self.config, self.preprocessing(), encoder, self.path / CONFIG)
+
+    def _checked(self, calibration: Any, name: str) -> dict[str, Any] | None:
         if not is_calibration(calibration, len(self.config.labels), self.config.multi_label):
             raise damaged(self.path / name, "its calibration is not valid")
         return calibration
-
-    def _read(self, name: str) -> bytes:
-        path = self.path / name
-        if not path.is_file():
-            raise damaged(self.path, f"{name} is missing")
-        try:
-            return path.read_bytes()
-        except OSError as error:
-            raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error

@@ -12,7 +12,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.runs.config import RunConfig, damaged
+from torchcaps.runs.config import RunConfig
+from torchcaps.runs.errors import damaged
+from torchcaps.runs.files import cannot_read, check_readable
+from torchcaps.runs.schema import parse
 
 # One key, because safetensors writes several in random order and equal runs should be equal files.
 _KEY = "torchcaps"
@@ -34,23 +37,23 @@ def write_tensors(
 
 def read_tensors(path: Path, config: RunConfig) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the notes, once they prove whole and to belong to `config`."""
-    if not path.is_file():
-        raise damaged(path.parent, f"{path.name} is missing")
+    check_readable(path)
     try:
         with safe_open(path, framework="pt") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
+            header = parse((file.metadata() or {})[_KEY])
             # Copies, since a mapped file could not be replaced on Windows.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         run, crc32, notes = header["run"], header["crc32"], dict(header["notes"])
+        whole = crc32 == _crc32(tensors, notes)
     except OSError as error:
-        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
+        raise cannot_read(path, error) from error
     except KeyError as error:
         raise damaged(path, "torchcaps did not write it") from error
-    except (SafetensorError, ValueError, TypeError) as error:
+    except (SafetensorError, ValueError, TypeError, RuntimeError) as error:
         raise damaged(path, error) from error
     if run != config.checksum:
         raise damaged(path, "it belongs to another run")
-    if crc32 != _crc32(tensors, notes):
+    if not whole:
         raise damaged(path, "its content does not match its checksum")
     return tensors, notes
 
@@ -58,9 +61,10 @@ def read_tensors(path: Path, config: RunConfig) -> tuple[dict[str, Tensor], dict
 def is_ours(path: Path) -> bool:
     """Whether `write_tensors` wrote this file."""
     try:
+        check_readable(path)
         with safe_open(path, framework="pt") as file:
             return _KEY in (file.metadata() or {})
-    except (OSError, SafetensorError):
+    except (OSError, SafetensorError, TorchcapsError):
         return False
 
 

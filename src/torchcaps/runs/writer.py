@@ -8,6 +8,7 @@ moment at which the new run replaces an old one; whoever next holds the lock com
 import csv
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,12 +22,14 @@ from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
+from torchcaps.runs.files import check_plain, read_file
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT, Run
 from torchcaps.runs.tensors import is_ours, write_tensors
 
 _LOCK = ".torchcaps-lock"
 _SCRATCH = ".torchcaps-scratch"
 _INCOMING = ".torchcaps-incoming"
+_OWN = {_LOCK: stat.S_ISREG, _SCRATCH: stat.S_ISDIR, _INCOMING: stat.S_ISDIR}
 _CHANGING = (MODEL, CHECKPOINT, HISTORY)
 
 
@@ -52,13 +55,15 @@ class RunWriter:
 
     def holds_run(self) -> bool:
         """Whether torchcaps has written a run here, even one that is now damaged."""
-        with suppress(OSError):
-            if f'"{FORMAT}"'.encode() in (self.path / CONFIG).read_bytes():
+        with suppress(TorchcapsError):
+            if f'"{FORMAT}"'.encode() in read_file(self.path / CONFIG):
                 return True
         return is_ours(self.path / SPLIT) or is_ours(self.path / CHECKPOINT)
 
     def check_vacant(self, *, overwrite: bool, files: Sequence[str] = ()) -> None:
         """Refuse to replace a run unasked, and other people's files at all."""
+        for name in (CONFIG, SPLIT, *_CHANGING, *files, *(_listed_files(self.path) or ())):
+            check_plain(self.path / name)
         if self.holds_run():
             if not overwrite:
                 raise TorchcapsError(
@@ -121,6 +126,12 @@ class RunWriter:
             raise TorchcapsError(f"{self.path} is a file. --out must be a folder.")
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
+            # In a stranger's folder, links by these names would carry our writing elsewhere.
+            for name, is_due in _OWN.items():
+                own = self.path / name
+                with suppress(FileNotFoundError):
+                    if own.is_symlink() or not is_due(own.stat().st_mode):
+                        own.unlink()
             try:
                 self._lock.acquire()
             except Timeout:
@@ -128,14 +139,19 @@ class RunWriter:
                     f"Another process is training in {self.path}. Wait for it, or choose "
                     "another --out."
                 ) from None
-            shutil.rmtree(self.path / _SCRATCH, ignore_errors=True)
-            if (self.path / _INCOMING).is_dir():
-                self._move_in()
+            try:
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self.path / _SCRATCH)
+                if (self.path / _INCOMING).is_dir():
+                    self._move_in()
+            except BaseException:  # `__exit__` does not follow an `__enter__` that failed.
+                self._lock.release()
+                raise
 
     def _move_in(self) -> None:
         """Complete `start`. Safe to repeat from any point, because the config moves last."""
         incoming = self.path / _INCOMING
-        if (incoming / CONFIG).exists():
+        if check_plain(incoming / CONFIG) is not None:
             stale = (_listed_files(self.path) or set()) - (_listed_files(incoming) or set())
             for name in (*_CHANGING, *stale):
                 (self.path / name).unlink(missing_ok=True)
@@ -163,7 +179,8 @@ class RunWriter:
         except OSError as error:
             raise TorchcapsError(
                 f"Cannot write to {self.path}: {error.strerror or error}. What was saved before "
-                "is whole. Free some space or mend the permissions, or choose another --out."
+                "is whole. Free some space or mend the permissions, and repeat the command; "
+                "--resume goes on with a run that has begun."
             ) from error
 
 
@@ -176,7 +193,7 @@ def _listed_files(folder: Path) -> set[str] | None:
 
 def _remove_page(path: Path) -> None:
     """The old run's page would pass for the new run's. A file of the user's own stays."""
-    if path.is_file():
+    if not path.is_symlink() and path.is_file():
         from torchcaps.report.page import check_destination  # loads Jinja
 
         with suppress(TorchcapsError):
@@ -192,6 +209,7 @@ def _flush(path: Path) -> None:
 def _write_history(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     # Fixed headings and numbers only: nothing from the data, which a spreadsheet might execute.
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, fieldnames=list(rows[0]))
+        # A run that a later release resumed may have more figures in its later rows.
+        writer = csv.DictWriter(file, fieldnames=list({key: None for row in rows for key in row}))
         writer.writeheader()
         writer.writerows(rows)

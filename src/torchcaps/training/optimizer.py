@@ -66,6 +66,15 @@ class Optimizer:
             for key, value in part.state.get(parameter, {}).items()
         }
 
+    def layout(self) -> dict[str, Tensor]:
+        """What `tensors` gives once every parameter has had a step, as far as shapes go."""
+        layout = {}
+        for number, (part, parameter) in enumerate(self._numbered()):
+            keys = ("momentum",) if isinstance(part, Muon) else ("step", "exp_avg", "exp_avg_sq")
+            for key in keys:
+                layout[f"{number}/{key}"] = torch.zeros(()) if key == "step" else parameter
+        return layout
+
     def restore(self, tensors: dict[str, Tensor]) -> None:
         numbered = self._numbered()
         for name, tensor in tensors.items():

@@ -11,8 +11,10 @@ from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_datas
 from torchcaps.data.pretrained import ENCODER_FILE
 from torchcaps.data.text.vocabulary import vectors_for
 from torchcaps.errors import TorchcapsError
-from torchcaps.models import resolve_arguments
+from torchcaps.models import check_memory, resolve_arguments
 from torchcaps.runs import Run
+from torchcaps.runs.errors import damaged
+from torchcaps.runs.folder import CONFIG
 from torchcaps.training.backbone_plan import training_store
 from torchcaps.training.image_plan import image_size
 from torchcaps.training.options import TrainOptions, flag
@@ -22,9 +24,12 @@ logger = logging.getLogger("torchcaps")
 
 
 def plan_resumption(
-    run: Run, data: str | os.PathLike[str] | Dataset, options: TrainOptions
+    run: Run, data: str | os.PathLike[str] | Dataset, options: TrainOptions, *, finished: bool
 ) -> Plan:
-    """The run's own plan. Options that are given must agree with it."""
+    """The run's own plan. Options that are given must agree with it.
+
+    A run that has `finished` gets no frozen encoder's features, which only training needs.
+    """
     preprocessing = run.preprocessing()
     changes = [
         f"{name} {_shown(stored)} (now {_shown(given)})"
@@ -45,11 +50,21 @@ def plan_resumption(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
             f"began with in {run.config.source}. Give that data, or start again with --overwrite."
         )
+    config = run.config
+    found = (dataset.kind, list(dataset.labels), dataset.multi_label)
+    if found != (config.kind, config.labels, config.multi_label):
+        raise damaged(run.path / CONFIG, "its labels or kind of input are not those of its data")
+    split = run.split(len(dataset))
+    if not finished:  # It may go on in less memory than it began in.
+        batch_size = min(Settings.of(config).recipe.batch_size, len(split["train"]))
+        check_memory(config.model, run.arguments(), batch_size=batch_size)
     store = preprocessing.encode_dataset(dataset)
-    if ENCODER_FILE in run.config.files and not run.has_finished():
+    if "encoder" in config.arguments and not finished:
         preprocessing = preprocessing.with_files({ENCODER_FILE: run.file(ENCODER_FILE)})
-        store = training_store(run.config, preprocessing, store, options)
-    return Plan(run.config, dataset, run.split(), preprocessing, store)
+        store = training_store(
+            replace(config, arguments=run.arguments()), preprocessing, store, options
+        )
+    return Plan(config, dataset, split, preprocessing, store)
 
 
 def with_initial_vectors(plan: Plan) -> Plan:
@@ -79,7 +94,9 @@ def _compare(
     run: Run, preprocessing: Preprocessing, options: TrainOptions
 ) -> Iterator[tuple[str, Any, Any]]:
     """Each option that the user gave: its flag, its value, and the run's value."""
-    config, settings = run.config, Settings.of(run.config)
+    # A run that is older than an argument or an option has its default.
+    config = replace(run.config, arguments=run.arguments())
+    settings, data_options = Settings.of(config), as_stored(asdict(run.data_options()))
     stored = {
         "model": config.model,
         "seed": config.seed,
@@ -103,7 +120,7 @@ def _compare(
             yield flag(name), given, value
     for name, given in asdict(options.data).items():
         if given is not None:
-            yield flag(name), given, config.data_options.get(name)
+            yield flag(name), given, data_options[name]
     if options.augment is not None:
         parse = preprocessing.augmentation
         if parse(options.augment) != parse(settings.recipe.augment):

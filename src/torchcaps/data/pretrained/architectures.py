@@ -21,6 +21,9 @@ ARCHITECTURES = {
         *("regnet", "resnet", "vit"),
     ),
 }
+# Layers that share weights cost time that no file's size shows. The deepest encoders have 48.
+MAX_LAYERS = 128
+_LAYER_COUNTS = ("num_hidden_layers", "n_layers", "num_hidden_groups", "inner_group_num", "depths")
 SUGGESTED = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 
 
@@ -75,4 +78,8 @@ def own_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def make_config(settings: Mapping[str, Any]) -> Any:
     """A config object for `transformers`."""
+    for key in _LAYER_COUNTS:
+        counts = settings[key] if isinstance(settings.get(key), list) else [settings.get(key)]
+        if sum(abs(count) for count in counts if isinstance(count, int)) > MAX_LAYERS:
+            raise TorchcapsError(f"An encoder may have at most {MAX_LAYERS} layers; see its {key}.")
     return extra("transformers").AutoConfig.for_model(**own_settings(settings))

@@ -1,0 +1,28 @@
+"""What is said of a run's file that cannot be used."""
+
+from pathlib import Path
+
+from torchcaps.errors import TorchcapsError
+
+_LONGEST_REASON = 300
+
+
+def damaged(path: Path, reason: object) -> TorchcapsError:
+    """The error for a file of a run that cannot be trusted."""
+    return TorchcapsError(
+        f"{path} is damaged ({_brief(reason)}). Restore it from a copy, or train again with "
+        "--overwrite."
+    )
+
+
+def too_new(path: Path, what: str) -> TorchcapsError:
+    """The error for a file that is whole, but holds something that only a later release knows."""
+    return TorchcapsError(
+        f"{path} has {_brief(what)}, which this torchcaps does not know. Upgrade torchcaps."
+    )
+
+
+def _brief(reason: object) -> str:
+    """A reason may quote the file, which may hold anything."""
+    text = " ".join(str(reason)[: _LONGEST_REASON + 1].split())
+    return text.rstrip(".") + "..." * (len(str(reason)) > _LONGEST_REASON)

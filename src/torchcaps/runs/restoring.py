@@ -1,0 +1,114 @@
+"""From a run's config and files to its preprocessing and its model, once they prove to agree."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchcaps.data import PREPROCESSINGS, ImagePreprocessing, Preprocessing, TextPreprocessing
+from torchcaps.data.pretrained import SubwordPreprocessing
+from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
+from torchcaps.errors import TorchcapsError
+from torchcaps.models import Model, list_models, model_class, resolve_arguments
+from torchcaps.models.arguments import argument_names
+from torchcaps.models.memory import check_room, outline
+from torchcaps.runs.config import RunConfig
+from torchcaps.runs.errors import damaged, too_new
+from torchcaps.runs.schema import check_fields, check_values
+
+_TEXT_SETTINGS: dict[type, dict[str, Any]] = {
+    TextPreprocessing: {"tokeniser": int, "max_length": int, "fixed_words": int},
+    SubwordPreprocessing: {"max_length": int, "pad_id": int, "unknown_id": int | None},
+}
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def restore_preprocessing(
+    config: RunConfig, files: Mapping[str, bytes], path: Path
+) -> Preprocessing:
+    """The preprocessing that `config`, read from `path`, describes."""
+    if config.kind not in PREPROCESSINGS:
+        raise too_new(path, f"the kind of input {config.kind!r}")
+    settings = config.preprocessing
+    subwords = config.kind == "text" and settings.get("tokeniser") == SubwordPreprocessing.TOKENISER
+    kind = SubwordPreprocessing if subwords else PREPROCESSINGS[config.kind]
+    if kind in _TEXT_SETTINGS:
+        check_values(settings, _TEXT_SETTINGS[kind], path)
+        numbers = [settings[key] or 0 for key in _TEXT_SETTINGS[kind]]
+        valid = 0 < settings["max_length"] <= MAX_ROW_CHARACTERS and min(numbers) >= 0
+    else:
+        check_fields(settings, kind, path)
+        valid = kind is not ImagePreprocessing or _image_settings_are_valid(settings)
+    if not valid:
+        raise damaged(path, "a setting of its preprocessing is out of range")
+    try:
+        return kind.restore(settings, files)
+    except TorchcapsError:
+        raise
+    except (KeyError, ValueError) as error:
+        raise damaged(path, f"preprocessing: {error}") from error
+
+
+def _image_settings_are_valid(settings: Mapping[str, Any]) -> bool:
+    low, high = settings.get("value_range") or (0, 1)
+    bits = settings.get("bits")
+    sized = min(settings["channels"], settings["height"], settings["width"]) > 0
+    return sized and low < high and (bits is None or 0 < bits <= 64)
+
+
+def model_arguments(config: RunConfig, path: Path) -> dict[str, Any]:
+    """The stored arguments, and the defaults of those that the model has gained since."""
+    if config.model not in list_models():
+        raise too_new(path, f"the model {config.model!r}")
+    # That includes `backbone`, with which `create_model` would look outside the run.
+    if unknown := config.arguments.keys() - argument_names(model_class(config.model)):
+        raise too_new(path, f"the argument {min(unknown)!r} of {config.model}")
+    try:
+        return resolve_arguments(config.model, config.arguments)
+    except (TorchcapsError, OverflowError) as error:
+        raise damaged(path, error) from error
+
+
+def checked_outline(
+    config: RunConfig,
+    preprocessing: Preprocessing,
+    encoder: Mapping[str, Tensor] | None,
+    path: Path,
+) -> Model:
+    """The model without memory, if it fits its labels, its inputs and its `encoder`'s weights."""
+    arguments, constructor = model_arguments(config, path), model_class(config.model)
+    expected = {"num_classes": len(config.labels), **preprocessing.model_arguments()}
+    for key, value in expected.items():
+        if arguments.get(key) != (list(value) if isinstance(value, tuple) else value):
+            raise damaged(path, f"the model's {key} does not fit its labels or preprocessing")
+    try:
+        sketch = outline(config.model, constructor, arguments)
+    except Exception as error:  # Torch refuses absurd sizes with errors of many types.
+        raise damaged(path, error) from error
+    network: Any = sketch.encoder if constructor.takes_backbone else sketch
+    if (network.kind == "text") != (config.kind == "text"):  # Image models read signals too.
+        raise damaged(path, f"its model does not read {config.kind} input")
+    if encoder is not None:
+        check_weights(encoder, network.state_dict(), path.parent)
+    try:
+        check_room(config.model, sketch, arguments, batch_size=1, training=False)
+    except TorchcapsError as error:
+        raise TorchcapsError(f"Cannot load {path.parent}: {error}") from error
+    return sketch
+
+
+def check_weights(found: Mapping[str, Tensor], wanted: Mapping[str, Tensor], path: Path) -> None:
+    """Raise unless `found` can take the place of `wanted`."""
+
+    def layout(tensor: Tensor | None) -> Any:
+        if tensor is None:
+            return None
+        return tensor.shape, float if tensor.dtype in _FLOATS else tensor.dtype
+
+    for name in sorted({*found, *wanted}):
+        if layout(found.get(name)) != layout(wanted.get(name)):
+            raise damaged(path, f"its weights do not fit the model in its config, first {name}")
+        if not found[name].sum(dtype=torch.float32).isfinite():
+            raise damaged(path, f"its weights hold NaN or infinity, first {name}")
