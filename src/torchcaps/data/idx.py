@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from torchcaps.data.memory import MAX_PACKING, available_bytes, check_packing
 from torchcaps.errors import TorchcapsError
 
 MAX_BYTES = 4 * 2**30
+MAX_EXAMPLES = 20_000_000
 _MAX_AXES = 4
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -48,10 +50,17 @@ def _parse(file: BufferedIOBase, path: Path) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         raise TorchcapsError(f"{path} is empty: its header gives the shape {shape}.")
-    if size > MAX_BYTES:
+    if size > MAX_BYTES or shape[0] > MAX_EXAMPLES:
         raise TorchcapsError(
-            f"{path} declares the shape {shape}, beyond the limit of {MAX_BYTES // 2**30} GiB. "
-            "If that is a mistake, its header is damaged or not big-endian."
+            f"{path} declares the shape {shape}, beyond the limit of {MAX_BYTES // 2**30} GiB or "
+            f"{MAX_EXAMPLES:,} examples. If that is a mistake, its header is damaged or not "
+            "big-endian."
+        )
+    credible = size <= MAX_PACKING * path.stat().st_size
+    if credible and 2 * size > (available := available_bytes()):  # Joining splits makes a copy.
+        raise TorchcapsError(
+            f"{path} declares the shape {shape}, which needs about {2 * size / 1e9:,.1f} GB of "
+            f"memory, but {available / 1e9:,.1f} GB are free. Use a part of it."
         )
     values = _take(file, size, path, f"values for the shape {shape}")
     # Reading on to the end also makes gzip verify its checksum.
@@ -67,6 +76,7 @@ def _take(file: BufferedIOBase, size: int, path: Path, what: str) -> bytearray:
     taken = bytearray()
     while len(taken) < size and (piece := file.read(min(size - len(taken), 2**22))):
         taken += piece
+        check_packing(path, len(taken))
     if len(taken) < size:
         raise TorchcapsError(
             f"{path} is truncated: it has {len(taken):,} of {size:,} bytes of {what}. "

@@ -68,7 +68,8 @@ def test_a_shared_string_counts_each_time_it_is_used(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "r.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/workbook.xml", "<workbook/>")
         archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'a' * 2**20}</t></si></sst>")
-        archive.writestr("xl/worksheets/sheet1.xml", '<c r="A1" t="s"><v>0</v></c>' * 300)
+        cells = '<c r="A1" t="s"><v>0</v></c>' * 300
+        archive.writestr("xl/worksheets/sheet1.xml", f"<sheetData>{cells}</sheetData>")
     with pytest.raises(TorchcapsError, match="unpacks to more"):
         read_dataset(path)
 

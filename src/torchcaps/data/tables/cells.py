@@ -3,10 +3,10 @@
 import ast
 import json
 import re
-import unicodedata
 import warnings
 
 from torchcaps.data.images.files import has_image_suffix
+from torchcaps.data.unicode import normal_form
 
 Row = tuple[int, list[str]]
 """The number that a spreadsheet or an editor shows for a row, and its cells."""
@@ -50,7 +50,7 @@ _CODE = re.compile(r"(?=\D*\d)[-\w#.:/]+", re.ASCII)
 
 def tidy_label(label: str) -> str:
     """Without needless spaces, and 1 for 1.0."""
-    label = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", label)).split())
+    label = " ".join(normal_form("NFC", _INVISIBLE.sub("", label)).split())
     whole = _WHOLE.fullmatch(label)
     return whole[1] if whole else label
 
@@ -61,7 +61,7 @@ def label_key(label: str) -> str:
     >>> label_key(" Sci Tech") == label_key("scitech"), label_key("1.0") == label_key("1")
     (True, True)
     """
-    return _SPACE.sub("", tidy_label(unicodedata.normalize("NFKC", label)).casefold())
+    return _SPACE.sub("", tidy_label(normal_form("NFKC", label)).casefold())
 
 
 def as_flag(cell: str) -> bool | None:

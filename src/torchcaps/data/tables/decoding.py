@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data.idx import open_unpacked
+from torchcaps.data.memory import check_packing
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.messages import logger, warn
 from torchcaps.errors import TorchcapsError
@@ -121,6 +122,7 @@ class TextFile:
                         f"{self.path} is beyond the limit of {limits.MAX_BYTES // 2**20:,} MiB "
                         f"unpacked or {limits.MAX_LINES:,} lines. Use a part of it."
                     )
+                check_packing(self.path, size)
                 if len(sample) < _SAMPLE_BYTES:
                     try:
                         decoder.decode(piece, final=len(piece) < _PIECE_BYTES)

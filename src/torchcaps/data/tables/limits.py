@@ -10,5 +10,9 @@ MAX_LINES = 20_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
 """Rows times columns of a table that is held in memory."""
+SPARSE_CELLS = 5_000_000
+"""Rows times columns of a sheet in which under one cell in a hundred is filled."""
+MAX_KEY_CHARACTERS = 1000
+"""Of a key in JSON Lines that has others within it, whose names all repeat it."""
 MAX_TARGETS = 2**30
 """Examples times labels, with several labels per example."""

@@ -53,6 +53,8 @@ def json_rows(file: TextFile, names: list[str]) -> Iterator[Row]:
 
 
 def _fields(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    if len(prefix) > limits.MAX_KEY_CHARACTERS:
+        raise ValueError
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _fields(value, f"{prefix}{key}.")

@@ -1,7 +1,8 @@
 """What the names of columns say of their content."""
 
 import re
-import unicodedata
+
+from torchcaps.data.unicode import normal_form
 
 
 def _words(words: str) -> frozenset[str]:
@@ -43,7 +44,7 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 def name_key(name: str) -> str:
     """The form under which two spellings of a column's name are the same."""
-    name = unicodedata.normalize("NFKC", name).casefold()
+    name = normal_form("NFKC", name).casefold()
     return re.sub(r"[\W_]+", "", name) or name.strip()
 
 

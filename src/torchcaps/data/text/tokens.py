@@ -3,11 +3,12 @@
 Every token is a slice of the normalised text, in order, and only white space lies between them.
 """
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import regex
+
+from torchcaps.data.unicode import normal_form
 
 # Any change to the tokens of any text needs a new version: trained runs depend on them.
 VERSION = 1
@@ -52,8 +53,8 @@ def normalise(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text.lower()
     text = _BLANKS.sub(" ", _APOSTROPHES.sub("'", text))
-    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold())
-    return unicodedata.normalize("NFKC", text)  # Folding takes some letters apart.
+    text = _INVISIBLE.sub("", normal_form("NFKC", text).casefold())
+    return normal_form("NFKC", text)  # Folding takes some letters apart.
 
 
 def pieces(text: str, limit: int | None = None) -> list[str]:
@@ -88,7 +89,7 @@ def locate(text: str, tokens: Iterable[str]) -> list[tuple[int, int]]:
 
     # Normalising may join neighbouring graphemes, so both sides are counted fully decomposed.
     def size(normalised: str) -> int:
-        return len("".join(unicodedata.normalize("NFD", normalised).split()))
+        return len("".join(normal_form("NFD", normalised).split()))
 
     origins = (
         match.span()

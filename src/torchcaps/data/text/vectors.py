@@ -16,15 +16,18 @@ from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 import numpy as np
 
+from torchcaps.data.memory import check_packing
 from torchcaps.data.text.tokens import normalise
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 MAX_DIM = 4096
 MAX_LINE = 2**18
 _MAX_WORD_BYTES = 4096
+_MAX_BLANK_LINES = 100_000
 _FORMATS = "--vectors reads GloVe and word2vec files, and fastText's .vec."
 _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
 _HEADER = re.compile(r"\s*([0-9]{1,12})[ \t]+([0-9]{1,12})\s*")
@@ -112,8 +115,13 @@ class _TextFile(_File):
         self._doubtful: str | None = None
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
+        size = 0
         while line := self._lines.readline(MAX_LINE):
             self.number += 1
+            size += len(line)
+            check_packing(self.path, size)
+            if self.number - self.entries > _MAX_BLANK_LINES + self.entries:
+                raise self.error("nearly all lines up to here are empty")
             if len(line) == MAX_LINE:
                 raise self.error(f"longer than {MAX_LINE:,} characters")
             line = line.replace("\t", " ").rstrip(" \n\x1a")
@@ -164,7 +172,7 @@ class _BinaryFile(_File):
     def __init__(self, path: Path, stream: IO[bytes]) -> None:
         super().__init__(path)
         self._stream = stream
-        self.promised, dim = map(int, stream.readline().decode().split())
+        self.promised, dim = map(int, stream.readline(MAX_LINE).decode().split())
         self.set_dim(dim)
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:
@@ -172,6 +180,7 @@ class _BinaryFile(_File):
         while True:
             if len(buffer) - start <= _MAX_WORD_BYTES + size:
                 buffer, start = buffer[start:] + self._stream.read(2**20), 0
+                check_packing(self.path, self._stream.tell())
             if buffer[start : start + 2] in (b"", b"\n"):
                 return
             self.number = self.entries = self.entries + 1
@@ -225,6 +234,9 @@ def _unpack(path: Path, stack: ExitStack) -> Any:
     try:
         archive = stack.enter_context(zipfile.ZipFile(stream))
         names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
+        # Python unpacks the other methods without any bound.
+        if {one.compress_type for one in archive.infolist()} - {ZIP_STORED, ZIP_DEFLATED}:
+            raise ValueError("it is packed by an unusual method")
         member = archive.open(names[0]) if len(names) == 1 else None
     except (RuntimeError, ValueError) as error:  # A password, or an unknown compression.
         raise TorchcapsError(f"Cannot read {path}: {error}. Unpack it first.") from error
