@@ -47,6 +47,8 @@ def test_winograd_agrees_with_torch(agree, batch, channels, filters, sides, layo
     tensors.append(torch.randn(filters) if extras[0] else None)
     tensors.append(torch.randn(batch, filters, *sides) if extras[1] else None)
     agree(*both("winograd", layout, **SAME), tensors, 2e-5)
+    tensors[0] = torch.randn(batch, channels, sides[0] + 2, sides[1] + 2)
+    agree(*both("winograd", layout, padding=(0, 0)), tensors, 2e-5)
 
 
 @settings(max_examples=80, derandomize=True, deadline=None)
@@ -102,8 +104,8 @@ def test_second_derivatives(agree, method):
 @pytest.mark.parametrize(
     ("name", "rest"),
     [
-        ("winograd_conv", (None,)),
-        ("winograd_conv", (torch.ones(2, 16, 7, 6),)),
+        ("winograd_conv", (None, 0)),
+        ("winograd_conv", (torch.ones(2, 16, 7, 6), 1)),
         ("unfolded_conv", ([2, 2], [1, 0])),
     ],
 )
@@ -120,7 +122,8 @@ def test_operators_are_registered_soundly(name, rest):
         ((32, 256, 8, 8), (256, 256, 3, 3), 1, 1, "winograd"),
         ((1, 256, 8, 8), (256, 256, 3, 3), 1, 1, "direct"),
         ((128, 24, 32, 32), (24, 24, 3, 3), 1, 1, "direct"),
-        ((128, 16, 32, 32), (16, 16, 3, 3), 1, 0, "direct"),
+        ((128, 16, 32, 32), (16, 16, 3, 3), 1, 0, "winograd"),
+        ((128, 16, 32, 32), (16, 16, 3, 3), 1, 2, "direct"),
         ((128, 16, 32, 32), (32, 16, 3, 3), 2, 1, "unfolded"),
         ((128, 16, 32, 32), (32, 16, 1, 1), 2, 0, "unfolded"),
         ((128, 16, 32, 32), (20, 16, 3, 3), 2, 1, "direct"),

@@ -23,9 +23,9 @@ def tensors_of(shape):
 def both(channels, training):
     running = torch.randn(channels), torch.rand(channels) + 0.5
 
-    def run(function, x, weight, bias):
+    def run(function, x, weight, bias, shift=None):
         moments = (moment.to(x.dtype, copy=True) for moment in running)
-        return function(x, weight, bias, *moments, training, 0.1, 1e-3)
+        return function(x, weight, bias, *moments, training, 0.1, 1e-3, shift)
 
     return partial(run, norm_relu), partial(run, reference.norm_relu)
 
@@ -36,6 +36,7 @@ def both(channels, training):
 )
 def test_agrees_with_torch(agree, shape, training):
     agree(*both(shape[1], training), tensors_of(shape), 1e-5)
+    agree(*both(shape[1], training), [*tensors_of(shape), torch.rand(shape[1])], 1e-4)
 
 
 def test_the_kernel_runs_and_takes_any_layout():
@@ -96,8 +97,8 @@ def test_shapes_that_do_not_fit_never_reach_the_kernel(shape, channels):
         NormReLU(channels)(torch.ones(shape))
 
 
-@pytest.mark.parametrize("moments", [None, torch.ones(2, 8)])
-def test_the_operator_is_registered_soundly(moments):
+@pytest.mark.parametrize("rest", [(None, 1e-5, None), (torch.ones(2, 8), 1e-5, torch.ones(8))])
+def test_the_operator_is_registered_soundly(rest):
     inputs = [tensor.requires_grad_() for tensor in tensors_of((3, 8, 4, 5))]
-    outcome = torch.library.opcheck(torch.ops.torchcaps.norm_relu, (*inputs, moments, 1e-5))
+    outcome = torch.library.opcheck(torch.ops.torchcaps.norm_relu, (*inputs, *rest))
     assert set(outcome.values()) == {"SUCCESS"}

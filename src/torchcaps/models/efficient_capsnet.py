@@ -14,6 +14,7 @@ from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
+from torchcaps.models.residual import NormReLU
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps
 from torchcaps.nn._sizes import check_positive
@@ -41,12 +42,12 @@ class _Stage(nn.Module):
     def __init__(self, before: int, after: int, kernel_size: int, stride: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(before, after, kernel_size, stride)
-        self.norm = nn.BatchNorm2d(after)
+        self.norm = NormReLU(after)
         if not self.conv.weight.is_meta:
             nn.init.kaiming_normal_(self.conv.weight, nonlinearity="relu")
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(conv2d(x, self.conv.weight, self.conv.bias, self.conv.stride, relu=True))
+        return self.norm(conv2d(x, self.conv.weight, None, self.conv.stride), shift=self.conv.bias)
 
 
 class EfficientCapsNet(ReconstructingModel):

@@ -67,17 +67,19 @@ class Conv(nn.Conv2d):
 
 
 class NormReLU(nn.BatchNorm2d):
-    """Batch normalisation, then a ReLU."""
+    """Batch normalisation, then a ReLU. Given a `shift`, the norm of relu(x + shift)."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
         usual = self.affine and self.track_running_stats and x.ndim == 4
         if not usual or self.momentum is None or mean is None or variance is None:
+            if shift is not None:
+                return super().forward((x + shift[:, None, None]).relu())
             return super().forward(x).relu_()
         if self.training and batches is not None:
             batches.add_(1)
         vectors = (self.weight, self.bias, mean, variance)
-        return norm_relu(x, *vectors, self.training, self.momentum, self.eps)
+        return norm_relu(x, *vectors, self.training, self.momentum, self.eps, shift)
 
 
 class Block(nn.Module):

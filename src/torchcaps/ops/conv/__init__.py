@@ -37,8 +37,8 @@ def choose(
         worthwhile = weight[0] % 16 == 0 and pixels * weight[0] >= _PATCHES_FROM
         return "patches" if worthwhile else "direct"
     kernel, work = tuple(weight[2:]), pixels * math.prod(weight)
-    if (kernel, *stride, *padding) == ((3, 3), 1, 1, 1, 1):
-        fits = weight[0] % 16 == weight[1] % 16 == 0 and min(images[2:]) >= 3
+    if (kernel, *stride) == ((3, 3), 1, 1) and tuple(padding) in ((0, 0), (1, 1)):
+        fits = weight[0] % 16 == weight[1] % 16 == 0 and min(axis.outputs for axis in space) >= 3
         if fits and pixels >= _FEWEST_PIXELS and work >= _WINOGRAD_FROM:
             return "winograd"
     # Torch's own is as fast forward, but slow backward where patches overlap little.
@@ -86,7 +86,7 @@ def conv2d(
     if addend is not None:
         shape = (images.shape[0], weight.shape[0], *images.shape[2:])
         like = (addend.shape, addend.dtype, addend.device) == (shape, images.dtype, images.device)
-        if method != "winograd" or not like:
+        if method != "winograd" or not like or not padding[0]:
             out = conv2d(images, weight, bias, stride, padding, method=method) + addend
             return out.relu() if relu else out
     if method == "direct":
@@ -96,7 +96,7 @@ def conv2d(
     if method == "tiled":
         out = fused.tiled(images, weight, stride, padding)[0]
     elif method == "winograd":
-        out = blocked.winograd(images, weight, addend)
+        out = blocked.winograd(images, weight, addend, padding[0])
     elif method == "unfolded":
         out = blocked.unfolded(images, weight, stride, padding)
     else:

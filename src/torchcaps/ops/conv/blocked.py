@@ -14,14 +14,14 @@ from torchcaps.ops.backend import reference_gradients
 from torchcaps.ops.conv import plan, reference
 
 
-def _winograd_cpu(images: Tensor, weight: Tensor, addend: Tensor | None) -> Tensor:
+def _winograd_cpu(images: Tensor, weight: Tensor, addend: Tensor | None, padding: int) -> Tensor:
     from torchcaps.ops.conv import cpu_winograd  # loads Numba
 
-    return cpu_winograd.forward(images, weight, addend)
+    return cpu_winograd.forward(images, weight, addend, padding)
 
 
-def _winograd_fake(images: Tensor, weight: Tensor, addend: Tensor | None) -> Tensor:
-    return images.new_empty(images.shape[0], *images.shape[2:], weight.shape[0])
+def _winograd_fake(images: Tensor, weight: Tensor, addend: Tensor | None, padding: int) -> Tensor:
+    return _unfolded_fake(images, weight, (1, 1), (padding, padding))
 
 
 def _winograd_backward_cpu(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -41,6 +41,7 @@ def _backward_fake(
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:2])
+    ctx.padding = inputs[3]
 
 
 def _gradients(ctx: Any, grad: Tensor, plain: Any, fast: Any, *geometry: Any) -> list[Any]:
@@ -54,12 +55,12 @@ def _gradients(ctx: Any, grad: Tensor, plain: Any, fast: Any, *geometry: Any) ->
 
 def _differentiate_winograd(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     def plain(images: Tensor, weight: Tensor) -> Tensor:
-        return reference.conv2d(images, weight, None, (1, 1), (1, 1))
+        return reference.conv2d(images, weight, None, (1, 1), (ctx.padding, ctx.padding))
 
     grads = [None, None]
     if any(ctx.needs_input_grad[:2]):
-        grads = _gradients(ctx, grad, plain, _winograd_backward)
-    return *grads, grad.permute(0, 3, 1, 2) if any(ctx.needs_input_grad[2:]) else None
+        grads = _gradients(ctx, grad, plain, _winograd_backward, ctx.padding)
+    return *grads, grad.permute(0, 3, 1, 2) if ctx.needs_input_grad[2] else None, None
 
 
 def _unfolded_cpu(*arguments: Any) -> Any:
@@ -95,12 +96,12 @@ def _differentiate_unfolded(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 _BACKWARD = "Tensor grad, Tensor images, Tensor weight, bool[] wanted"
 _GEOMETRY = "int[] stride, int[] padding"
 winograd = library.define(
-    "winograd_conv(Tensor images, Tensor weight, Tensor? addend) -> Tensor",
+    "winograd_conv(Tensor images, Tensor weight, Tensor? addend, int padding) -> Tensor",
     _winograd_cpu,
     _winograd_fake,
 )
 _winograd_backward = library.define(
-    f"winograd_conv_backward({_BACKWARD}) -> (Tensor, Tensor)",
+    f"winograd_conv_backward({_BACKWARD}, int padding) -> (Tensor, Tensor)",
     _winograd_backward_cpu,
     _backward_fake,
 )

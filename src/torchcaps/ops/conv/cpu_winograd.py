@@ -1,11 +1,12 @@
-"""The 3x3 convolution of stride 1 and padding 1, by Winograd's F(4x4, 3x3), block by block.
+"""The 3x3 convolution of stride 1 and padding 0 or 1, by Winograd's F(4x4, 3x3), block by block.
 
-A strip is four rows of one image. A task takes a block of strips through the transform, the 36
+A strip is four rows of an output. A task takes a block of strips through the transform, the 36
 products and the transform back while they are in cache. Transforms go down a whole strip at
 once, so overlapping tiles share that work, and then across each tile.
 
-Backward is the same convolution of the gradient, with the weights flipped. The gradient of those
-flipped weights is the product of the planes already at hand with the expanded images.
+Backward is the same convolution of the gradient, with the weights flipped and a padding of 2 less
+the forward one. The gradient of those flipped weights is the product of the planes already at hand
+with the expanded images.
 """
 
 import functools
@@ -24,30 +25,37 @@ _TILES = 24  # in a block, whose planes then fit the second-level cache
 _MANY_CHANNELS = 64  # beyond this the weights do not fit anyway, and longer blocks reread them less
 
 
-def forward(images: Tensor, weight: Tensor, addend: Tensor | None) -> Tensor:
+def forward(images: Tensor, weight: Tensor, addend: Tensor | None, padding: int) -> Tensor:
     """The result as (batch, height, width, channels). Channels are multiples of `LANES`."""
     source = _pixels(images)
-    out = workspace.empty(*source.shape[:3], len(weight))
+    out = workspace.empty(*_output_size(source, padding), len(weight))
     addend = None if addend is None else _pixels(addend)
-    _run(source, len(weight), _planes(weight.permute(2, 3, 1, 0), False), out, addend, None)
+    _run(
+        source, padding, len(weight), _planes(weight.permute(2, 3, 1, 0), False), out, addend, None
+    )
     return out
 
 
 def backward(
-    grad: Tensor, images: Tensor, weight: Tensor, wanted: list[bool]
+    grad: Tensor, images: Tensor, weight: Tensor, wanted: list[bool], padding: int
 ) -> tuple[Tensor, Tensor]:
     """The gradients of images, as (batch, height, width, channels), and weight. Unwanted: empty."""
     channels = weight.shape[1]
-    out = workspace.empty(*grad.shape[:3], channels) if wanted[0] else None
+    out = workspace.empty(*_output_size(grad, 2 - padding), channels) if wanted[0] else None
     planes = _planes(weight.permute(2, 3, 0, 1), True) if wanted[0] else None
     partner = _pixels(images) if wanted[1] else None
-    sums = _run(grad.contiguous(), channels, planes, out, None, partner)
+    sums = _run(grad.contiguous(), 2 - padding, channels, planes, out, None, partner)
     grad_weight = grad.new_empty(0)
     if sums is not None:
         total = sums[0] if len(sums) == 1 else sums.sum(0)
         taps = (_weight_transform(True).T @ total).view(3, 3, -1, len(weight), LANES)
         grad_weight = from_panels(taps).permute(2, 3, 0, 1).contiguous()
     return grad.new_empty(0) if out is None else out, grad_weight
+
+
+def _output_size(source: Tensor, padding: int) -> tuple[int, int, int]:
+    batch, height, width, _ = source.shape
+    return batch, height + 2 * padding - 2, width + 2 * padding - 2
 
 
 def _pixels(images: Tensor) -> Tensor:
@@ -69,6 +77,7 @@ def _planes(taps: Tensor, flipped: bool) -> Tensor:
 
 def _run(
     source: Tensor,
+    padding: int,
     after: int,
     planes: Tensor | None,
     out: Tensor | None,
@@ -76,7 +85,7 @@ def _run(
     partner: Tensor | None,
 ) -> Tensor | None:
     """Fill `out` if given. With a `partner`, return each task's gradient of the planes."""
-    batch, height, width, before = source.shape
+    (batch, height, width), before = _output_size(source, padding), source.shape[3]
     across, strips = -(-width // 4), batch * -(-height // 4)
     widest = max(before, after)
     block = max(1, _TILES * (2 if widest > _MANY_CHANNELS else 1) // across)
@@ -90,7 +99,7 @@ def _run(
         tasks,
         *(height, width, across, line, strips, block, tasks, scratch, scratch.shape[1]),
         *(before, rows[0], plane_sizes[0], after, rows[1], plane_sizes[1]),
-        *(source, planes, out, addend, partner, sums),
+        *(source, planes, out, addend, partner, sums, padding),
     )
     return sums
 
@@ -102,29 +111,29 @@ def _six(start: Any, step: int) -> Any:
 
 
 @subroutine()
-def _rows(args: Any, address: int, channels: int, strip: int, outside: Any) -> Any:
-    """A strip's four rows, between the one above and the one below.
+def _rows(args: Any, address: int, channels: int, strip: int, outside: Any, padding: int) -> Any:
+    """The six rows that a strip reads. With a padding of 1, the middle four are its own.
 
-    `outside` stands in for any beyond the image, and for the four if there is no image.
+    `outside` stands in for any beyond the image, and for the middle four if there is no image.
     """
-    height, step, down = args[0], args[1] * channels, (args[0] + 3) // 4
-    top = strip % down * 4
-    rows = _six(floats(address) + (strip // down * height + top - 1) * step, step)
+    height, step = args[0] + 2 - 2 * padding, (args[1] + 2 - 2 * padding) * channels
+    top = strip % ((args[0] + 3) // 4) * 4 - padding
+    rows = _six(floats(address) + (_row_of(args, strip, height) - padding) * step, step)
     left = height - top if address else 0
     return (
-        rows[0] if top > 0 else outside,
-        rows[1] if left > 0 else outside,
-        rows[2] if left > 1 else outside,
-        rows[3] if left > 2 else outside,
-        rows[4] if left > 3 else outside,
-        rows[5] if left > 4 else outside,
+        rows[0] if top >= 0 else outside,
+        rows[1] if top >= -1 and left > 1 else outside,
+        rows[2] if left > 2 else outside,
+        rows[3] if left > 3 else outside,
+        rows[4] if left > 4 else outside,
+        rows[5] if left > 5 else outside,
     )
 
 
 @subroutine()
-def _row_of(args: Any, strip: int) -> int:
+def _row_of(args: Any, strip: int, height: int) -> int:
     down = (args[0] + 3) // 4
-    return strip // down * args[0] + strip % down * 4
+    return strip // down * height + strip % down * 4
 
 
 @subroutine()
@@ -139,6 +148,9 @@ def _winograd(first: int, last: int, args: Any) -> None:
     before, in_row, in_plane = args[9], args[10], args[11]
     after, out_row, out_plane = args[12], args[13], args[14]
     source, planes, out, addend, partner = args[15], args[16], args[17], args[18], args[19]
+    padding = args[21]
+    source_height, source_width = args[0] + 2 - 2 * padding, width + 2 - 2 * padding
+    end_of_row = padding + source_width
     for task in range(first, last):
         zeros = floats(args[7]) + task * args[8]
         dump, lines, ins = zeros + line, zeros + 2 * line, zeros + 8 * line
@@ -148,19 +160,19 @@ def _winograd(first: int, last: int, args: Any) -> None:
         for start in range(begin, end, block):
             count = min(block, end - start)
             for strip in range(count):
-                rows = _rows(args, source, before, start + strip, zeros)
-                spread(_six(lines + before, line), rows, width * before)
+                rows = _rows(args, source, before, start + strip, zeros, padding)
+                spread(_six(lines + padding * before, line), rows, source_width * before)
                 for point in range(6):
                     half = lines + point * line
-                    _clear(half, before)
-                    _clear(half + (width + 1) * before, (4 * across + 1 - width) * before)
+                    _clear(half, padding * before)
+                    _clear(half + end_of_row * before, (4 * across + 2 - end_of_row) * before)
                     to = ins + (6 * point * in_plane + strip * across * in_row)
                     for tile in range(across):
                         columns = _six(half + 4 * tile * before, before)
                         spread(_six(to + tile * in_row, in_plane), columns, before)
 
             for strip in range(count if partner else 0):
-                rows = _rows(args, partner, after, start + strip, zeros)
+                rows = _rows(args, partner, after, start + strip, zeros, 1)
                 expand(_six(lines, line), rows[1:5], width * after)
                 for point in range(6):
                     half = lines + point * line
@@ -171,11 +183,12 @@ def _winograd(first: int, last: int, args: Any) -> None:
                         expand(_six(to + tile * out_row, out_plane), columns[:4], after)
 
             tiles, size = count * across, before * after
-            top, bottom = _row_of(args, start), _row_of(args, start + count)
+            top, bottom = _row_of(args, start, args[0]), _row_of(args, start + count, args[0])
+            unread = _row_of(args, start + count, source_height) + 2 - padding
             step, pixels = width * after, (bottom - top) * width
             # Fetched during the products: this block's output and addend, and the next's inputs.
             needs = (
-                (floats(source) + (bottom + 1) * width * before, pixels * before),
+                (floats(source) + unread * source_width * before, pixels * before),
                 (floats(out) + top * step, pixels * after if out else 0),
                 (floats(addend) + top * step, pixels * after if addend else 0),
             )
@@ -198,6 +211,6 @@ def _winograd(first: int, last: int, args: Any) -> None:
                     for tile in range(across):
                         columns = _six(lines + (point * line + 4 * tile * after), after)
                         collect(columns[:4], _six(products + tile * out_row, out_plane), after)
-                rows = _rows(args, out, after, start + strip, dump)
-                addends = _rows(args, addend, after, start + strip, zeros)
+                rows = _rows(args, out, after, start + strip, dump, 1)
+                addends = _rows(args, addend, after, start + strip, zeros, 1)
                 collect_onto(rows[1:5], _six(lines, line) + addends[1:5], width * after)

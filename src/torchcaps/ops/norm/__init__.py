@@ -18,15 +18,17 @@ def norm_relu(
     training: bool,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    shift: Tensor | None = None,
 ) -> Tensor:
     """`batch_norm` over (batch, channels, height, width), then a ReLU.
 
+    Given a `shift` for each channel, the order is the reverse: the norm of relu(x + shift).
     Training updates the running `mean` and `variance`. The kernel's result is channels-last.
     """
     vectors = (weight, bias, mean, variance)
     if not (
         backend.resolve() != "reference"
-        and not backend.obstacle(x, *vectors)
+        and not backend.obstacle(x, *vectors, shift)
         and not torch.is_autocast_enabled("cpu")
         and x.dtype == torch.float32
         and x.ndim == 4
@@ -34,12 +36,13 @@ def norm_relu(
         and x.shape[1] % 8 == 0
         # Otherwise torch raises, where a kernel would read past the end or divide by zero.
         and all(v.shape == x.shape[1:2] and v.dtype == x.dtype for v in vectors)
+        and (shift is None or (shift.shape, shift.dtype) == (bias.shape, bias.dtype))
         and x.numel() > x.shape[1]
         and eps > 0
     ):
-        return reference.norm_relu(x, *vectors, training, momentum, eps)
+        return reference.norm_relu(x, *vectors, training, momentum, eps, shift)
     given = None if training else torch.stack([mean, variance])
-    out, moments = fused.norm_relu(x, weight, bias, given, eps)
+    out, moments = fused.norm_relu(x, weight, bias, given, eps, shift)
     if training:
         count = x.numel() // x.shape[1]
         mean.lerp_(moments[0], momentum)

@@ -4,6 +4,8 @@ The first pass takes two sums for each channel, and the second writes the result
 the ReLU's mask from the input again, so it never reads the output. A row is a few whole pixels,
 so that consecutive additions go to different sums, and `table` holds each channel's coefficients
 as often. Tasks are fixed runs of rows, whose float32 sums are added in float64.
+
+Given a `shift`, the ReLU comes first instead: what is normalised is relu(x + shift).
 """
 
 import math
@@ -27,39 +29,44 @@ from torchcaps.ops.kernels.simd import (
 
 _ROW = 128  # floats, at least, if the pixels divide evenly
 _RUN = 256  # rows
-_CENTRE, _SCALE, _BIAS, _OFFSET, _SLOPE = range(5)  # the rows of `table`
+_CENTRE, _SCALE, _BIAS, _OFFSET, _SLOPE, _SHIFT = range(6)  # the rows of `table`
 
 
 class _Map:
     """One call, forward or backward."""
 
-    def __init__(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> None:
+    def __init__(
+        self, x: Tensor, weight: Tensor, bias: Tensor, eps: float, shift: Tensor | None
+    ) -> None:
         self.x = x.permute(0, 2, 3, 1).contiguous()
         channels = x.shape[1]
         pixels = x.numel() // channels
         fold = math.gcd(pixels, 1 << ((_ROW - 1) // channels).bit_length())
         rows, width = pixels // fold, fold * channels
         self.tasks = -(-rows // _RUN)
-        table, sums = x.new_empty(5, width), x.new_empty(self.tasks, 2, width)
+        table, sums = x.new_empty(6, width), x.new_empty(self.tasks, 2, width)
+        self.relu_first = shift is not None
+        if shift is not None:
+            table[_SHIFT] = shift.repeat(fold)
         self.common = (self.x, table, sums, rows, width)
         self.vectors = (channels, self.tasks, weight.contiguous(), bias.contiguous(), float(eps))
 
 
 def forward(
-    x: Tensor, weight: Tensor, bias: Tensor, given: Tensor | None, eps: float
+    x: Tensor, weight: Tensor, bias: Tensor, given: Tensor | None, eps: float, shift: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The result as (batch, height, width, channels), and the moments."""
-    one = _Map(x, weight, bias, eps)
+    one = _Map(x, weight, bias, eps, shift)
     if given is None:
         # Squares are taken about a rough mean, or a large mean would cancel the variance away.
         moments = x.new_empty(2, x.shape[1])
-        _rough_mean(1, *one.common, x.shape[1])
-        _sum(one.tasks, *one.common, None)
+        _rough_mean(1, *one.common, x.shape[1], one.relu_first)
+        _sum(one.tasks, *one.common, None, one.relu_first)
     else:
         moments = given.clone(memory_format=torch.contiguous_format)
     _tabulate(1, *one.common, *one.vectors, moments, given is None, None, None)
     out = workspace.empty(*one.x.shape)
-    _write(one.tasks, *one.common, None, out)
+    _write(one.tasks, *one.common, None, out, one.relu_first)
     return out, moments
 
 
@@ -71,15 +78,23 @@ def backward(
     moments: Tensor,
     eps: float,
     training: bool,
+    shift: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x, as (batch, height, width, channels), of weight and of bias."""
-    one, grad, moments = _Map(x, weight, bias, eps), grad.contiguous(), moments.contiguous()
+    one, grad, moments = _Map(x, weight, bias, eps, shift), grad.contiguous(), moments.contiguous()
     grads = workspace.empty(*one.x.shape), x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
     _tabulate(1, *one.common, *one.vectors, moments, False, None, None)
-    _sum(one.tasks, *one.common, grad)
+    _sum(one.tasks, *one.common, grad, one.relu_first)
     _tabulate(1, *one.common, *one.vectors, moments, training, *grads[1:])
-    _write(one.tasks, *one.common, grad, grads[0])
+    _write(one.tasks, *one.common, grad, grads[0], one.relu_first)
     return grads
+
+
+@subroutine(forceinline=True)
+def _input(x: Any, table: Any, width: int, relu_first: int) -> Any:
+    if relu_first:
+        return maximum(splat_half(0), load_half(x) + load_half(table + _SHIFT * width))
+    return load_half(x)
 
 
 @subroutine()
@@ -96,7 +111,8 @@ def _rough_mean(first: int, last: int, args: Any) -> None:
     for channel in range(0, channels, HALF):
         total = splat_half(0)
         for sample in range(17):
-            total = total + load_half(x + (pixels * sample // 17 * channels + channel))
+            pixel = x + pixels * sample // 17 * channels
+            total = total + _input(pixel + channel, table + channel, width, args[6])
         for at in range(channel, width, channels):
             store(table + at, total / splat_half(17))
 
@@ -105,16 +121,19 @@ def _rough_mean(first: int, last: int, args: Any) -> None:
 def _sum(first: int, last: int, args: Any) -> None:
     """Sum a term, and its product with the centred x. The term is that x, or the gradient."""
     x, table, rows, width, grad = floats(args[0]), floats(args[1]), args[3], args[4], args[5]
+    relu_first = args[6]
     for task in range(first, last):
         sums = floats(args[2]) + task * 2 * width
         for at in range(0, 2 * width, HALF):
             store(sums + at, splat_half(0))
         for row in range(task * _RUN * width, min(rows, (task + 1) * _RUN) * width, width):
             for at in range(0, width, HALF):
-                term = centred = load_half(x + (row + at)) - load_half(table + at)
+                value = _input(x + (row + at), table + at, width, relu_first)
+                term = centred = value - load_half(table + at)
                 if grad:
-                    incoming = load_half(floats(grad) + (row + at))
-                    term = where(_rectified(centred, table + at, width), incoming)
+                    term = load_half(floats(grad) + (row + at))
+                    if not relu_first:
+                        term = where(_rectified(centred, table + at, width), term)
                 store(sums + at, load_half(sums + at) + term)
                 store(sums + (width + at), load_half(sums + (width + at)) + term * centred)
 
@@ -152,16 +171,19 @@ def _tabulate(first: int, last: int, args: Any) -> None:
 def _write(first: int, last: int, args: Any) -> None:
     """Write the output or, given its gradient, that of x."""
     x, rows, width, grad, out = floats(args[0]), args[3], args[4], args[5], floats(args[6])
+    relu_first = args[7]
     for row in range(first * _RUN * width, min(rows, last * _RUN) * width, width):
         for at in range(0, width, HALF):
             table = floats(args[1]) + at
-            centred = load_half(x + (row + at)) - load_half(table)
-            result = _rectified(centred, table, width)
+            value = _input(x + (row + at), table, width, relu_first)
+            centred, scale = value - load_half(table), load_half(table + _SCALE * width)
+            result = centred * scale + load_half(table + _BIAS * width)
+            if not relu_first:
+                result = _rectified(centred, table, width)
             if grad:
-                passed = where(result, load_half(floats(grad) + (row + at)))
-                offset, slope = (
-                    load_half(table + _OFFSET * width),
-                    load_half(table + _SLOPE * width),
-                )
-                result = (passed - offset - centred * slope) * load_half(table + _SCALE * width)
+                passed = load_half(floats(grad) + (row + at))
+                passed = passed if relu_first else where(result, passed)
+                tilt = centred * load_half(table + _SLOPE * width)
+                result = (passed - load_half(table + _OFFSET * width) - tilt) * scale
+                result = where(value, result) if relu_first else result
             store(out + (row + at), result)

@@ -13,6 +13,10 @@ def norm_relu(
     training: bool,
     momentum: float,
     eps: float,
+    shift: Tensor | None = None,
 ) -> Tensor:
     """In training, the batch's own statistics serve, and `mean` and `variance` move toward them."""
+    if shift is not None:
+        active = (x + shift[:, None, None]).relu()
+        return batch_norm(active, mean, variance, weight, bias, training, momentum, eps)
     return batch_norm(x, mean, variance, weight, bias, training, momentum, eps).relu_()
