@@ -59,7 +59,7 @@ def slow(name, layer, children, real):
         return [(1 - (-s.norm()).exp()) * s / s.norm() for s in totals(coupling)], coupling
     coupling = {i: [torch.ones((), dtype=torch.float64) / parents] * parents for i in real}
     if name == "random":
-        coupling = {i: softmax(routing.logits[i]) for i in real}
+        coupling = {i: softmax(routing.logits[i] / 2) for i in real}
     if name in ("uniform", "random"):
         return [s * s.norm() / (1 + s @ s) for s in totals(coupling)], coupling
     out = None

@@ -63,7 +63,7 @@ class EfficientCapsNet(ReconstructingModel):
         class_dim: Components of a class capsule.
         routing: The algorithm.
         iterations: Of a routing that iterates.
-        decoder: CapsNet's. The paper trains with it, and leaves it out of its parameter count.
+        decoder: CapsNet's. The paper's parameter count is without it.
         reconstruction_weight: Of the summed squared pixel error in the loss.
     """
 
@@ -131,8 +131,10 @@ class EfficientCapsNet(ReconstructingModel):
         return self._output(self.classes(self._primary_capsules(inputs)), target)
 
     def trace(self, inputs: Tensor) -> Trace:
-        """The couplings of `classes`. Each of its children sees the whole image."""
-        return Trace({"classes": self.classes.couplings(self._primary_capsules(inputs))})
+        """The couplings of `classes`, whose children all have one position: the whole image."""
+        primary = self._primary_capsules(inputs)
+        grid = (1, 1, primary.shape[1])
+        return Trace({"classes": self.classes.couplings(primary)}, grids={"classes": grid})
 
     def _primary_capsules(self, inputs: Tensor) -> Tensor:
         images = self._checked(inputs).contiguous(memory_format=torch.channels_last)

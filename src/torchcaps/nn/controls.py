@@ -16,6 +16,8 @@ from torchcaps.ops.squash import squash
 # Shared weights take any number of children, so the kept couplings repeat. A prime keeps them
 # from lining up with capsule types.
 _KEPT_CHILDREN = 251
+# At 1, the noise alone kept a small text model from learning, which makes a poor control.
+_DEVIATION = 0.5
 
 
 class UniformRouting(DynamicRouting):
@@ -44,7 +46,7 @@ class UniformRouting(DynamicRouting):
 
 
 class RandomRouting(SummingRouting):
-    """c_ij = softmax_j(z_ij) for standard normal z, and v_j = squash(sum_i c_ij û_ij).
+    """c_ij = softmax_j(z_ij / 2) for standard normal z, and v_j = squash(sum_i c_ij û_ij).
 
     Each training call draws z anew, once for its whole batch. In evaluation mode z is `logits`,
     which is drawn once and saved with the weights, so that predictions repeat. The arguments are
@@ -70,8 +72,9 @@ class RandomRouting(SummingRouting):
         self.logits.normal_()
 
     def weight_std(self, in_caps: int, out_caps: int, out_dim: int, length: float) -> float:
-        # The mean of (out_caps c)^2, which is 1 for one parent and tends to e for many.
-        uneven = math.e * out_caps / (out_caps + math.e - 1)
+        # The mean of (out_caps c)^2: 1 for one parent, and that of a log-normal for many.
+        many = math.exp(_DEVIATION**2)
+        uneven = many * out_caps / (out_caps + many - 1)
         coupling = self._count_scale(in_caps) * math.sqrt(uneven) / out_caps
 
         def length_at(vote: float) -> float:
@@ -83,7 +86,7 @@ class RandomRouting(SummingRouting):
     def _route(self, votes: Votes, bias: Tensor | float, couplings: list[Tensor] | None) -> Tensor:
         children = torch.arange(votes.children, device=self.logits.device)
         logits = self.logits[children % self.logits.shape[0]]
-        coupling = (torch.randn_like(logits) if self.training else logits).softmax(1)
+        coupling = (_DEVIATION * (torch.randn_like(logits) if self.training else logits)).softmax(1)
         if couplings is not None:
             couplings.append(votes.shown(coupling))
         return squash(votes.weighted(coupling) + bias, -1, self.settings.squash_constant)
