@@ -17,6 +17,7 @@ from torchcaps.models.capsule_head import CapsuleHeadModel
 from torchcaps.models.cnn import CNN
 from torchcaps.models.efficient_capsnet import EfficientCapsNet
 from torchcaps.models.lstm import LSTM, BiLSTM
+from torchcaps.models.matrix_capsnet import MatrixCapsNet
 from torchcaps.models.memory import refuse_if_too_large
 from torchcaps.models.mff_capsnet import MFFCapsNet
 from torchcaps.models.text_capsules import CapsuleA, CapsuleB
@@ -31,6 +32,7 @@ _MODELS: dict[str, type[Model]] = {
     "cnn": CNN,
     "efficient-capsnet": EfficientCapsNet,
     "lstm": LSTM,
+    "matrix-capsnet": MatrixCapsNet,
     "mff-capsnet": MFFCapsNet,
     "text-cnn": TextCNN,
 }

@@ -7,21 +7,31 @@ from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.nn.head import CapsuleHead
 from torchcaps.nn.inverted import InvertedDotProductRouting
 from torchcaps.nn.losses import MarginLoss, SpreadLoss
+from torchcaps.nn.matrix import (
+    ClassMatrixCaps,
+    ConvMatrixCaps2d,
+    MatrixCapsules,
+    PrimaryMatrixCaps2d,
+)
 from torchcaps.nn.primary import PrimaryCaps1d, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.nn.routing import Routing
 from torchcaps.nn.self_attention import SelfAttentionRouting
 
 __all__ = [
     "CapsuleHead",
+    "ClassMatrixCaps",
     "ConvCaps1d",
     "ConvCaps2d",
+    "ConvMatrixCaps2d",
     "DenseCaps",
     "DynamicRouting",
     "InvertedDotProductRouting",
     "MarginLoss",
+    "MatrixCapsules",
     "PrimaryCaps1d",
     "PrimaryCaps2d",
     "PrimaryCaps3d",
+    "PrimaryMatrixCaps2d",
     "RandomRouting",
     "Routing",
     "SelfAttentionRouting",

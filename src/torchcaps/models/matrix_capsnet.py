@@ -1,0 +1,154 @@
+"""Hinton, Sabour and Frosst (2018), "Matrix Capsules with EM Routing"."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor, nn
+
+from torchcaps.errors import TorchcapsError
+from torchcaps.functional import spread_loss
+from torchcaps.models.base import Output, Trace
+from torchcaps.models.image import ImageModel
+from torchcaps.models.recipe import Recipe
+from torchcaps.models.residual import NormReLU
+from torchcaps.nn import ClassMatrixCaps, ConvMatrixCaps2d, MatrixCapsules, PrimaryMatrixCaps2d
+from torchcaps.nn._sizes import check_positive
+from torchcaps.nn.matrix import INVERSE_TEMPERATURE, VARIANCE_FLOOR
+from torchcaps.ops import backend
+
+_MARGINS = (0.2, 0.99)
+_STRIDES = (2, 1)
+_LEAST_SIDE = 13  # 7 primary positions, then 3, then 1.
+_RECIPE = Recipe(lr=1e-2, batch_size=32, betas=(0.9, 0.99), epochs=3, augment="shift=1")
+
+
+class MatrixCapsNet(ImageModel):
+    """A convolution, primary capsules, two capsule convolutions and class capsules.
+
+    Scores are the class capsules' activations, and `capsules` their poses, flattened by rows.
+
+    Args:
+        num_classes: The number of class capsules.
+        input_shape: (channels, height, width).
+        conv_channels: Channels of the first convolution: the paper's A.
+        primary_types: Primary capsules at each position: B.
+        conv_types: Capsules at each position of the two capsule convolutions: C and D.
+        routing: `em`, or a control with `uniform` or `random` couplings.
+        iterations: Of EM routing.
+        inverse_temperature: The last iteration's lambda.
+        variance_floor: Added to each variance of a capsule's votes.
+        coordinate_addition: Add each child's position to its votes for the classes.
+        batch_norm: Normalise the first convolution's output.
+    """
+
+    shrink_hint = "a smaller --image-size or --batch-size, or --set conv_types=[8,8]"
+    recipes: ClassVar[Mapping[str, Recipe]] = {
+        "default": _RECIPE,
+        "small": replace(_RECIPE, epochs=15, min_steps=400),
+        "paper": Recipe(
+            lr=3e-3,
+            batch_size=64,
+            schedule="exponential",
+            epochs=100,
+            arguments={"batch_norm": False},
+        ),
+    }
+
+    def __init__(
+        self,
+        *,
+        num_classes: int = 10,
+        input_shape: Sequence[int] = (1, 28, 28),
+        conv_channels: int = 64,
+        primary_types: int = 8,
+        conv_types: Sequence[int] = (16, 16),
+        routing: Literal["em", "uniform", "random"] = "em",
+        iterations: int = 3,
+        inverse_temperature: float = INVERSE_TEMPERATURE,
+        variance_floor: float = VARIANCE_FLOOR,
+        coordinate_addition: bool = True,
+        batch_norm: bool = True,
+    ) -> None:
+        super().__init__(input_shape)
+        if len(conv_types) != len(_STRIDES):
+            raise TorchcapsError(
+                f"conv_types must be two numbers, such as [16,16]; got {list(conv_types)}"
+            )
+        check_positive(
+            num_classes=num_classes,
+            conv_channels=conv_channels,
+            primary_types=primary_types,
+            **{f"conv_types[{i}]": types for i, types in enumerate(conv_types)},
+        )
+        channels, height, width = self.input_shape
+        if min(height, width) < _LEAST_SIDE:
+            raise TorchcapsError(
+                f"images of {height}x{width} are too small for the kernels; "
+                f"the smallest that fits is {_LEAST_SIDE}x{_LEAST_SIDE}"
+            )
+        self.conv = nn.Conv2d(channels, conv_channels, 5, 2, padding=2, bias=not batch_norm)
+        self.norm = NormReLU(conv_channels) if batch_norm else nn.ReLU()
+        self.primary = PrimaryMatrixCaps2d(conv_channels, primary_types)
+        options: dict[str, Any] = {
+            "routing": routing,
+            "iterations": iterations,
+            "inverse_temperature": inverse_temperature,
+            "variance_floor": variance_floor,
+        }
+        self.first = ConvMatrixCaps2d(primary_types, conv_types[0], 3, _STRIDES[0], **options)
+        self.second = ConvMatrixCaps2d(conv_types[0], conv_types[1], 3, _STRIDES[1], **options)
+        self.classes = ClassMatrixCaps(
+            conv_types[1], num_classes, coordinate_addition=coordinate_addition, **options
+        )
+        if not self.conv.weight.is_meta:
+            nn.init.kaiming_normal_(self.conv.weight, nonlinearity="relu")
+
+    def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
+        poses, activations = self.classes(self.second(self.first(self._primary_capsules(inputs))))
+        return Output(activations, poses.flatten(2), None)
+
+    def loss(
+        self,
+        out: Output,
+        inputs: Tensor,
+        target: Tensor,
+        progress: float = 1.0,
+        *,
+        class_weight: Tensor | None = None,
+    ) -> Tensor:
+        margin = _MARGINS[0] + (_MARGINS[1] - _MARGINS[0]) * progress
+        return spread_loss(out.scores, target, margin=margin, class_weight=class_weight)
+
+    def trace(self, inputs: Tensor) -> Trace:
+        """The couplings of `first`, `second` and `classes`."""
+        primary = self._primary_capsules(inputs)
+        first = self.first(primary)
+        second = self.second(first)
+        couplings = {
+            "first": self.first.couplings(primary),
+            "second": self.second.couplings(first),
+            "classes": self.classes.couplings(second),
+        }
+        return Trace(couplings, grids={"classes": tuple(second.activations.shape[1:])})
+
+    def _primary_capsules(self, inputs: Tensor) -> MatrixCapsules:
+        return self.primary(self.norm(self.conv(self._checked(inputs))))
+
+    @classmethod
+    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        return _LEAST_SIDE, 21
+
+    def working_bytes(self, batch_size: int) -> int:
+        grid = [(side + 1) // 2 for side in self.input_shape[1:]]
+        floats = 4 * math.prod(grid) * (self.conv.out_channels + len(self.primary.weight))
+        votes = 0
+        for layer, stride in zip((self.first, self.second), _STRIDES, strict=True):
+            grid = [(side - 3) // stride + 1 for side in grid]
+            votes += math.prod(grid) * math.prod(layer.weight.shape[:2])
+        votes += math.prod(grid) * math.prod(self.classes.weight.shape[:2])
+        # Per vote and iteration: the reference keeps its 16 components about three times, and the
+        # kernels a coupling, its gradient and their share of the parents' statistics.
+        each = 48 if backend.resolve() == "reference" else 4
+        return 4 * batch_size * (floats + each * self.classes.iterations * votes)
