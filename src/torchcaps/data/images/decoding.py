@@ -4,21 +4,25 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from torchcaps.data.images.files import refuse_medical
 from torchcaps.data.paths import as_path
+from torchcaps.data.tables.messages import some, warn
 from torchcaps.errors import TorchcapsError
 
 MAX_PIXELS = 64_000_000
 REDUCED_SIDE = 256
+_MOST_PREVIEWS = 16
 # Pillow hands EPS to Ghostscript, an interpreter that a stranger's file should not reach.
 _REFUSED_FORMATS = {"EPS"}
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -42,7 +46,7 @@ def decode_image(image: Any, channels: int) -> np.ndarray:
     """
     if isinstance(image, str | os.PathLike):
         with quiet_pillow():
-            return decode_file(as_path(image, "An image"))
+            return decode_file(as_path(image, "An image"), lambda path: warn_of_frames([path]))
     if isinstance(image, Image.Image):
         return _from_pil(image, getattr(image, "filename", "") or "The image")
     return _from_array(image, channels)
@@ -83,8 +87,20 @@ def quiet_pillow() -> Iterator[None]:
         yield
 
 
-def decode_file(path: Path) -> np.ndarray:
-    """`decode_image` for a file. It may run on several threads."""
+def warn_of_frames(paths: list[Path]) -> None:
+    """Say that these files hold more images than were read."""
+    warn(
+        f"Using only the first of the pages or frames in {some(paths, 3)}. "
+        "If the others matter, save each as a file of its own."
+    )
+
+
+def decode_file(path: Path, on_frames: Callable[[Path], object] | None = None) -> np.ndarray:
+    """`decode_image` for a file. It may run on several threads.
+
+    Args:
+        on_frames: Is given the path, if the file has further pages or frames.
+    """
     try:
         if path.is_dir():
             raise TorchcapsError(f"{path} is a folder. Give its files, or use predict_files.")
@@ -106,6 +122,8 @@ def decode_file(path: Path) -> np.ndarray:
             raise TorchcapsError(f"{path} is {image.format}. Save it as PNG or JPEG.")
         low_tiles = _low_byte_tiles(image)
         pixels = _from_pil(image, str(path))
+        if on_frames and _has_more_frames(image):
+            on_frames(path)
     if not low_tiles:
         return pixels
     with Image.open(path) as image:
@@ -114,6 +132,19 @@ def decode_file(path: Path) -> np.ndarray:
     if low_tiles[0].args == "RGBA":
         low = low[[1, 1, 1, 3]]
     return pixels.astype(np.uint16) << 8 | low
+
+
+def _has_more_frames(image: ImageFile.ImageFile) -> bool:
+    """Previews do not count: a camera's in a JPEG, or the reduced copies in a TIFF."""
+    try:
+        if image.format == "MPO" or not getattr(image, "is_animated", False):
+            return False
+        if not isinstance(image, TiffImageFile):
+            return True
+        pages = islice(ImageSequence.Iterator(image), 1, _MOST_PREVIEWS + 2)
+        return any(not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1 for _ in pages)
+    except Exception:  # There is a further frame, though a damaged one.
+        return True
 
 
 def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:

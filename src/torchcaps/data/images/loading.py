@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from torchcaps.data.dataset import Dataset
-from torchcaps.data.images.decoding import decode_file, quiet_pillow, reduce
+from torchcaps.data.images.decoding import decode_file, quiet_pillow, reduce, warn_of_frames
 from torchcaps.data.images.files import refuse_medical
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.data.tables.messages import counted, logger, warn
@@ -46,8 +47,9 @@ def load_images(listed: Dataset) -> Dataset:
     """
     paths: list[str] = listed.inputs
     images, readable, problems = StoredImages(), np.zeros(len(paths), dtype=bool), []
+    stacks: list[Path] = []
     with quiet_pillow():
-        for index, loaded in enumerate(in_threads(_load, paths)):
+        for index, loaded in enumerate(in_threads(partial(_load, stacks.append), paths)):
             if isinstance(loaded, str):
                 problems.append(loaded if paths[index] else f"{listed.name(index)} has no path.")
             else:
@@ -60,6 +62,8 @@ def load_images(listed: Dataset) -> Dataset:
         more = [f"And {len(problems) - _MAX_NAMED:,} more."] * (len(problems) > _MAX_NAMED)
         heading = f"Skipping {counted(len(problems), 'unreadable image')} of {len(paths):,}:"
         warn("\n  ".join([heading, *problems[:_MAX_NAMED], *more]))
+    if stacks:
+        warn_of_frames(sorted(stacks))
     dataset = replace(_only(listed, readable), kind="image", inputs=images)
     logger.info(
         "Read %s with %s.", counted(len(dataset), "image"), counted(len(dataset.labels), "label")
@@ -67,10 +71,12 @@ def load_images(listed: Dataset) -> Dataset:
     return dataset
 
 
-def _load(path: str) -> tuple[np.ndarray, tuple[int, ...], bytes] | str:
+def _load(
+    on_frames: Callable[[Path], None], path: str
+) -> tuple[np.ndarray, tuple[int, ...], bytes] | str:
     """The arguments of `StoredImages.append`, or what is wrong with the file."""
     try:
-        pixels = decode_file(Path(path))
+        pixels = decode_file(Path(path), on_frames)
         # The file's hash, because another version of a JPEG decoder may give other pixels.
         with Path(path).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").digest()[:8]
