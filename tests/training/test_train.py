@@ -26,7 +26,7 @@ def test_digits_are_enlarged_and_learned(tmp_path, tiny, caplog, monkeypatch):
     monkeypatch.chdir(tmp_path)
     caplog.set_level("INFO", "torchcaps")
     classifier = torchcaps.train("digits", epochs=2, **tiny)
-    assert "8x8 are too small" in caplog.text
+    assert "8x8 are below the 17 pixels a side on which capsnet trains" in caplog.text
     assert torchcaps.load("runs/digits").evaluate()["accuracy"] > 0.8
     digits = load_digits()
     assert np.mean(np.array(classifier.predict(digits.images), int) == digits.target) > 0.8

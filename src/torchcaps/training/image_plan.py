@@ -63,8 +63,9 @@ def fit_images(
     size = image_size(name, resolved, wanted, options.image_size)
     if size != wanted and (options.image_size or wanted == own):
         logger.info(
-            "Images of %dx%d are too small for the kernels of %s; enlarging them to %dx%d.",
-            *(*wanted, name, *size),
+            "Images of %dx%d are below the %d pixels a side on which %s trains; "
+            "enlarging them to %dx%d.",
+            *(*wanted, smallest_image_size(name, resolved), name, *size),
         )
     if not uniform or wanted != own:
         logger.info(
