@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 
 from torchcaps.data.tables import limits
-from torchcaps.data.tables.cells import label_key, tidy_label
+from torchcaps.data.tables.cells import as_flag, label_key, tidy_label
 from torchcaps.data.tables.messages import quoted, some, warn
 from torchcaps.errors import TorchcapsError
 
@@ -16,19 +16,48 @@ _MISSING = {"na", "n/a", "#n/a", "nan", "null", "?"}
 _STOPS = ".,;:!?。、"
 
 
+def cased_letters(files: Iterable[Collection[str]]) -> list[str]:
+    """The keys of the one-letter labels that some file has in both cases.
+
+    Cat and cat are a slip, but A and a are how letters are told apart. Y, y, N and n are answers.
+
+    Example:
+        >>> cased_letters([{"A", "a", "B", "Cat", "cat"}, {"b"}]), cased_letters([{"Y", "y", "N"}])
+        (['a'], [])
+    """
+    cased = set()
+    for spellings in files:
+        if {as_flag(label) for label in spellings} != {True, False}:
+            letters = {tidy for tidy in map(tidy_label, spellings) if len(tidy) == 1}
+            cased |= {label_key(one) for one in letters if one.isupper() and one.lower() in letters}
+    return sorted(cased)
+
+
+def class_key(label: str, cased: Collection[str]) -> str:
+    """`label_key`, except that the letters of `cased` keep their case."""
+    key = label_key(label)
+    return key.upper() if key in cased and label.isupper() else key
+
+
 def encode_labels(
-    examples: Sequence[Sequence[str]], *, several: bool, source: str, also: Sequence[str] = ()
+    examples: Sequence[Sequence[str]],
+    *,
+    several: bool,
+    source: str,
+    also: Sequence[str] = (),
+    cased: Collection[str] = (),
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The classes in natural order, each by its commonest spelling, and `Dataset.targets`.
 
     Args:
         examples: The labels of each. Unless `several`, they are all the same label.
         also: Classes that exist even if no example has them.
+        cased: From `cased_letters`.
     """
     counts = Counter(chain(chain.from_iterable(examples), also))
     spellings = defaultdict(list)
     for spelling in sorted(counts):
-        spellings[label_key(spelling)].append(spelling)
+        spellings[class_key(spelling, cased)].append(spelling)
     names, merges = {}, []
     for key, alike in spellings.items():
         tidy: Counter[str] = Counter()
@@ -42,6 +71,11 @@ def encode_labels(
         more = f"; and {len(merges) - 8:,} more" if len(merges) > 8 else ""
         warn(f"Merging labels of {source} that differ in spelling: {'; '.join(merges[:8])}{more}.")
 
+    if twins := [f"{key.upper()!r} and {key!r}" for key in cased if {key, key.upper()} <= {*names}]:
+        warn(
+            f"Keeping {some(twins, 3)} as different classes of {source}. "
+            "If they are the same, spell them alike."
+        )
     _warn_of_slips(names, source)
 
     keys = sorted(names, key=_natural)
