@@ -1,4 +1,5 @@
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from PIL import Image
 
 import torchcaps
-from torchcaps import TorchcapsError
+from torchcaps import TorchcapsError, TorchcapsWarning
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 
@@ -88,3 +89,12 @@ def test_odd_paths_get_answers_or_errors_of_their_own(classifier, bars, tmp_path
     assert [one.label for one in classifier.predict_files(tmp_path)] == ["0"]
     with pytest.raises(TorchcapsError, match="is a folder"):
         classifier.predict(tmp_path)
+
+
+def test_training_examples_in_other_data_are_pointed_out(text_run, tmp_path, reviews, write_csv):
+    classifier = torchcaps.load(text_run)
+    trained = [reviews(200)[index] for index in classifier.run.split()["train"][:3]]
+    with warnings.catch_warnings(action="error"):
+        classifier.evaluate(write_csv(tmp_path / "new.csv", reviews(9, seed=5)))
+    with pytest.warns(TorchcapsWarning, match=r"trained on 3 of these 12 .* row 11\."):
+        classifier.evaluate(write_csv(tmp_path / "mixed.csv", reviews(9, seed=5) + trained))

@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import select
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -14,6 +15,23 @@ if TYPE_CHECKING:
 def piped(reads_text: bool, encoding: str | None) -> Iterator["str | Item"]:
     """Texts for a run that reads text, and otherwise paths."""
     return _texts(encoding) if reads_text else _paths()
+
+
+def with_pauses(lines: Iterator["str | Item"]) -> Iterator["str | Item"]:
+    """Mark where the sender is silent. It may be waiting for the answers."""
+    from torchcaps.inference.chunks import PAUSE
+
+    for line in lines:
+        yield line
+        if not _has_more():
+            yield PAUSE
+
+
+def _has_more() -> bool:
+    try:
+        return bool(select.select([sys.stdin], [], [], 0)[0])
+    except (OSError, ValueError):  # Windows can only ask this of sockets.
+        return not sys.stdin.isatty()
 
 
 def _paths() -> Iterator[str]:

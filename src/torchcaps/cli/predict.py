@@ -8,12 +8,11 @@ import click
 
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import reading_options, threshold_option
-from torchcaps.cli.piped import piped
+from torchcaps.cli.piped import piped, with_pauses
 from torchcaps.errors import TorchcapsError
 
 if TYPE_CHECKING:
     from torchcaps.data import Item
-    from torchcaps.inference import Prediction
 
 
 @click.command()
@@ -21,6 +20,12 @@ if TYPE_CHECKING:
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
 @click.option("--text", "texts", multiple=True, help="A text to classify. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@click.option("--top-k", type=int, metavar="N", help="Give the N likeliest labels.")
+@click.option(
+    "--out",
+    metavar="FILE",
+    help="Write the answers to this .csv or .jsonl file, beside all columns of a table.",
+)
 @threshold_option
 @click.option("--device", default="cpu", metavar="NAME", help="Default: cpu.")
 @reading_options
@@ -29,6 +34,7 @@ def predict(
     inputs: tuple[str, ...],
     texts: tuple[str, ...],
     as_json: bool,
+    out: str | None,
     device: str,
     **options: Any,
 ) -> None:
@@ -39,8 +45,12 @@ def predict(
     """
     if not inputs and not texts:
         raise click.UsageError('Give an INPUT, or --text "...".')
+    from tqdm import tqdm
+
     from torchcaps.data import Item
     from torchcaps.inference import load
+    from torchcaps.inference.predictions import as_cells, as_object
+    from torchcaps.inference.results import save_predictions
 
     classifier = load(run, device=device)
     reads_text = classifier.preprocessing.lines_are_inputs
@@ -55,27 +65,22 @@ def predict(
             if argument != "-":
                 yield argument
             else:
-                yield from piped(reads_text, options["encoding"])
+                lines = piped(reads_text, options["encoding"])
+                yield from with_pauses(lines) if out is None else lines
 
-    failed = False
-    for prediction in classifier.predict_files(expand(), **options):
+    if out is None:
+        predictions = classifier.predict_files(expand(), **options)
+    else:
+        predictions = save_predictions(classifier, expand(), out, named=inputs, **options)
+    printing, failed = as_json or out is None, False
+    for prediction in tqdm(predictions, unit="ex", leave=False, delay=1, disable=printing or None):
         if prediction.error is not None:
             failed = True
             say(f"Error: {prediction.error}")
-        else:
-            click.echo(_as_json(prediction) if as_json else _as_line(prediction))
+        elif as_json:
+            click.echo(json.dumps(as_object(prediction)))
+        elif printing:
+            name = prediction.input + ("" if prediction.row is None else f":{prediction.row}")
+            click.echo("\t".join(map(printable, [name, *as_cells(prediction)])))
     if failed:
         raise click.exceptions.Exit(MISTAKE)
-
-
-def _as_json(prediction: "Prediction") -> str:
-    keys = ("input", "row", "label", "labels", "scores", "probabilities")
-    values = prediction._asdict()
-    return json.dumps({key: values[key] for key in keys if values[key] is not None})
-
-
-def _as_line(prediction: "Prediction") -> str:
-    name = prediction.input if prediction.row is None else f"{prediction.input}:{prediction.row}"
-    labels = (prediction.labels or []) if prediction.label is None else [prediction.label]
-    scores = (f"{(prediction.scores or {})[label]:.4f}" for label in labels)
-    return "\t".join(map(printable, (name, "|".join(labels), "|".join(scores))))

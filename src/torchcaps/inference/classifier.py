@@ -4,8 +4,9 @@ import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress, islice
-from typing import Any, Literal, NamedTuple, TypeVar
+from itertools import compress
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,12 +15,14 @@ from tqdm import tqdm
 
 from torchcaps.data import Item
 from torchcaps.data.targets import multi_hot
-from torchcaps.errors import TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import metrics
 from torchcaps.inference.calibration import restore
+from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
-from torchcaps.inference.scoring import BATCH_SIZE, apply_model
+from torchcaps.inference.predictions import Prediction
+from torchcaps.inference.scoring import apply_model
 from torchcaps.inference.selection import Data, select
 from torchcaps.inference.thresholds import DEFAULT, uniform
 from torchcaps.models import Model
@@ -27,27 +30,8 @@ from torchcaps.runs import Run
 
 logger = logging.getLogger("torchcaps")
 
-_T = TypeVar("_T")
 _Path = str | os.PathLike[str]
 _Output = Literal["scores", "capsules"]
-
-
-class Prediction(NamedTuple):
-    """The answer for one input: `label` or `labels` and every class's score, or else an error.
-
-    Attributes:
-        input: A path, or a text that was given directly.
-        row: Where the input is a table, the row.
-        probabilities: The calibrated probability of each class.
-    """
-
-    input: str
-    label: str | None = None
-    scores: dict[str, float] | None = None
-    error: str | None = None
-    labels: list[str] | None = None
-    row: int | None = None
-    probabilities: dict[str, float] | None = None
 
 
 class Classifier:
@@ -100,8 +84,8 @@ class Classifier:
 
         It runs from 0 to 1, but MFF-CapsNet's may exceed 1.
         """
-        chunks = self._apply(inputs, "scores")
-        return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels))
+        parts = self._apply(inputs, "scores")
+        return torch.cat(parts) if parts else torch.empty(0, len(self.labels))
 
     def probabilities(self, inputs: Any) -> Tensor:
         """Each class's probability, calibrated on the validation split. Shape (inputs, classes).
@@ -110,31 +94,38 @@ class Classifier:
         """
         return self.calibration(self.scores(inputs))
 
+    def top_k(self, inputs: Any, k: int) -> list[list[tuple[str, float]]]:
+        """The `k` likeliest labels of each input with their probabilities, best first."""
+        _check_top_k(k)
+        scores = self.scores(inputs)
+        return self._rank(scores, self.calibration(scores), k)
+
     def capsules(self, inputs: Any) -> Tensor:
         """The class capsules. Shape (inputs, classes, dim)."""
-        chunks = self._apply(inputs, "capsules")
-        return torch.cat(chunks) if chunks else torch.empty(0, len(self.labels), 0)
+        parts = self._apply(inputs, "capsules")
+        return torch.cat(parts) if parts else torch.empty(0, len(self.labels), 0)
 
     def predict_files(
         self,
         paths: _Path | Iterable[_Path | Item],
         *,
         threshold: float | None = None,
+        top_k: int | None = None,
         **options: Any,
     ) -> Iterator[Prediction]:
         """Classify files, the content of folders and the rows of tables, in order.
 
+        It reads as it goes, so memory does not grow with their number.
         An input that cannot be read gives a prediction with an `error`, and the rest go on.
 
         Args:
             paths: One path or several. An `Item` among them is classified as it is.
             threshold: As in `predict`.
+            top_k: Fill each prediction's `top` with so many labels.
             **options: `text_column`, `sheet` and `encoding`. By default a table's texts or image
                 paths are in the same columns as in training.
         """
-        thresholds = self._thresholds(threshold)
-        encoded = read_inputs(self.run, self.preprocessing, paths, options)
-        return self._predict_items(encoded, thresholds)
+        return (answer for _, answer in self._answer_files(paths, threshold, top_k, options))
 
     def evaluate(
         self,
@@ -196,25 +187,55 @@ class Classifier:
             return [self.labels[index] for index in decided]
         return [list(compress(self.labels, row)) for row in decided]
 
-    def _predict_items(
-        self, encoded: Iterator[tuple[Item, Any]], thresholds: np.ndarray | None
+    def _rank(self, scores: Tensor, probabilities: Tensor, k: int) -> list[list[tuple[str, float]]]:
+        # Rounding can give two scores the same probability, and `predict` goes by the score.
+        merits = probabilities if self.run.config.multi_label else scores
+        order = merits.argsort(dim=1, descending=True, stable=True)[:, :k]
+        return [
+            [(self.labels[index], share) for index, share in zip(*row, strict=True)]
+            for row in zip(order.tolist(), probabilities.gather(1, order).tolist(), strict=True)
+        ]
+
+    def _answer_files(
+        self,
+        paths: _Path | Iterable[_Path | Item],
+        threshold: float | None,
+        top_k: int | None,
+        options: dict[str, Any],
+    ) -> Iterator[tuple[Item, Prediction]]:
+        """No generator itself, so that mistakes show before the first answer is asked for."""
+        thresholds = self._thresholds(threshold)
+        if top_k is not None:
+            _check_top_k(top_k)
+        encoded = read_inputs(self.run, self.preprocessing, paths, options)
+        return (
+            pair
+            for chunk, scores in self._forward(encoded, "scores")
+            for pair in zip(chunk, self._answer(chunk, scores, thresholds, top_k), strict=True)
+        )
+
+    def _answer(
+        self, items: list[Item], scores: Tensor, thresholds: np.ndarray | None, top_k: int | None
     ) -> Iterator[Prediction]:
-        key = "label" if thresholds is None else "labels"
-        for chunk, scores in self._forward(encoded, "scores"):
-            values = zip(scores.tolist(), self.calibration(scores).tolist(), strict=True)
-            answers = zip(self._name(scores, thresholds), values, strict=True)
-            for item in chunk:
-                if item.error is None:
-                    answer, (lengths, chances) = next(answers)
-                    yield Prediction(
-                        item.name,
-                        scores=dict(zip(self.labels, lengths, strict=True)),
-                        probabilities=dict(zip(self.labels, chances, strict=True)),
-                        row=item.row,
-                        **{key: answer},
-                    )
-                else:
-                    yield Prediction(item.name, error=item.error, row=item.row)
+        probabilities = self.calibration(scores)
+        tops = self._rank(scores, probabilities, top_k) if top_k else [None] * len(scores)
+        names = self._name(scores, thresholds)
+        answers = zip(names, scores.numpy(), probabilities.numpy(), tops, strict=True)
+        for item in items:
+            row = None if item.row is None else int(item.row)
+            if item.error is not None:
+                yield Prediction(item.name, error=item.error, row=row)
+                continue
+            name, lengths, shares, top = next(answers)
+            yield Prediction(
+                item.name,
+                row=row,
+                label=name if thresholds is None else None,
+                labels=None if thresholds is None else name,
+                scores=dict(zip(self.labels, lengths.tolist(), strict=True)),
+                probabilities=dict(zip(self.labels, shares.tolist(), strict=True)),
+                top=top,
+            )
 
     def _apply(self, inputs: Any, output: _Output) -> list[Tensor]:
         encoded = (
@@ -228,7 +249,7 @@ class Classifier:
     ) -> Iterator[tuple[list[Item], Tensor]]:
         """Chunks of items, each with the model's output for those that have no error."""
         total, truncated, first = 0, 0, ""
-        for chunk in _chunks(encoded):
+        for chunk in chunks(encoded, self.preprocessing.lines_are_inputs):
             usable = [(item, one) for item, one in chunk if item.error is None]
             result = torch.empty(0, len(self.labels))
             if usable:
@@ -259,6 +280,6 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
     return Classifier(folder, model, thresholds, calibration)
 
 
-def _chunks(values: Iterator[_T]) -> Iterator[list[_T]]:
-    while chunk := list(islice(values, BATCH_SIZE)):
-        yield chunk
+def _check_top_k(k: object) -> None:
+    if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
+        raise TorchcapsError(f"--top-k must be a whole number from 1; got {k!r}.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import tee
 from typing import Any
 
 from torchcaps.data import DataOptions, Item, Preprocessing
@@ -25,8 +26,8 @@ def read_inputs(
     given = given_options(options, known)
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     if given and not preprocessing.lines_are_inputs:
-        paths = list(paths)
-        files = (as_path(path, "INPUT") for path in paths if not isinstance(path, Item))
+        paths, ahead = tee(paths)
+        files = (as_path(path, "INPUT") for path in ahead if not isinstance(path, Item))
         if not any(map(is_table, files)):
             raise TorchcapsError(
                 f"--{min(given).replace('_', '-')} is for text and tables, but {run.path} "

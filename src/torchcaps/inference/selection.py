@@ -94,7 +94,21 @@ def select(
             f"There is no {split} split of {dataset.source}. "
             f"Give other DATA, or choose a --split: {others} or all."
         )
-    return Selection(dataset, split, indices, _translate(dataset, indices, run.config.labels))
+    targets = _translate(dataset, indices, run.config.labels)
+    if dataset.fingerprint != run.config.fingerprint:
+        _warn_of_seen(run, dataset, indices)
+    return Selection(dataset, split, indices, targets)
+
+
+def _warn_of_seen(run: Run, dataset: Dataset, indices: np.ndarray) -> None:
+    seen = indices[np.isin(dataset.digests[indices], run.seen())]
+    if len(seen):
+        warnings.warn(
+            f"The run was trained on {len(seen):,} of these {len(indices):,} examples, which "
+            f"flatter its figures. The first is {dataset.name(seen[0])}.",
+            TorchcapsWarning,
+            stacklevel=4,
+        )
 
 
 def _read_own(run: Run, options: DataOptions) -> Dataset:

@@ -5,6 +5,7 @@ import os
 from math import inf
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
@@ -35,6 +36,7 @@ CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
 HISTORY = "history.csv"
 PAGE = "explain.html"
+SEEN = "seen"
 
 
 class Published(NamedTuple):
@@ -96,6 +98,7 @@ class Run:
     def split(self, examples: int | None = None) -> Split:
         """The indices of each split, checked against the number of `examples` in the data."""
         tensors, _ = read_tensors(self.path / SPLIT, self.config)
+        tensors.pop(SEEN, None)
         layouts = {(tensor.dtype, tensor.ndim) for tensor in tensors.values()}
         if set(tensors) != set(SPLITS) or layouts != {(torch.int64, 1)}:
             raise damaged(self.path / SPLIT, "it holds no split")
@@ -103,6 +106,15 @@ class Run:
         if not len(tensors["train"]) or indices.min() < 0 or indices.max() >= (examples or inf):
             raise damaged(self.path / SPLIT, "it does not fit the data")
         return {name: tensors[name].numpy() for name in SPLITS}
+
+    def seen(self) -> np.ndarray:
+        """The `Dataset.digests` of the training examples. Empty if the run does not keep them."""
+        digests = None
+        if check_plain(self.path / SPLIT) is not None:
+            digests = read_tensors(self.path / SPLIT, self.config)[0].get(SEEN)
+        if digests is None or digests.dtype != torch.int64:
+            return np.empty(0, np.uint64)
+        return digests.numpy().ravel().view(np.uint64)
 
     def checkpoint(self) -> Checkpoint | None:
         """The last checkpoint, or None if the run stopped before its first."""

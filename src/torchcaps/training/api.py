@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from torchcaps.data import Dataset, Store, read_dataset, source_name
@@ -19,7 +20,7 @@ from torchcaps.inference.device import choose_precision
 from torchcaps.inference.selection import Data
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
-from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SPLIT
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SEEN, SPLIT
 from torchcaps.training.initial import initial_model
 from torchcaps.training.launch import assembled
 from torchcaps.training.loop import Trainer
@@ -159,7 +160,9 @@ def _open(
     dataset = data if isinstance(data, Dataset) else read_dataset(data, options.data)
     plan = planned or plan_run(dataset, options)
     model = _fresh_model(plan, device)
-    writer.start(plan.config, plan.split, plan.preprocessing.files(), overwrite=options.overwrite)
+    seen = np.unique(plan.dataset.digests[plan.split["train"]]).view(np.int64)
+    split = {**plan.split, SEEN: seen}
+    writer.start(plan.config, split, plan.preprocessing.files(), overwrite=options.overwrite)
     if options.resume:
         _warn(f"{writer.path} held no run, so one begins with the options given now.")
     return Run(writer.path), plan, model, None

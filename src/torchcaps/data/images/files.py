@@ -60,14 +60,17 @@ def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[st
         return
     try:
         with os.scandir(folder) as entries:
-            found = sorted((one.is_dir(), one.path) for one in entries if not is_stray(one.name))
+            files: list[str] = []
+            folders: list[str] = []
+            for one in entries:
+                if not is_stray(one.name):
+                    (folders if one.is_dir() else files).append(one.name)
     except OSError as error:
         raise TorchcapsError(f"Cannot list {error.filename}: {error.strerror}.") from error
-    for is_folder, path in found:
-        if is_folder:
-            yield from walk(path, above | {real})
-        else:
-            yield path
+    # Bare names, as one folder may hold millions.
+    yield from (os.path.join(folder, name) for name in sorted(files))  # noqa: PTH118
+    for name in sorted(folders):
+        yield from walk(os.path.join(folder, name), above | {real})  # noqa: PTH118
 
 
 def find_images(folder: Path) -> Iterator[str]:

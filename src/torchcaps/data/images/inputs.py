@@ -24,16 +24,18 @@ def gather_images(
     """A file is one image, a folder all that are under it, and a table or an array one per row."""
     path = as_path(argument, "INPUT")
     if path.is_dir():
-        files = list(find_images(path))
-        if not files:
+        file = None
+        for file in find_images(path):
+            yield Item(file, Path(file))
+        if file is None:
             raise TorchcapsError(f"{path} holds no image files.")
-        yield from (Item(file, Path(file)) for file in files)
     elif is_array_file(path):
         yield from _array_items(argument, path, channels)
     elif not is_image(path) and is_table(path):
         for row, file in listed_images(path, options, reading):
-            item = Item(argument, file, row=row)
-            yield item if file else item._replace(error=f"There is no path in {item.place()}.")
+            item = Item(argument, file, row.problem, row)
+            missing = not (file or item.error)
+            yield item._replace(error=f"There is no path in {item.place()}.") if missing else item
     else:
         yield Item(argument, path)
 

@@ -16,7 +16,8 @@ from torchcaps.data.tables import words
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.folder import SPLIT_WORDS, split_files, split_of, visible
 from torchcaps.data.tables.messages import logger, quoted, some
-from torchcaps.data.tables.texts import answered_rows, open_hinted, read_table_files
+from torchcaps.data.tables.places import Place, answered_rows
+from torchcaps.data.tables.texts import open_hinted, read_table_files
 from torchcaps.errors import TorchcapsError
 
 _OMITTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG")
@@ -43,9 +44,11 @@ def read_any_tables(path: Path, options: DataOptions, hint: Mapping[str, Any] | 
 
 def listed_images(
     path: Path, options: DataOptions, hint: Mapping[str, Any]
-) -> Iterator[tuple[int, Path | None]]:
+) -> Iterator[tuple[Place, Path | None]]:
     """The file in each row of a table, with the row's place from 1. None for a blank cell."""
-    table = open_hinted(path, options, hint)
+    table = open_hinted(path, options, hint, lenient=True)
+    if not table.head:
+        return
     columns = Columns(table, table.head)
     column = _path_column(columns, options, hint, expected=True)
     if column is None:

@@ -11,6 +11,15 @@ from torchcaps.data.unicode import normal_form
 Row = tuple[int, list[str]]
 """The number that a spreadsheet or an editor shows for a row, and its cells."""
 
+
+class Unreadable(list[str]):
+    """The empty cells that stand in for a row that could not be read."""
+
+    def __init__(self, width: int, problem: Exception) -> None:
+        super().__init__([""] * width)
+        self.problem = str(problem)
+
+
 SEPARATORS = "|;；、,，/"
 """What may stand between labels, those first that are rarest within names."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchcaps.data.tables import limits
-from torchcaps.data.tables.cells import Row
+from torchcaps.data.tables.cells import Row, Unreadable
 from torchcaps.data.tables.decoding import TextFile
 from torchcaps.errors import TorchcapsError
 
@@ -27,19 +27,20 @@ def fasttext_rows(file: TextFile) -> Iterator[Row]:
             yield number, [_cell(labels or None), _FASTTEXT_LABEL.sub("", line)]
 
 
-def json_rows(file: TextFile, names: list[str]) -> Iterator[Row]:
+def json_rows(file: TextFile, names: list[str], *, lenient: bool = False) -> Iterator[Row]:
     """Appends each key to `names` when it first occurs."""
     known: set[str] = set()
     for number, line in enumerate(file.lines(), 1):
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
-            cells = dict(_fields(record, "")) if isinstance(record, dict) else None
+            cells = _parse(line)
         except (ValueError, RecursionError) as error:
-            raise _no_object(file, number, getattr(error, "msg", "too deep or long")) from error
-        if cells is None:
-            raise _no_object(file, number, "it does not start with {")
+            problem = _no_object(file, number, getattr(error, "msg", "too deep or long"))
+            if not lenient:
+                raise problem from error
+            yield number, Unreadable(len(names), problem)
+            continue
         if not known.issuperset(cells):
             names.extend(name for name in cells if name not in known)
             known.update(cells)
@@ -50,6 +51,33 @@ def json_rows(file: TextFile, names: list[str]) -> Iterator[Row]:
                 )
         if cells:
             yield number, [cells.get(name, "") for name in names]
+
+
+def json_lines(file: TextFile) -> Iterator[Row]:
+    """Each line as one cell."""
+    return ((number, [line.rstrip("\n")]) for number, line in enumerate(file.lines(), 1))
+
+
+def typed_fields(line: str) -> dict[str, str] | None:
+    """The cells of a line by name. None if it is no object."""
+    try:
+        return _parse(line, parse_float=_Spelt)
+    except (ValueError, RecursionError):
+        return None
+
+
+class _Spelt(float):
+    """A number that remembers its digits, such as 1.50."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def _parse(line: str, **options: Any) -> dict[str, str]:
+    record = json.loads(line, **options)
+    if not isinstance(record, dict):
+        raise json.JSONDecodeError("it does not start with {", line, 0)
+    return dict(_fields(record, ""))
 
 
 def _fields(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
@@ -65,6 +93,8 @@ def _fields(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
 def _cell(value: object) -> str:
     if value is None or value != value:  # Python writes a missing value as NaN.
         return ""
+    if isinstance(value, _Spelt):
+        return value.text
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     # An emoji that was cut in half leaves a surrogate, which could not be printed or saved.
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,19 +1,26 @@
 """A file of any format as named columns and a stream of rows. Nothing here knows of labels."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.tables import limits
-from torchcaps.data.tables.cells import Row, kind_of
+from torchcaps.data.tables.cells import Row, Unreadable, kind_of
 from torchcaps.data.tables.decoding import TextFile
 from torchcaps.data.tables.delimited import delimited_rows, find_dialect
 from torchcaps.data.tables.header import find_start
 from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
-from torchcaps.data.tables.records import FASTTEXT_COLUMNS, fasttext_rows, is_fasttext, json_rows
+from torchcaps.data.tables.records import (
+    FASTTEXT_COLUMNS,
+    fasttext_rows,
+    is_fasttext,
+    json_lines,
+    json_rows,
+)
 from torchcaps.data.tables.words import TEXT, name_key, says
 from torchcaps.data.tables.workbook import read_sheet
 from torchcaps.errors import TorchcapsError
@@ -34,6 +41,9 @@ class Table:
         header: Whether the file names its columns.
         head: The first of `rows`.
         rows: Those with data, as wide as `names` is by then. They can be read once.
+        typed: Reads the file again, and gives every row as it stands there. Of JSON Lines, a row
+            is one cell that holds the line.
+        heading: The header among those rows, if there is one.
     """
 
     path: Path
@@ -41,6 +51,9 @@ class Table:
     header: bool
     head: list[Row]
     rows: Iterator[Row]
+    typed: Callable[[], Iterator[Row]]
+    heading: Row | None = None
+    is_json: bool = False
     sheet: str | None = None
 
 
@@ -65,13 +78,19 @@ def is_table(path: Path) -> bool:
 
 
 def open_table(
-    path: Path, options: DataOptions, expected: Collection[str] = (), sheet: str | None = None
+    path: Path,
+    options: DataOptions,
+    expected: Collection[str] = (),
+    sheet: str | None = None,
+    *,
+    lenient: bool = False,
 ) -> Table:
     """Open a table, whose content rather than its name tells the format.
 
     Args:
         expected: Names that its header may have.
         sheet: The sheet to prefer, if `options` names none.
+        lenient: A faulty row is `Unreadable`, and the rest go on.
     """
     try:
         with path.open("rb") as raw:
@@ -84,7 +103,7 @@ def open_table(
         )
     if magic == b"PK\x03\x04":
         sheet, rows = read_sheet(path, options.sheet, sheet)
-        return _from_grid(path, iter(rows), expected, sheet=sheet)
+        return _from_grid(path, rows.__iter__, expected, lenient, sheet=sheet)
 
     file = TextFile(path, options.encoding)
     file.report_guess()
@@ -92,17 +111,27 @@ def open_table(
     starts = ["".join(line[:200].split()) for line in lines]
     as_json = _suffix(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
     names: list[str] = []
-    if as_json or (starts and starts[0].startswith('{"')):
-        records = json_rows(file, names)
+    as_json = as_json or (bool(starts) and starts[0].startswith('{"'))
+    if as_json:
+        records = json_rows(file, names, lenient=lenient)
     elif is_fasttext(lines):
         names, records = list(FASTTEXT_COLUMNS), fasttext_rows(file)
     else:
         dialect = find_dialect(file)
-        grid = delimited_rows(file, dialect)
-        return _from_grid(path, grid, expected, delimiter=dialect.delimiter)
+        grid = partial(delimited_rows, file, dialect)
+        return _from_grid(path, grid, expected, lenient, delimiter=dialect.delimiter)
     if not (head := _head(records)):
         raise _empty(path)
-    return Table(path=path, names=names, header=True, head=head, rows=chain(head, records))
+    typed = partial(json_lines if as_json else fasttext_rows, file)
+    return Table(
+        path=path,
+        names=names,
+        header=True,
+        head=head,
+        rows=chain(head, records),
+        typed=typed,
+        is_json=as_json,
+    )
 
 
 def _suffix(path: Path) -> str:
@@ -120,6 +149,9 @@ def _head(rows: Iterator[Row]) -> list[Row]:
         size += len(row[1]) + sum(map(len, row[1]))
         if size > 4 * limits.MAX_ROW_CHARACTERS:
             break
+    problems = [cells.problem for _, cells in head if isinstance(cells, Unreadable)]
+    if 2 * len(problems) > len(head):  # It is rather the whole file that has another form.
+        raise TorchcapsError(problems[0])
     return head
 
 
@@ -129,13 +161,14 @@ def _empty(path: Path) -> TorchcapsError:
 
 def _from_grid(
     path: Path,
-    rows: Iterator[Row],
+    typed: Callable[[], Iterator[Row]],
     expected: Collection[str],
+    lenient: bool,
     *,
     delimiter: str = "",
     sheet: str | None = None,
 ) -> Table:
-    rows = (row for row in rows if any(map(str.strip, row[1])))
+    rows = (row for row in typed() if any(map(str.strip, row[1])))
     if not (head := _head(rows)):
         raise _empty(path)
     for number, cells in head:
@@ -153,20 +186,31 @@ def _from_grid(
             logger.info("%s", message)
         else:
             warn(message)
-    header = head[start][1] if has_header else None
+    heading = head[start] if has_header else None
+    header = heading[1] if heading else None
     head = head[start + has_header :]
     if header is None:
         logger.info("%s has no header, so its columns go by number.", path.name)
         names = _names([""] * _usual_width(head))
     elif _lacks_index_name(header, head):
+        heading = heading and (heading[0], ["", *header])
         names = _names(["", *header])
     else:
         names = _names(header)
 
-    even = _even_rows(path, chain(head, rows), names, header, delimiter, _spilling(names, head))
+    even = _even_rows(
+        path, chain(head, rows), names, header, delimiter, _spilling(names, head), lenient
+    )
     head = _head(even)
     return Table(
-        path=path, names=names, header=has_header, head=head, rows=chain(head, even), sheet=sheet
+        path=path,
+        names=names,
+        header=has_header,
+        head=head,
+        rows=chain(head, even),
+        typed=typed,
+        heading=heading,
+        sheet=sheet,
     )
 
 
@@ -224,6 +268,7 @@ def _even_rows(
     header: list[str] | None,
     delimiter: str,
     spilling: int | None,
+    lenient: bool,
 ) -> Iterator[Row]:
     width = len(names)
     heading = [name_key(cell) for cell in header or ()]
@@ -234,10 +279,14 @@ def _even_rows(
             cells.pop()
         if len(cells) > width:
             if spilling is None:
-                raise TorchcapsError(
+                problem = TorchcapsError(
                     f"{path} row {number} has {len(cells)} cells, but the table has {width} "
                     f"columns. Put cells that contain {delimiter!r} in double quotes."
                 )
+                if not lenient:
+                    raise problem
+                yield number, Unreadable(width, problem)
+                continue
             end = spilling + len(cells) - width + 1
             cells[spilling:end] = [delimiter.join(cells[spilling:end])]
             counts["wide"] += 1

@@ -14,6 +14,7 @@ from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
 from torchcaps.data.tables.labels import encode_labels
 from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
+from torchcaps.data.tables.places import Place, answered_rows
 from torchcaps.data.tables.table import Table, open_table
 from torchcaps.errors import TorchcapsError
 
@@ -38,13 +39,13 @@ class _Part:
 
 def read_texts(
     path: Path, options: DataOptions | None = None, hint: Mapping[str, Any] | None = None
-) -> Iterator[tuple[int, str]]:
+) -> Iterator[tuple[Place, str]]:
     """The texts of a table with or without labels, each with its place among the rows, from 1.
 
     Only a workbook is held in memory. `hint` is an earlier `Dataset.reading`.
     """
     options, hint = options or DataOptions(), hint or {}
-    table = open_hinted(path, options, hint)
+    table = open_hinted(path, options, hint, lenient=True)
     if not table.head:
         return
     columns = Columns(table, table.head)
@@ -53,22 +54,6 @@ def read_texts(
         "%s: text from %s; --text-column overrides that.", path.name, columns.describe(text)
     )
     yield from ((place, _join(cells, text)) for place, cells in answered_rows(table))
-
-
-def answered_rows(table: Table) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row with its place from 1, and a warning if empty rows shift the places."""
-    start, skipped, first = table.head[0][0], 0, 0
-    for place, (number, cells) in enumerate(table.rows):
-        skipped = number - start - place
-        if skipped and not first:
-            first = start + place
-        yield place + 1, cells
-    if skipped:
-        warn(
-            f"{table.path.name} has {counted(skipped, 'row')} without data among the others, first "
-            f"row {first}. Such rows get no answer and are not counted, so remove them before "
-            "pasting the answers beside the table."
-        )
 
 
 def read_table_files(
@@ -130,13 +115,15 @@ def read_table_files(
     )
 
 
-def open_hinted(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Table:
+def open_hinted(
+    path: Path, options: DataOptions, hint: Mapping[str, Any], *, lenient: bool = False
+) -> Table:
     """Open a table, with what the options and an earlier reading say of its header and sheet."""
     given = [str(name) for name in (*(options.text_column or ()), *(options.label_column or ()))]
     expected = [*given, *",".join(given).split(",")]
     if hint.get("header"):
         expected += hint.get("columns", ())
-    return open_table(path, options, expected, hint.get("sheet"))
+    return open_table(path, options, expected, hint.get("sheet"), lenient=lenient)
 
 
 def _join(cells: list[str], columns: Sequence[int]) -> str:

@@ -26,7 +26,7 @@ def gather_texts(argument: str, options: DataOptions, reading: Mapping[str, Any]
         yield _read(argument, path, options)
     elif _is_text_file(path) or tables.is_table(path):
         rows = tables.read_texts(path, options, reading)
-        yield from (Item(argument, text, row=row) for row, text in rows)
+        yield from (Item(argument, text, row.problem, row) for row, text in rows)
     else:
         raise TorchcapsError(f"{path} is neither a table nor a .txt file, and this run reads text.")
 
@@ -44,18 +44,20 @@ def _read(name: str, path: Path, options: DataOptions) -> Item:
         return Item(name, error=f"Cannot read {path}: {error.strerror or error}.")
 
 
-def _text_files(folder: Path) -> list[Path]:
+def _text_files(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise TorchcapsError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
-    texts: list[Path] = []
-    others: list[Path] = []
+    texts, others, first = 0, 0, None
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            (texts if _is_text_file(path) and path.is_file() else others).append(path)
+            if _is_text_file(path) and path.is_file():
+                texts += 1
+                yield path
+            else:
+                others, first = others + 1, first or path
     if not texts:
         raise TorchcapsError(f"{folder} holds no .txt files. Give tables one by one.")
     if others:
-        logger.info("Leaving out %d files that are not .txt, such as %s.", len(others), others[0])
-    return texts
+        logger.info("Leaving out %d files that are not .txt, such as %s.", others, first)

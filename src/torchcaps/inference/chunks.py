@@ -1,0 +1,30 @@
+"""How a stream of inputs is cut into pieces that are scored together."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torchcaps.data import Item
+from torchcaps.inference.scoring import BATCH_SIZE
+
+PAUSE = Item("", error="")
+"""Among the inputs, says that more may be long in coming, so those before it are answered now."""
+
+# Many batches' worth of texts, so that those of like length can be put together.
+_TEXTS = 16 * BATCH_SIZE
+_CHARACTERS = 2**22
+
+
+def chunks(encoded: Iterator[tuple[Item, Any]], texts: bool) -> Iterator[list[tuple[Item, Any]]]:
+    """Pieces of bounded size, in order."""
+    chunk: list[tuple[Item, Any]] = []
+    characters = 0
+    for item, one in encoded:
+        if item is not PAUSE:
+            chunk.append((item, one))
+            characters += len(item.raw) if isinstance(item.raw, str) else 0
+        full = len(chunk) >= (_TEXTS if texts else BATCH_SIZE) or characters >= _CHARACTERS
+        if chunk and (full or item is PAUSE):
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk

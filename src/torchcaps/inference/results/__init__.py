@@ -1,0 +1,69 @@
+"""The file of `predict --out`: the answers, beside all that a table held.
+
+`destination` guards and replaces the file, `merging` puts each answer beside its row, and
+`formats` writes them.
+"""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from torchcaps.data import DataOptions, Item
+from torchcaps.data.paths import as_path
+from torchcaps.data.tables import is_table
+from torchcaps.data.tables.messages import counted
+from torchcaps.data.tables.places import Place
+from torchcaps.data.tables.texts import open_hinted
+from torchcaps.errors import TorchcapsError
+from torchcaps.inference.classifier import Classifier
+from torchcaps.inference.predictions import Prediction, cell_names
+from torchcaps.inference.results.destination import Destination
+from torchcaps.inference.results.formats import CsvResults, JsonResults
+from torchcaps.inference.results.merging import Merger
+
+logger = logging.getLogger("torchcaps")
+
+
+def save_predictions(
+    classifier: Classifier,
+    inputs: Iterable[str | Item],
+    out: str | os.PathLike[str],
+    *,
+    named: Sequence[str] = (),
+    threshold: float | None = None,
+    top_k: int | None = None,
+    **options: Any,
+) -> Iterator[Prediction]:
+    """`Classifier.predict_files`, whose answers replace `out` once the last has been taken.
+
+    Args:
+        named: The paths among `inputs` that are known beforehand.
+    """
+    destination = Destination(out, classifier.run)
+    for path in named:
+        destination.spare(path)
+    answers = classifier._answer_files(inputs, threshold, top_k, options)
+    several = threshold is not None or classifier.thresholds is not None
+    names = cell_names(min(top_k or 0, len(classifier.labels)), several)
+    rows = answered = 0
+    with destination.writing():
+        results = CsvResults(destination, names) if destination.is_csv else JsonResults(destination)
+        with closing(results):
+            merger = Merger(results)
+            for item, prediction in answers:
+                if isinstance(item.row, Place) and item.row == 1:  # It may be named on a pipe.
+                    destination.spare(item.row.table.path)
+                merger.add(item.row, prediction)
+                rows, answered = rows + 1, answered + (prediction.error is None)
+                yield prediction
+            if rows and not answered:
+                raise TorchcapsError(f"No input got an answer, so {out} was not written.")
+            if not rows and named and is_table(path := as_path(named[0], "INPUT")):
+                reading = classifier.run.config.reading
+                merger.begin(open_hinted(path, DataOptions(**options), reading), named[0])
+            merger.end()
+            results.save()
+    failed = f" and {counted(rows - answered, 'error')}" if rows > answered else ""
+    logger.info("Wrote %s%s to %s.", counted(answered, "answer"), failed, out)

@@ -1,0 +1,90 @@
+"""Where results may go, and how they get there whole or not at all."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from torchcaps.data.paths import as_path
+from torchcaps.errors import TorchcapsError
+from torchcaps.runs import Run
+from torchcaps.runs.folder import CONFIG, HISTORY
+
+_SUFFIXES = (".csv", ".jsonl")
+
+
+class Destination:
+    """The value of `--out`, checked before any work is done."""
+
+    def __init__(self, out: str | os.PathLike[str], run: Run) -> None:
+        self.path = as_path(out, "--out")
+        self._target = target = Path(os.path.realpath(self.path))
+        self.is_csv = self.path.suffix.lower() == ".csv"
+        if target.exists() and not target.is_file():
+            raise TorchcapsError(f"{self.path} is no plain file. Try --out results.csv.")
+        # This alone keeps images, texts, workbooks and all of a run but its history safe.
+        if not all(path.suffix.lower() in _SUFFIXES for path in (self.path, target)):
+            raise TorchcapsError(f"--out must end in .csv or .jsonl; got {target.name}.")
+        if target.name.lower() == HISTORY and target.with_name(CONFIG).exists():
+            raise self._taken("belongs to a run")
+        if Path(run.config.source).is_absolute():
+            self.spare(run.config.source, "is the run's training data")
+        if _is_standard_input(target):
+            raise self._taken("is an input")
+
+    def spare(self, path: str | Path, role: str = "is an input") -> None:
+        """Raise if the results would replace this file, under whatever name."""
+        try:
+            same = self._target.samefile(os.path.expanduser(path))  # noqa: PTH111
+        except (OSError, ValueError):
+            return
+        if same:
+            raise self._taken(role)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Within it, a failure to write is the user's to mend."""
+        try:
+            self._target.parent.mkdir(parents=True, exist_ok=True)
+            yield
+        except OSError as error:
+            raise TorchcapsError(
+                f"Cannot write {self.path}: {error.strerror or error}. Free some space, close "
+                "the file in other programs, or choose another --out."
+            ) from error
+
+    def scratch(self) -> IO[str]:
+        """A file that even a killed process does not leave behind. /tmp might be in memory."""
+        return tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=self._target.parent)
+
+    @contextmanager
+    def replacing(self, encoding: str) -> Iterator[IO[str]]:
+        """A file that takes the destination's place if the block ends well."""
+        partial = self._target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            # A file name that is not UTF-8 holds surrogates, which only an escape can show.
+            with partial.open(
+                "x", encoding=encoding, errors="backslashreplace", newline=""
+            ) as file:
+                with suppress(OSError):  # Results that were private stay so.
+                    shutil.copymode(self._target, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self._target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _taken(self, role: str) -> TorchcapsError:
+        return TorchcapsError(f"{self.path} {role}, and would be lost. Choose another --out.")
+
+
+def _is_standard_input(path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(0), path.stat())
+    except OSError:
+        return False
