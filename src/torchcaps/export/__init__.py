@@ -23,9 +23,9 @@ logger = logging.getLogger("torchcaps")
 def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     """Write a run as an ONNX file, once ONNX Runtime has given PyTorch's answers with it.
 
-    The file takes what `classifier.model` takes, at any batch size and text length. Its first
-    output is `scores`, and its metadata holds the labels and the preprocessing. If anything
-    fails, nothing is written.
+    The file takes what `classifier.model` takes, at any batch size and text length. Its outputs are
+    `scores`, `capsules` if the model has any, and `probabilities`. Its metadata holds the labels
+    and the preprocessing. If anything fails, nothing is written.
 
     Args:
         run: A run folder, or a classifier from `torchcaps.load` or `torchcaps.train`.
@@ -49,7 +49,7 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
         model.metadata_props.update(describe(classifier))
         graph.save(model, file)
         del model  # ONNX Runtime is about to load another copy of the weights.
-        difference = check.largest_difference(file, module, batches)
+        difference = check.largest_difference(file, module, module.calibration, batches)
     logger.info("ONNX Runtime agrees with PyTorch to %.1e on %d batches.", difference, len(batches))
     return path
 
@@ -60,6 +60,7 @@ class _Outputs(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.model = copy.deepcopy(classifier.model).to("cpu", torch.float32)
+        self.calibration = copy.deepcopy(classifier.calibration).to("cpu", torch.float32)
         self.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
@@ -71,7 +72,11 @@ class _Outputs(nn.Module):
 
     def _by_name(self, inputs: Tensor) -> dict[str, Tensor]:
         out = self.model(inputs)
-        found = {"scores": out.scores, "capsules": out.capsules}
+        found = {
+            "scores": out.scores,
+            "capsules": out.capsules,
+            "probabilities": self.calibration(out.scores),
+        }
         return {name: value for name, value in found.items() if value is not None}
 
 

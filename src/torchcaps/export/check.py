@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
-from torchcaps.data import ImagePreprocessing
+from torchcaps.data import ImagePreprocessing, SignalPreprocessing
 from torchcaps.data.pretrained import SubwordPreprocessing
 from torchcaps.data.text.preprocessing import TextPreprocessing
 from torchcaps.errors import TorchcapsError
@@ -28,6 +28,10 @@ def sample_batches(classifier: Classifier) -> Iterator[Tensor]:
     preprocessing = classifier.preprocessing
     if isinstance(preprocessing, ImagePreprocessing):
         yield from (_images(preprocessing, rows, generator) for rows in _BATCH_SIZES)
+        return
+    if isinstance(preprocessing, SignalPreprocessing):  # They come standardised.
+        shape = preprocessing.model_arguments()["input_shape"]
+        yield from (torch.randn(rows, *shape, generator=generator) for rows in _BATCH_SIZES)
         return
     assert isinstance(preprocessing, TextPreprocessing | SubwordPreprocessing)
     arguments, longest = classifier.run.config.arguments, preprocessing.max_length
@@ -63,8 +67,13 @@ def _texts(
     return torch.stack(batch)
 
 
-def largest_difference(file: Path, module: nn.Module, batches: Sequence[Tensor]) -> float:
-    """Between the outputs of the file and of `module`. Raises if it is beyond `TOLERANCE`."""
+def largest_difference(
+    file: Path, module: nn.Module, calibration: nn.Module, batches: Sequence[Tensor]
+) -> float:
+    """Between the outputs of the file and of `module`. Raises if it is beyond `TOLERANCE`.
+
+    A calibration may be steep, so the last output is held against the file's own scores.
+    """
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL, torch.get_num_threads()
     try:
@@ -77,7 +86,7 @@ def largest_difference(file: Path, module: nn.Module, batches: Sequence[Tensor])
     largest = 0.0
     for batch, result in zip(batches, results, strict=True):
         with torch.no_grad():
-            expected = module(batch)
+            expected = [*module(batch)[:-1], calibration(torch.from_numpy(result[0]))]
         for output, found, wanted in zip(session.get_outputs(), result, expected, strict=True):
             alike = found.shape == wanted.shape
             difference = float(np.abs(found - wanted.numpy()).max()) if alike else np.inf

@@ -24,7 +24,7 @@ def check_destination(path: Path, run: Run) -> None:
     replaceable = target.is_file() and (
         target.suffix.lower() == ".onnx" or not target.stat().st_size
     )
-    if target.exists() and not replaceable:
+    if os.path.lexists(path) and not replaceable:
         raise TorchcapsError(
             f"{path} exists, and only an .onnx file is replaced. Choose another --out."
         )

@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from onnxscript import ir
+from onnxscript import ir, opset18
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
@@ -25,9 +25,7 @@ _LARGEST_FILE = 2**31 - 2**24
 
 def convert(module: nn.Module, example: Tensor, outputs: Sequence[str]) -> ir.Model:
     """Trace `module`, which takes a batch of images or of tokens and returns a tuple."""
-    name, free = (
-        ("images", ["batch"]) if example.is_floating_point() else ("tokens", ["batch", "tokens"])
-    )
+    free = ["batch"] if example.is_floating_point() else ["batch", "tokens"]
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -35,6 +33,7 @@ def convert(module: nn.Module, example: Tensor, outputs: Sequence[str]) -> ir.Mo
                 (example,),
                 dynamic_shapes=(dict.fromkeys(range(len(free)), torch.export.Dim.DYNAMIC),),
                 opset_version=OPSET,
+                custom_translation_table={torch.ops.aten.sigmoid.default: _sigmoid},
                 dynamo=True,
                 verbose=False,
             )
@@ -46,7 +45,7 @@ def convert(module: nn.Module, example: Tensor, outputs: Sequence[str]) -> ir.Mo
             f"{reason}).\nUpgrade torch and onnxscript."
         ) from error
     assert program is not None
-    _add_interface(program.model.graph, name, [*free, *example.shape[len(free) :]], outputs)
+    _add_interface(program.model.graph, [*free, *example.shape[len(free) :]], outputs)
     _remove_notes(program.model)
     return program.model
 
@@ -66,6 +65,12 @@ def reference_backend() -> Iterator[None]:
     """Unlike `use_backend`, this also overrides TORCHCAPS_BACKEND: no kernel can be exported."""
     with patch.dict(os.environ, TORCHCAPS_BACKEND="reference"):
         yield
+
+
+def _sigmoid(x: Any) -> Any:
+    """ONNX Runtime's own has no correct digit below 1e-7, and calibration takes the logarithm."""
+    one = opset18.CastLike(opset18.Constant(value_float=1.0), x)
+    return opset18.Reciprocal(opset18.Add(one, opset18.Exp(opset18.Neg(x))))
 
 
 class _OnnxLSTM(nn.Module):
@@ -109,9 +114,7 @@ def _with_onnx_layers(module: nn.Module) -> nn.Module:
     return twin.eval()
 
 
-def _add_interface(
-    graph: ir.Graph, name: str, shape: Sequence[int | str], outputs: Sequence[str]
-) -> None:
+def _add_interface(graph: ir.Graph, shape: Sequence[int | str], outputs: Sequence[str]) -> None:
     """Name the input and the outputs, and let the input be empty.
 
     An empty axis gets one entry of zeros, which is padding to a text model, and a row added so is
@@ -128,7 +131,7 @@ def _add_interface(
         return op("Constant", value=ir.tensor(np.array(values, dtype=np.int64)))
 
     traced = graph.inputs[0]
-    given = ir.Value(name=name, type=traced.type, shape=ir.Shape(shape))
+    given = ir.Value(name="inputs", type=traced.type, shape=ir.Shape(shape))
     zero, zeros = constant(0), constant(*[0] * len(shape))
     batch = op("Shape", given, end=1)
     missing = op("Max", op("Sub", constant(1), op("Shape", given)), zeros)

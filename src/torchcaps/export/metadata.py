@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from torchcaps import __version__
-from torchcaps.data import ImagePreprocessing, Preprocessing
+from torchcaps.data import ImagePreprocessing, Preprocessing, SignalPreprocessing
 from torchcaps.data.image_preprocessing import _LUMA
 from torchcaps.data.images.decoding import REDUCED_SIDE
 from torchcaps.data.pretrained import subwords
@@ -39,6 +39,8 @@ def _input(preprocessing: Preprocessing) -> dict[str, Any]:
     settings = {"kind": preprocessing.kind, **preprocessing.settings()}
     if isinstance(preprocessing, ImagePreprocessing):
         settings |= {"reduced_side": REDUCED_SIDE, "resize": "bilinear-antialias", "luma": _LUMA}
+        return {"preprocessing": settings}
+    if isinstance(preprocessing, SignalPreprocessing):
         return {"preprocessing": settings}
     if isinstance(preprocessing, subwords.SubwordPreprocessing):
         settings["max_characters"] = preprocessing.max_length * subwords._CHARACTERS_PER_TOKEN
