@@ -26,13 +26,13 @@ _DECODER_WIDTHS = (512, 1024)
 _LONGEST_SIDE = 32
 _IMAGE_SIDES = (16, 24)
 _RECIPE = Recipe(
-    lr=4e-3,
+    lr=8e-3,
     batch_size=64,
     betas=(0.9, 0.99),
     muon=2.0,
     weight_decay=0.05,
-    epochs=6,
-    augment="shift=2",
+    epochs=7,
+    augment="shift=1,rotate=10,scale=0.1",
 )
 
 
@@ -112,7 +112,7 @@ class EfficientCapsNet(ReconstructingModel):
             sides = tuple((side - size) // step + 1 for side in sides)
             self._floats += widths[index + 1] * math.prod(sides)
         # The depthwise convolution has one position, so it is a weighted sum over the map.
-        self.primary_weight = nn.Parameter(torch.randn(*sides, widths[-1]))
+        self.primary_weight = nn.Parameter(torch.empty(*sides, widths[-1]).normal_())
         self.primary_bias = nn.Parameter(torch.zeros(widths[-1]))
         self.primary_weight.detach().div_(math.sqrt(math.prod(sides) * primary_dim))
         self.classes = DenseCaps(
