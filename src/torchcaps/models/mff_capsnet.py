@@ -32,18 +32,19 @@ _NARROW = {"width": 0.25, "primary_types": 8}
 class _Branch(nn.Module):
     """One stage's map to class capsules D_k and their weight a_k."""
 
-    def __init__(self, primary: PrimaryCaps2d, classes: DenseCaps, se: bool) -> None:
+    def __init__(self, primary: PrimaryCaps2d, classes: DenseCaps, se: bool, pool: int) -> None:
         super().__init__()
         channels = primary.in_channels
         self.norm, self.primary, self.classes = NormReLU(channels), primary, classes
         hidden = max(4, channels // _SE_REDUCTION)
+        self.pool = nn.AvgPool2d((1, pool)) if pool > 1 else nn.Identity()
         self.se = None
         if se:
             self.se = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, 1))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Primary capsules (batch, rows, columns, types, dim), and a_k as (batch, 1)."""
-        features = self.norm(features)
+        features = self.pool(self.norm(features))
         if self.se is None:
             return self.primary(features), features.new_ones(features.shape[0], 1)
         # The gradient of `mean` would not be channels-last, and is slow to add to the other.
@@ -59,7 +60,7 @@ class MFFCapsNet(ReconstructingModel):
 
     Args:
         num_classes: The number of class capsules.
-        input_shape: (channels, height, width).
+        input_shape: (channels, height, width), or (channels, 1, length) for signals.
         width: Multiplies the channels of the trunk and the decoder.
         blocks: Residual blocks in each of the three stages.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
@@ -126,31 +127,33 @@ class MFFCapsNet(ReconstructingModel):
         )
         channels = [scaled(count, width) for count in _STAGE_CHANNELS]
         self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
-        axes = 1 if self.trunk.row else 2
+        # With weights for each place, it would learn by heart where in a signal an event lay. So
+        # there a branch averages over each step, and all places share their matrices.
+        row = self.trunk.row
+        axes = 1 if row else 2
         children = math.prod(self.trunk.maps[0]) // _PRIMARY_KERNELS[0] ** axes * primary_types
         self.branches = nn.ModuleList()
-        for count, kernel in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
+        for count, step in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
             -3 if fusion else -1 :
         ]:
+            pool, kernel = (step, 1) if row else (1, step)
             # Adam moves every weight alike, so a kernel's output moves with its number of terms.
             scale = (
-                1.0
-                if init == "paper"
-                else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**axes))
+                1.0 if init == "paper" else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**2))
             )
-            window = (1 if self.trunk.row else kernel, kernel)
-            primary = PrimaryCaps2d(count, primary_types, primary_dim, window, window, scale=scale)
+            primary = PrimaryCaps2d(count, primary_types, primary_dim, kernel, kernel, scale=scale)
             classes = DenseCaps(
-                children,
+                None if row else children,
                 primary_dim,
                 num_classes,
                 class_dim,
                 routing=make_routing(routing, iterations).for_classes(),
+                expected_caps=children,
                 initial_length=class_length(num_classes),
             )
             if init == "paper" and not classes.weight.is_meta:
                 nn.init.normal_(classes.weight, std=0.1)
-            self.branches.append(_Branch(primary, classes, se))
+            self.branches.append(_Branch(primary, classes, se, pool))
         self.reconstruction_weight, self.decoder = reconstruction_weight, None
         joined = class_dim * len(self.branches)
         if decoder and decoder_layers == "dense":
