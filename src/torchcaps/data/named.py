@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 
+from torchcaps.data.cache import cache_folder
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
 from torchcaps.data.images.cifar import read_cifar10
@@ -29,7 +29,7 @@ _IDX_FILES = {
 
 def data_home() -> Path:
     """The folder of named data sets: `TORCHCAPS_DATA`, or the user's cache."""
-    return Path(os.environ.get("TORCHCAPS_DATA") or user_cache_path("torchcaps")).expanduser()
+    return Path(os.environ.get("TORCHCAPS_DATA") or cache_folder()).expanduser()
 
 
 @dataclass(frozen=True, kw_only=True)
