@@ -1,4 +1,4 @@
-"""Measures torchcaps against plain PyTorch: speed, memory, accuracy and the wait to compile.
+"""Measures torchcaps against plain PyTorch: speed, memory, accuracy, and the waits to start.
 
 Each group of measurements runs in a process of its own, because the allocator, the peak of
 memory and the kernel cache all belong to a process.
@@ -20,7 +20,7 @@ __all__ = ["GROUPS", "run"]
 
 logger = logging.getLogger("torchcaps")
 
-GROUPS = ("routing", "model", "mff", "memory", "error", "compile")
+GROUPS = ("routing", "model", "mff", "memory", "error", "compile", "startup")
 _GPU_GROUPS = ("routing", "model", "memory", "error")
 _TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
@@ -86,6 +86,9 @@ def _on_cpu(groups: Sequence[str], rounds: int) -> dict[str, Any]:
                 state: _measure("compile", variables={"NUMBA_CACHE_DIR": cache})
                 for state in ("cold", "warm")
             }
+    if "startup" in groups:
+        logger.info("Timing whole commands.")
+        report["startup_s"] = _measure("startup", rounds)
     return report
 
 

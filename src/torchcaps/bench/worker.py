@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchcaps.bench import costs, gpu, speed
+from torchcaps.bench import costs, gpu, speed, startup
 from torchcaps.report.machine import machine
 
 _MEASUREMENTS: dict[str, Callable[..., Any]] = {
@@ -21,6 +21,7 @@ _MEASUREMENTS: dict[str, Callable[..., Any]] = {
     "memory": costs.extra_memory_mb,
     "error": costs.relative_errors,
     "compile": costs.compile_wait,
+    "startup": startup.startup,
 }
 
 if __name__ == "__main__":

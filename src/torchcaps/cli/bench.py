@@ -46,6 +46,7 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
         ("extra_memory_mb", "Extra peak memory, routing 128x1152x8 to 100x16", "{:.0f} MB"),
         ("relative_error", "Relative error against float64", "{:.1e}"),
         ("compile_wait_s", "Compile wait, by the state of the cache", "{:.1f} s"),
+        ("startup_s", "Start to finish", "{:.2f} s"),
     ):
         if key in report:
             figures = ", ".join(

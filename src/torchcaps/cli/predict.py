@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from torchcaps.cli.loading import first_imports
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import reading_options, threshold_option
 from torchcaps.cli.piped import piped, with_pauses
@@ -45,14 +46,15 @@ def predict(
     """
     if not inputs and not texts:
         raise click.UsageError('Give an INPUT, or --text "...".')
-    from tqdm import tqdm
+    with first_imports():
+        from tqdm import tqdm
 
-    from torchcaps.data import Item
-    from torchcaps.inference import load
-    from torchcaps.inference.predictions import as_cells, as_object
-    from torchcaps.inference.results import save_predictions
+        from torchcaps.data import Item
+        from torchcaps.inference import load
+        from torchcaps.inference.predictions import as_cells, as_object
+        from torchcaps.inference.results import save_predictions
 
-    classifier = load(run, device=device)
+        classifier = load(run, device=device)
     reads_text = classifier.preprocessing.lines_are_inputs
     if texts and not reads_text:
         raise TorchcapsError(

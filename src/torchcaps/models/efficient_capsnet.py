@@ -112,9 +112,10 @@ class EfficientCapsNet(ReconstructingModel):
             sides = tuple((side - size) // step + 1 for side in sides)
             self._floats += widths[index + 1] * math.prod(sides)
         # The depthwise convolution has one position, so it is a weighted sum over the map.
-        self.primary_weight = nn.Parameter(torch.empty(*sides, widths[-1]).normal_())
+        self.primary_weight = nn.Parameter(torch.empty(*sides, widths[-1]))
+        if not self.primary_weight.is_meta:
+            self.primary_weight.detach().normal_().div_(math.sqrt(math.prod(sides) * primary_dim))
         self.primary_bias = nn.Parameter(torch.zeros(widths[-1]))
-        self.primary_weight.detach().div_(math.sqrt(math.prod(sides) * primary_dim))
         self.classes = DenseCaps(
             primary_types,
             primary_dim,

@@ -1,0 +1,67 @@
+"""How long whole commands take that have almost nothing to do."""
+
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from torchcaps.data import Dataset
+from torchcaps.runs import Checkpoint, RunWriter, TrainingState
+from torchcaps.training.initial import initial_model
+from torchcaps.training.options import TrainOptions
+from torchcaps.training.plan import plan_run
+
+_EXAMPLES = 40
+
+
+def startup(rounds: int) -> dict[str, float]:
+    """The median seconds of each command. They take turns, after a round that fills caches."""
+    with TemporaryDirectory() as folder:
+        ours = ["-m", "torchcaps"]
+        commands = {
+            "import torch": ["-c", "import torch"],
+            "--help": [*ours, "--help"],
+            "one image": [*ours, *one_prediction(Path(folder, "image"), "image")],
+            "one text": [*ours, *one_prediction(Path(folder, "text"), "text")],
+        }
+        seconds: dict[str, list[float]] = {name: [] for name in commands}
+        for _ in range(1 + rounds):
+            for name, arguments in commands.items():
+                start = perf_counter()
+                subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
+                seconds[name].append(perf_counter() - start)
+    return {name: median(times[1:]) for name, times in seconds.items()}
+
+
+def one_prediction(out: Path, kind: str, **options: Any) -> list[str]:
+    """Write a run, and give the arguments of a command that classifies one input with it.
+
+    The run is planned by the options of `train` but not trained, which changes no timing.
+    """
+    rng = np.random.default_rng(0)
+    inputs: Any = rng.integers(0, 256, (_EXAMPLES, 1, 28, 28), dtype=np.uint8)
+    if kind == "text":
+        inputs = [" ".join(f"w{n}" for n in rng.integers(0, 9999, 30)) for _ in range(_EXAMPLES)]
+    dataset = Dataset(
+        kind=kind,
+        source="noise",
+        inputs=inputs,
+        targets=np.arange(_EXAMPLES) % 4,
+        labels=tuple("abcd"),
+        splits={"train": np.arange(_EXAMPLES)},
+    )
+    plan = plan_run(dataset, TrainOptions.from_keywords({"device": "cpu", **options}))
+    weights = initial_model(plan).state_dict()
+    with RunWriter(out) as writer:
+        writer.start(plan.config, plan.split, plan.preprocessing.files(), overwrite=False)
+        writer.publish(plan.config, Checkpoint(state=TrainingState(finished=True), weights=weights))
+    if kind == "text":
+        return ["predict", str(out), "--text", inputs[0]]
+    Image.fromarray(inputs[0, 0]).save(out / "one.png")
+    return ["predict", str(out), str(out / "one.png")]
