@@ -93,6 +93,11 @@ def test_every_row_and_column_stays_as_it_was_typed(results):
     assert answers == ["", "food", "staff", "staff", "", "", "price"]
 
 
+def test_blank_texts_are_pointed_out(predict, tmp_path):
+    (tmp_path / "in.csv").write_text(f"id,text\n1,{SALTY}\n2, \n3,\n")
+    assert "2 rows without text, first data row 2" in predict("in.csv").stderr
+
+
 def test_a_row_with_surplus_cells_keeps_them_and_the_rest_go_on(results):
     body = "".join(f"{SALTY},shop\n" for _ in range(5))
     rows = results(f"text,where\n{body}{RUDE},shop,extra\n{COSTLY},shop\n", status=2)

@@ -121,6 +121,10 @@ def test_without_validation_a_baseline_keeps_its_probabilities(tmp_path, reviews
 
 def test_a_run_that_stores_no_calibration_still_works(run_copy, bars_folder, bars):
     rewrite(run_copy, lambda notes: notes.pop("calibration"))
+    run = Run(run_copy)  # Nor does such a run keep hashes of its examples.
+    split = {name: torch.tensor(members) for name, members in run.split().items()}
+    write_tensors(run_copy / "split.safetensors", split, run.config, {})
+    assert not len(run.seen())
     images, labels = bars((2, 2, 2))
     for classifier in (
         torchcaps.load(run_copy),

@@ -8,6 +8,7 @@ from typing import Any
 from torchcaps.data import DataOptions, Item, Preprocessing
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables import is_table
+from torchcaps.data.tables.messages import counted, warn
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.selection import given_options
 from torchcaps.runs import Run
@@ -44,11 +45,19 @@ def _gather(
     if isinstance(path, Item):
         yield path
         return
-    argument = os.fspath(path)
+    argument, blank, first = os.fspath(path), 0, 0
     try:
-        yield from preprocessing.gather(argument, options, run.config.reading)
+        for item in preprocessing.gather(argument, options, run.config.reading):
+            if item.row and item.error is None and isinstance(item.raw, str) and not item.raw:
+                blank, first = blank + 1, first or item.row
+            yield item
     except TorchcapsError as error:
         yield Item(argument, error=str(error))
+    if blank:
+        warn(
+            f"{argument} has {counted(blank, 'row')} without text, first data row {first}. "
+            "The answer to an empty text means little."
+        )
 
 
 def _encode(preprocessing: Preprocessing, item: Item) -> tuple[Item, Any]:
