@@ -3,8 +3,12 @@
 import csv
 import gzip
 import json
+import os
 import shutil
+import signal
 import struct
+import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -161,6 +165,87 @@ def finished_run(tmp_path_factory, bars_folder, tiny):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "copy")
+
+
+class _Killed(BaseException):
+    pass
+
+
+@pytest.fixture(scope="session")
+def train_until():
+    """`train`, which dies before a given step, having saved just then or not."""
+    import torchcaps
+    from torchcaps.training.loop import Trainer
+
+    def train(step, saved, data, **options):
+        take_step = Trainer._step
+
+        def mortal(self, indices):
+            if self.state.step == step:
+                if saved:
+                    self._save()
+                raise _Killed
+            take_step(self, indices)
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(_Killed):
+            patch.setattr(Trainer, "_step", mortal)
+            torchcaps.train(data, **options)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def effort():
+    """TORCHCAPS_TEST_EFFORT=50 makes the fuzzers try fifty times as many inputs."""
+    return int(os.environ.get("TORCHCAPS_TEST_EFFORT", "1"))
+
+
+@pytest.fixture(scope="session")
+def fuzz(effort):
+    """The settings of a seeded Hypothesis test with so many examples."""
+    from hypothesis import HealthCheck, settings
+
+    fixed = {"derandomize": True, "deadline": None, "database": None}
+    return lambda examples: settings(
+        max_examples=examples * effort, suppress_health_check=list(HealthCheck), **fixed
+    )
+
+
+@pytest.fixture(scope="session")
+def in_child(tmp_path_factory, effort):
+    """Runs a function in a fork that has 1 GiB more to allocate, and a minute of processor time.
+
+    So a bomb that goes off fails one test. With `killed`, the function must end by SIGKILL.
+    """
+    if sys.platform != "linux":
+        pytest.skip("needs Linux's fork and limits")
+    import resource
+
+    import psutil
+
+    report = tmp_path_factory.mktemp("child") / "traceback"
+
+    def run(function, *, killed=False):
+        report.write_text("")
+        if (child := os.fork()) == 0:
+            try:
+                torch.set_num_threads(1)  # The parent's pool of threads is not inherited.
+                memory = psutil.Process().memory_info().vms + 2**30
+                resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+                resource.setrlimit(resource.RLIMIT_CPU, (60 * effort, 60 * effort + 1))
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(600 * effort)  # For one that waits on a pipe.
+                function()
+                os._exit(0)
+            except BaseException:
+                report.write_text(traceback.format_exc(), errors="backslashreplace")
+            finally:
+                os._exit(1)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status != (-signal.SIGKILL if killed else 0):
+            pytest.fail(f"The child ended with {status}.\n{report.read_text()}", pytrace=False)
+
+    return run
 
 
 @pytest.fixture(scope="session")

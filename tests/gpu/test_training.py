@@ -32,10 +32,6 @@ for function, recordings in ((step, 0), (lambda x: x + torch.rand_like(x), 1)):
 """
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.fixture
 def options(tiny, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
@@ -69,22 +65,10 @@ def test_replayed_steps_equal_ordinary_ones(
     assert torchcaps.load(tmp_path / "a").evaluate()["accuracy"] > 0.9  # on the CPU
 
 
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, bars_folder, options):
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, bars_folder, options, train_until):
     options |= MFF
-    whole, take_step = (
-        torchcaps.train(bars_folder, out=tmp_path / "a", **options),
-        loop.Trainer._step,
-    )
-
-    def mortal(self, indices):
-        if self.state.step == 17:
-            self._save()
-            raise Killed
-        take_step(self, indices)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(loop.Trainer, "_step", mortal)
-        torchcaps.train(bars_folder, out=tmp_path / "b", **options)
+    whole = torchcaps.train(bars_folder, out=tmp_path / "a", **options)
+    train_until(17, True, bars_folder, out=tmp_path / "b", **options)
     assert_same_weights(whole, torchcaps.train(bars_folder, out=tmp_path / "b", resume=True))
 
 

@@ -1,4 +1,3 @@
-import errno
 import json
 import shutil
 from dataclasses import replace
@@ -14,14 +13,8 @@ import torchcaps
 from torchcaps import TorchcapsError
 from torchcaps.runs import Run, RunConfig, RunWriter
 
-pytestmark = pytest.mark.usefixtures("reference_backend")
 
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name[0] != "."}
-
-
-def test_files_of_a_finished_run(finished_run):
+def test_files_of_a_finished_run(finished_run, contents):
     assert set(contents(finished_run)) == {
         *("config.json", "history.csv"),
         *("model.safetensors", "checkpoint.safetensors", "split.safetensors"),
@@ -88,7 +81,7 @@ def test_two_runs_cannot_share_a_folder(run_copy, bars_folder):
         torchcaps.train(bars_folder, out=run_copy, overwrite=True)
 
 
-def test_a_run_is_not_overwritten_unasked_or_for_a_mistake(run_copy, bars_folder):
+def test_a_run_is_not_overwritten_unasked_or_for_a_mistake(run_copy, bars_folder, contents):
     before = contents(run_copy)
     for data, options, message in [
         (bars_folder, {}, "--resume.*--overwrite"),
@@ -109,14 +102,16 @@ def test_overwrite_replaces_even_a_damaged_run_and_spares_other_files(run_copy, 
     assert (run_copy / "notes.txt").read_text() == "mine"
 
 
-def test_someone_elses_model_is_never_overwritten(tmp_path, bars_folder):
+def test_someone_elses_model_is_never_overwritten(tmp_path, bars_folder, contents):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(TorchcapsError, match="no torchcaps run wrote"):
         torchcaps.train(bars_folder, out=tmp_path, overwrite=True)
     assert contents(tmp_path) == {"config.json": b'{"model_type": "bert"}'}
 
 
-def test_overwrite_that_dies_at_any_point_leaves_the_old_run_or_the_new(finished_run, tmp_path):
+def test_overwrite_that_dies_at_any_point_leaves_the_old_run_or_the_new(
+    finished_run, tmp_path, contents
+):
     old, files = Run(finished_run), {"words.txt": b"a"}
     new = replace(old.config, files={"words.txt": sha256(b"a").hexdigest()})
     survivors = []
@@ -151,19 +146,6 @@ def test_overwrite_that_dies_at_any_point_leaves_the_old_run_or_the_new(finished
     assert set(survivors) == {"old", "new"}
 
 
-def test_full_disk_leaves_the_last_checkpoint_whole(run_copy, monkeypatch):
-    def fill(tensors, path, metadata):
-        path.write_bytes(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    run, before = Run(run_copy), contents(run_copy)
-    monkeypatch.setattr("torchcaps.runs.tensors.save_file", fill)
-    with pytest.raises(TorchcapsError, match="No space left"), RunWriter(run_copy) as writer:
-        writer.save(run.config, run.checkpoint())
-    assert contents(run_copy) == before
-
-
-@pytest.mark.usefixtures("reference_backend")
 @pytest.mark.parametrize("ours", [True, False])
 def test_overwriting_a_run_removes_its_page_but_no_other(run_copy, bars_folder, tiny, ours):
     page = run_copy / "explain.html"

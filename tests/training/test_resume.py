@@ -1,15 +1,12 @@
+import shutil
+
 import pytest
 
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.runs import RunWriter
-from torchcaps.training.loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
-
-
-class Killed(BaseException):
-    pass
 
 
 def stamps(folder):
@@ -24,22 +21,11 @@ def options(tiny):
 @pytest.mark.parametrize("val_fraction", [0, 0.1])
 @pytest.mark.parametrize(("step", "saved"), [(0, False), (3, True), (8, True), (17, True)])
 def test_resumed_run_ends_on_the_same_bits(
-    tmp_path, bars_folder, options, caplog, step, saved, val_fraction
+    tmp_path, bars_folder, options, caplog, train_until, step, saved, val_fraction
 ):
     options = {**options, "val_fraction": val_fraction}
     torchcaps.train(bars_folder, out=tmp_path / "whole", **options)
-    take_step = Trainer._step
-
-    def mortal(self, indices):
-        if self.state.step == step:
-            if saved:
-                self._save()
-            raise Killed
-        take_step(self, indices)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Trainer, "_step", mortal)
-        torchcaps.train(bars_folder, out=tmp_path / "broken", **options)
+    train_until(step, saved, bars_folder, out=tmp_path / "broken", **options)
     caplog.set_level("INFO", "torchcaps")
     torchcaps.train(bars_folder, out=tmp_path / "broken", resume=True, device="cpu")
     assert f"resuming {tmp_path / 'broken'} from step {step}\n" in caplog.text
@@ -60,10 +46,10 @@ def test_a_run_killed_after_its_last_checkpoint_is_completed(tmp_path, bars_fold
 
     def mortal(self, config, checkpoint, **rest):
         if checkpoint.state.finished:
-            raise Killed
+            raise SystemExit
         publish(self, config, checkpoint, **rest)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(RunWriter, "publish", mortal)
         torchcaps.train(bars_folder, out=tmp_path, **options)
     torchcaps.train(bars_folder, out=tmp_path, resume=True)
@@ -107,3 +93,34 @@ def test_weights_without_a_checkpoint_are_not_trained_over(run_copy, bars_folder
     with pytest.raises(TorchcapsError, match=r"checkpoint\.safetensors is missing"):
         torchcaps.train(bars_folder, out=run_copy, resume=True)
     assert stamps(run_copy) == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows[1:],
+        lambda rows: rows[::-1],
+        lambda rows: [(rows[0][0] + " so", rows[0][1]), *rows[1:]],
+        lambda rows: [(text, label.replace("food", "meal")) for text, label in rows],
+    ],
+    ids=["a row less", "reordered", "a word more", "a label renamed"],
+)
+def test_a_changed_table_is_refused_and_the_run_stays(
+    tmp_path, text_run, reviews, write_csv, change
+):
+    run = shutil.copytree(text_run, tmp_path / "run")
+    before = stamps(run)
+    with pytest.raises(TorchcapsError, match="differs from what the run began with"):
+        torchcaps.train(write_csv(tmp_path / "a.csv", change(reviews(200))), out=run, resume=True)
+    torchcaps.train(write_csv(tmp_path / "moved.csv", reviews(200)), out=run, resume=True)
+    assert stamps(run) == before
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "history.csv"])
+def test_a_finished_run_regains_a_file_that_derives_from_its_checkpoint(
+    run_copy, bars_folder, name
+):
+    before = (run_copy / name).read_bytes()
+    (run_copy / name).unlink()
+    torchcaps.train(bars_folder, out=run_copy, resume=True)
+    assert (run_copy / name).read_bytes() == before

@@ -9,30 +9,10 @@ import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, draw_split, read_dataset
 from torchcaps.training import TrainOptions, run_training
-from torchcaps.training.loop import Trainer
 from torchcaps.training.plan import plan_run
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 WORDS = ["the", "was", "very", "we", "it", "there", "and", "so", "salty", "rude", "briny"]
-
-
-class Killed(BaseException):
-    pass
-
-
-def train_until(step, saved, data, **options):
-    take_step = Trainer._step
-
-    def mortal(self, indices):
-        if self.state.step == step:
-            if saved:
-                self._save()
-            raise Killed
-        take_step(self, indices)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Trainer, "_step", mortal)
-        torchcaps.train(data, **options)
 
 
 @pytest.fixture
@@ -109,7 +89,7 @@ def test_one_long_text_that_sets_the_length_of_all_gets_a_warning(tmp_path, writ
 
 @pytest.mark.parametrize(("step", "saved"), [(0, False), (14, True)])
 def test_a_resumed_run_ends_on_the_same_bits(
-    tmp_path, several_csv, tiny_text, vectors, step, saved
+    tmp_path, several_csv, tiny_text, vectors, step, saved, train_until
 ):
     options = {**tiny_text, "epochs": 3, "augment": "dropout=0.2", "balance": True}
     options |= {"vectors": vectors, "set": {**options["set"], "dropout": 0.3}}
@@ -122,7 +102,9 @@ def test_a_resumed_run_ends_on_the_same_bits(
     assert whole.read_bytes() == broken.read_bytes()
 
 
-def test_resuming_refuses_other_vectors(tmp_path, reviews_csv, tiny_text, vectors, write_vectors):
+def test_resuming_refuses_other_vectors(
+    tmp_path, reviews_csv, tiny_text, vectors, write_vectors, train_until
+):
     out = tmp_path / "run"
     train_until(0, False, reviews_csv, out=out, vectors=vectors, **tiny_text)
     for change in ({"vectors": tmp_path / "other"}, {"max_length": 7}):

@@ -21,8 +21,7 @@ from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.files import check_plain, read_file
 from torchcaps.runs.restoring import (
-    check_weights,
-    checked_outline,
+    check_model,
     model_arguments,
     restore_preprocessing,
 )
@@ -153,9 +152,8 @@ class Run:
         arguments, constructor = self.arguments(), model_class(self.config.model)
         frozen = constructor.takes_backbone and not arguments["finetune"]
         encoder = self._encoder() if frozen else None
-        # Only a model that its weights fit gets memory, so it takes no more than its files do.
-        sketch = checked_outline(self.config, self.preprocessing(), encoder, self.path / CONFIG)
-        check_weights(weights, sketch.state_dict(), self.path)
+        path = self.path / CONFIG
+        check_model(self.config, self.preprocessing(), path, weights=weights, encoder=encoder)
         with torch.random.fork_rng(devices=[]):
             model = constructor(**arguments)
         if encoder is not None:
@@ -163,10 +161,11 @@ class Run:
         model.load_state_dict(weights)
         return model.eval()
 
-    def check_model(self) -> None:
+    def check_fresh_model(self) -> None:
         """Raise unless a fresh model can be built, for a run that has no weights yet."""
         encoder = self._encoder() if "encoder" in self.arguments() else None
-        checked_outline(self.config, self.preprocessing(), encoder, self.path / CONFIG)
+        path = self.path / CONFIG
+        check_model(self.config, self.preprocessing(), path, weights=None, encoder=encoder)
 
     def _checked(self, calibration: Any, name: str) -> dict[str, Any] | None:
         if not is_calibration(calibration, len(self.config.labels), self.config.multi_label):

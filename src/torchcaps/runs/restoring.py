@@ -11,7 +11,7 @@ from torchcaps.data import PREPROCESSINGS, ImagePreprocessing, Preprocessing, Te
 from torchcaps.data.pretrained import SubwordPreprocessing
 from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError
-from torchcaps.models import Model, list_models, model_class, resolve_arguments
+from torchcaps.models import list_models, model_class, resolve_arguments
 from torchcaps.models.arguments import argument_names
 from torchcaps.models.memory import check_room, outline
 from torchcaps.runs.config import RunConfig
@@ -71,13 +71,18 @@ def model_arguments(config: RunConfig, path: Path) -> dict[str, Any]:
         raise damaged(path, error) from error
 
 
-def checked_outline(
+def check_model(
     config: RunConfig,
     preprocessing: Preprocessing,
-    encoder: Mapping[str, Tensor] | None,
     path: Path,
-) -> Model:
-    """The model without memory, if it fits its labels, its inputs and its `encoder`'s weights."""
+    *,
+    weights: Mapping[str, Tensor] | None,
+    encoder: Mapping[str, Tensor] | None,
+) -> None:
+    """Raise unless the model fits its labels, its inputs, the weights given, and the memory.
+
+    Nothing is allocated, so a model that passes takes no more room than its files do.
+    """
     arguments, constructor = model_arguments(config, path), model_class(config.model)
     expected = {"num_classes": len(config.labels), **preprocessing.model_arguments()}
     for key, value in expected.items():
@@ -90,13 +95,14 @@ def checked_outline(
     network: Any = sketch.encoder if constructor.takes_backbone else sketch
     if (network.kind == "text") != (config.kind == "text"):  # Image models read signals too.
         raise damaged(path, f"its model does not read {config.kind} input")
+    if weights is not None:
+        check_weights(weights, sketch.state_dict(), path.parent)
     if encoder is not None:
         check_weights(encoder, network.state_dict(), path.parent)
     try:
         check_room(config.model, sketch, arguments, batch_size=1, training=False)
     except TorchcapsError as error:
         raise TorchcapsError(f"Cannot load {path.parent}: {error}") from error
-    return sketch
 
 
 def check_weights(found: Mapping[str, Tensor], wanted: Mapping[str, Tensor], path: Path) -> None:

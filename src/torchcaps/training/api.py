@@ -178,7 +178,7 @@ def _reopen(
         check_checkpoint(run, checkpoint, model)
         plan = plan_resumption(run, data, options, finished=checkpoint.state.finished)
         return plan, model.to(device), checkpoint
-    run.check_model()
+    run.check_fresh_model()
     plan = with_initial_vectors(plan_resumption(run, data, options, finished=False))
     return plan, _fresh_model(plan, device), None
 

@@ -90,6 +90,13 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else str(value)
 
 
+def _augment_alike(preprocessing: Preprocessing, given: str, stored: str) -> bool:
+    try:
+        return preprocessing.augmentation(given) == preprocessing.augmentation(stored)
+    except TorchcapsError:  # Perhaps meant for a run on another kind of input.
+        return False
+
+
 def _compare(
     run: Run, preprocessing: Preprocessing, options: TrainOptions
 ) -> Iterator[tuple[str, Any, Any]]:
@@ -121,10 +128,9 @@ def _compare(
     for name, given in asdict(options.data).items():
         if given is not None:
             yield flag(name), given, data_options[name]
-    if options.augment is not None:
-        parse = preprocessing.augmentation
-        if parse(options.augment) != parse(settings.recipe.augment):
-            yield "--augment", options.augment, settings.recipe.augment
+    augment = settings.recipe.augment
+    if options.augment is not None and not _augment_alike(preprocessing, options.augment, augment):
+        yield "--augment", options.augment, augment
     if options.image_size is not None and config.arguments.get("input_shape"):
         _, height, width = config.arguments["input_shape"]
         size = image_size(config.model, config.arguments, (height, width), options.image_size)
