@@ -1,0 +1,20 @@
+"""scikit-learn's own checks of an estimator."""
+
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from torchcaps.sklearn import CapsuleClassifier
+
+TINY = CapsuleClassifier(
+    epochs=2,
+    batch_size=48,
+    lr=0.03,
+    model_args={"width": 0.03, "fusion": False, "se": False, "primary_types": 4, "class_dim": 4},
+    device="cpu",
+)
+
+
+@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")  # Much of their data is noise.
+@parametrize_with_checks([TINY])
+def test_estimator_check(estimator, check):
+    check(estimator)
