@@ -7,6 +7,8 @@ import click
 
 from torchcaps import __version__
 from torchcaps.cli.bench import bench
+from torchcaps.cli.caches import quiet_matplotlib_fallback
+from torchcaps.cli.compare import compare
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.explain import explain
 from torchcaps.cli.export import export
@@ -20,12 +22,14 @@ from torchcaps.cli.train import train
 @click.version_option(__version__, prog_name="torchcaps")
 def main() -> None:
     """Train and use capsule networks. To begin: torchcaps train digits"""
+    quiet_matplotlib_fallback()
 
 
 main.add_command(train)
 main.add_command(evaluate)
 main.add_command(predict)
 main.add_command(explain)
+main.add_command(compare)
 main.add_command(export)
 main.add_command(reproduce)
 main.add_command(bench)

@@ -3,7 +3,7 @@
 import functools
 import string
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,41 +11,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchcaps.data import Dataset, Split
+from torchcaps.data import Dataset
 from torchcaps.data.named import data_home
 from torchcaps.data.pretrained import FeatureStore
 from torchcaps.data.pretrained.architectures import SUGGESTED, extra, quietly
 from torchcaps.experiments import text, text_benchmarks
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
+from torchcaps.experiments.linear import fit_probe, pooled_rows
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
 
 HEAD, PROBE = "capsule-head", "Logistic regression"
-_STRENGTHS = np.logspace(-4, 2, 13)
 # Of CIFAR-10, for training, validation and testing.
 _CIFAR_SIZES = {"train": 1000, "validation": 500, "test": 2000}
 
 
-def probe_accuracy(features: Mapping[str, np.ndarray], targets: np.ndarray, split: Split) -> float:
-    """The rival's test accuracy, with the pooling and C chosen on the validation split."""
-    from sklearn.linear_model import LogisticRegression
-
-    train, candidates = split["train"], []
-    for pooled in features.values():
-        centred = pooled - pooled[train].mean(0)
-        scaled = centred / max(centred[train].std(), 1e-12)
-        model = LogisticRegression(max_iter=1000, warm_start=True)
-        for strength in _STRENGTHS:
-            model.set_params(C=strength).fit(scaled[train], targets[train])
-            held = (split["validation"], split["test"])
-            candidates.append([model.score(scaled[rows], targets[rows]) for rows in held])
-    return max(candidates, key=lambda figures: figures[0])[1]
-
-
 def _measure(column: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
     assert isinstance(outcome.store, FeatureStore)
-    features = outcome.store.pooled()
-    probe = probe_accuracy(features, data.targets, outcome.classifier.run.split())
+    pooled, split = outcome.store.pooled(), outcome.classifier.run.split()
+    scores = fit_probe(pooled, data, split, "accuracy").scores(pooled_rows(pooled, split["test"]))
+    probe = float(np.mean(scores.argmax(1) == data.targets[split["test"]]))
     return {(HEAD, column): 100 * outcome.figures["test"]["accuracy"], (PROBE, column): 100 * probe}
 
 

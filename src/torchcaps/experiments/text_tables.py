@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
-from torchcaps.data import Dataset, Split
+from torchcaps.data import Dataset
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
-from torchcaps.inference import metrics, thresholds
+from torchcaps.experiments.linear import fit_tfidf
+from torchcaps.inference import metrics
 from torchcaps.models import default_model
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
@@ -24,30 +24,6 @@ _TABLES = {
     "Long stories, one label": ("reuters", None),
     "Long stories, several labels": ("reuters", 10_000),
 }
-
-
-def linear_macro_f1(data: Dataset, split: Split) -> float:
-    """The rival's test figure, with n-grams, C and thresholds chosen on the validation split."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.multiclass import OneVsRestClassifier
-
-    texts = {name: [data.inputs[index] for index in rows] for name, rows in split.items()}
-    targets = {name: data.targets[rows] for name, rows in split.items()}
-    features = {}
-    for longest in (1, 2):
-        tfidf = TfidfVectorizer(ngram_range=(1, longest), sublinear_tf=True).fit(texts["train"])
-        features[longest] = {name: tfidf.transform(part) for name, part in texts.items()}
-    candidates = []
-    for matrices, strength in product(features.values(), (1, 10, 100)):
-        model = OneVsRestClassifier(LogisticRegression(C=strength, solver="liblinear"))
-        model.fit(matrices["train"], targets["train"])
-        held = {name: model.predict_proba(matrices[name]) for name in ("validation", "test")}
-        cuts = (
-            thresholds.tune(held["validation"], targets["validation"]) if data.multi_label else None
-        )
-        candidates.append([metrics.summarise(held[n], targets[n], cuts)["macro_f1"] for n in held])
-    return max(candidates, key=lambda figures: figures[0])[1]
 
 
 def _table(name: str, size: int | None) -> Dataset:
@@ -71,9 +47,13 @@ def _table(name: str, size: int | None) -> Dataset:
 
 
 def _measure(row: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
+    split = outcome.classifier.run.split()
+    rival = fit_tfidf(data, split, "macro_f1")
+    scores = rival.scores([data.inputs[index] for index in split["test"]])
+    figures = metrics.summarise(scores, data.targets[split["test"]], rival.thresholds)
     return {
         (row, "Default"): 100 * outcome.figures["test"]["macro_f1"],
-        (row, "TF-IDF"): 100 * linear_macro_f1(data, outcome.classifier.run.split()),
+        (row, "TF-IDF"): 100 * figures["macro_f1"],
         (row, "Seconds to train"): outcome.state.seconds,
     }
 

@@ -1,0 +1,100 @@
+"""Paying first-call costs before any clock runs, and choosing the time of each training."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from torchcaps.experiments.compare.entrants import Budget, train_plan
+from torchcaps.inference.scoring import BATCH_SIZE
+from torchcaps.training import TrainOptions
+from torchcaps.training.plan import Plan, Settings
+
+# Fifteen trainings of this length leave a small data set well within ten minutes.
+_USUAL_SECONDS = 25
+_LEAST_EPOCHS = 3
+_MOST_SECONDS = 600
+# Validation adds about a tenth to the steps, and a timed run keeps some seconds for its end.
+_VALIDATING, _CLOSING_SECONDS = 1.1, 2
+_WARMING_STEPS, _TIMED_STEPS = 4, 20
+
+
+def steps_per_epoch(plan: Plan) -> int:
+    batch_size, examples = Settings.of(plan.config).recipe.batch_size, len(plan.split["train"])
+    lone = batch_size > 1 and examples % batch_size == 1  # It joins the batch before.
+    return max(1, math.ceil(examples / batch_size) - lone)
+
+
+def recipe_epochs(plan: Plan) -> int:
+    """What `train` would take by default."""
+    return Settings.of(plan.config).epochs or 1
+
+
+def settle_budgets(
+    plans: Mapping[str, Plan], options: TrainOptions
+) -> tuple[float | None, dict[str, list[Budget]]]:
+    """The minutes that each network has, and how each divides them. None with `--epochs`."""
+    for plan in plans.values():
+        _warm_up(plan, options)
+    if options.epochs:
+        return None, {name: [Budget(epochs=options.epochs)] for name in plans}
+    paces = {
+        name: (_epoch_seconds(plan, options), recipe_epochs(plan)) for name, plan in plans.items()
+    }
+    minutes = options.minutes or max(fitting_seconds(*pace) for pace in paces.values()) / 60
+    budgets = {}
+    for name, plan in plans.items():
+        whole = _seconds(*paces[name]) / 60
+        # A schedule stretched far beyond its recipe overfits: on TREC, text-cnn lost 1.3 and 2.0
+        # points of validation accuracy in two seeds at 20 epochs against 6. So a fast model tries
+        # both lengths within its time, and validation chooses.
+        twice = 2 * whole < minutes and len(plan.split["validation"])
+        parts = [whole, minutes - whole] if twice else [minutes]
+        budgets[name] = [Budget(minutes=part) for part in parts]
+    return minutes, budgets
+
+
+def fitting_seconds(epoch_seconds: float, epochs: int) -> int:
+    """The time for a whole recipe; of a long one, for its first few epochs.
+
+    Example:
+        >>> [fitting_seconds(seconds, 15) for seconds in (0.5, 3, 40, 4000)]
+        [10, 25, 122, 600]
+    """
+    whole, least = _seconds(epoch_seconds, epochs), _seconds(epoch_seconds, _LEAST_EPOCHS)
+    return math.ceil(min(whole, max(_USUAL_SECONDS, least), _MOST_SECONDS))
+
+
+def _seconds(epoch_seconds: float, epochs: int) -> float:
+    return epoch_seconds * epochs + _CLOSING_SECONDS
+
+
+def _warm_up(plan: Plan, options: TrainOptions) -> None:
+    """Take a few steps and score a few examples, so that kernels are compiled and loaded.
+
+    Shapes choose the kernels, so this includes the short last batches.
+    """
+    batch_size = Settings.of(plan.config).recipe.batch_size
+    train, held = plan.split["train"], plan.split["validation"]
+    steps = _WARMING_STEPS * batch_size + len(train) % batch_size
+    _rehearse(plan, options, _some(train, steps), _some(held, BATCH_SIZE + len(held) % BATCH_SIZE))
+
+
+def _epoch_seconds(plan: Plan, options: TrainOptions) -> float:
+    train, batch_size = plan.split["train"], Settings.of(plan.config).recipe.batch_size
+    timed = _some(train, _TIMED_STEPS * batch_size)
+    return _VALIDATING * _rehearse(plan, options, timed, train[:0]) * len(train) / len(timed)
+
+
+def _rehearse(plan: Plan, options: TrainOptions, train: np.ndarray, held: np.ndarray) -> float:
+    """The seconds of one epoch on these examples."""
+    brief = replace(plan, split={**plan.split, "train": train, "validation": held})
+    outcome = train_plan(
+        brief, replace(options, progress=False), plan.config.seed, Budget(epochs=1)
+    )
+    return outcome.state.history[-1]["seconds"]
+
+
+def _some(indices: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(indices)[:count])

@@ -1,0 +1,117 @@
+"""The networks of a comparison, each planned once per split and trained once per seed."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torchcaps.data import Dataset, Split
+from torchcaps.data.tables.messages import warn
+from torchcaps.errors import TorchcapsError
+from torchcaps.models import (
+    baseline_model,
+    check_memory,
+    list_models,
+    model_class,
+    resolve_arguments,
+)
+from torchcaps.models.baseline import Baseline
+from torchcaps.training import Outcome, TrainOptions, run_training
+from torchcaps.training.api import quiet
+from torchcaps.training.loop import DivergedError
+from torchcaps.training.plan import Plan, Settings, plan_run
+
+CAPSULE, UNIFORM = "capsule", "uniform"
+# A value that suits the capsule model may break a baseline, or hold it back.
+_CAPSULES_OWN: dict[str, Any] = {"set": {}, "recipe": None, "lr": None, "routing": None}
+
+
+class Budget(NamedTuple):
+    """The length of one training. One of the two is set."""
+
+    epochs: int | None = None
+    minutes: float | None = None
+
+
+def check_model(name: str | None) -> None:
+    """Refuse a `--model` that is unknown or has no capsules."""
+    if name is not None and issubclass(model_class(name), Baseline):
+        capsules = [one for one in list_models() if not issubclass(model_class(one), Baseline)]
+        raise TorchcapsError(
+            f"{name} is a baseline, and compare adds those itself. --model names the capsule "
+            f"model: {', '.join(capsules)}."
+        )
+
+
+def plan_networks(dataset: Dataset, split: Split, options: TrainOptions) -> dict[str, Plan]:
+    """The plans by their names in the result. Each has its recipe's epochs as its budget.
+
+    A capsule model whose couplings are uniform already is the same object as its control.
+    """
+    options = replace(options, epochs=None, minutes=None)
+    capsule = plan_run(dataset, options, split)
+    plans = {CAPSULE: capsule, UNIFORM: _with_uniform_couplings(capsule)}
+    if options.backbone is None:
+        name = baseline_model("text" if dataset.kind == "text" else "image")
+        with quiet():  # It would repeat what the capsule model's plan said.
+            plans[name] = plan_run(dataset, replace(options, model=name, **_CAPSULES_OWN), split)
+        _warn_of_augmentation(capsule, plans[name])
+    return plans
+
+
+def replan(plans: dict[str, Plan], split: Split, options: TrainOptions) -> dict[str, Plan]:
+    """The same networks on another fold."""
+    capsule = plans[CAPSULE]
+    if options.backbone is None:  # The vocabulary must come from this fold's training texts.
+        with quiet():
+            return plan_networks(capsule.dataset, split, options)
+    # An encoder's inputs and features owe nothing to the labels, so all folds share them.
+    moved = {id(plan): replace(plan, split=split) for plan in plans.values()}
+    return {name: moved[id(plan)] for name, plan in plans.items()}
+
+
+def train_plan(plan: Plan, options: TrainOptions, seed: int, budget: Budget) -> Outcome:
+    """Train quietly, in a folder that is gone afterwards. The test split is left alone."""
+    training = {**plan.config.training, **budget._asdict()}
+    plan = replace(
+        plan,
+        config=replace(plan.config, seed=seed, training=training),
+        split={**plan.split, "test": plan.split["test"][:0]},
+    )
+    with tempfile.TemporaryDirectory(prefix="torchcaps-") as folder, quiet():
+        where = TrainOptions(
+            out=Path(folder, "run"),
+            device=options.device,
+            devices=options.devices,
+            precision=options.precision,
+            progress=options.progress,
+        )
+        try:
+            return run_training(plan.dataset, where, plan=plan)
+        except DivergedError as error:
+            fix = "Try another --seed or --augment."
+            if not issubclass(model_class(plan.config.model), Baseline):
+                fix = f"Give a --lr below {Settings.of(plan.config).recipe.lr:g}."
+            raise TorchcapsError(
+                f"Training {plan.config.model} with seed {seed} came to NaN or infinity. {fix}"
+            ) from error
+
+
+def _with_uniform_couplings(plan: Plan) -> Plan:
+    config = plan.config
+    if config.arguments["routing"] == UNIFORM:
+        return plan
+    arguments = resolve_arguments(config.model, {**config.arguments, "routing": UNIFORM})
+    batch_size = min(Settings.of(config).recipe.batch_size, len(plan.split["train"]))
+    check_memory(config.model, arguments, batch_size=batch_size)
+    return replace(plan, config=replace(config, arguments=arguments))
+
+
+def _warn_of_augmentation(capsule: Plan, baseline: Plan) -> None:
+    ours, theirs = (Settings.of(plan.config).recipe.augment for plan in (capsule, baseline))
+    parse = capsule.preprocessing.augmentation
+    if parse(ours) != parse(theirs):
+        warn(
+            f"The recipes augment differently, which may explain a gap: {capsule.config.model} has "
+            f"{ours}, and {baseline.config.model} has {theirs}. --augment gives both the same."
+        )

@@ -1,0 +1,176 @@
+"""One training of one model on one split, and all that is measured of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchcaps.data import ImagePreprocessing, Store
+from torchcaps.data.augment import ImageAugmentation
+from torchcaps.data.image_preprocessing import ImageStore
+from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.pretrained import FeatureStore
+from torchcaps.data.text.tokens import Tokeniser
+from torchcaps.experiments.compare.budget import recipe_epochs, steps_per_epoch
+from torchcaps.experiments.compare.entrants import Budget, train_plan
+from torchcaps.experiments.linear import Linear, Pooled, fit_probe, fit_tfidf, pooled_rows
+from torchcaps.explain.routing import evenness
+from torchcaps.explain.scored import looking
+from torchcaps.inference import metrics
+from torchcaps.inference.scoring import apply_model
+from torchcaps.models import Model
+from torchcaps.training import TrainOptions
+from torchcaps.training.api import quiet
+from torchcaps.training.backbone_plan import training_store
+from torchcaps.training.plan import Plan, Settings
+
+PLAIN = "plain"
+DISTORTIONS = {"rotated": ImageAugmentation(rotate=30), "scaled": ImageAugmentation(scale=0.3)}
+_DISTORTED_AT_ONCE = 64
+_TRACED = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    """What one training gave.
+
+    Attributes:
+        decisions: On the test examples as they are (`PLAIN`), and under each distortion.
+        epochs: How many a network completed, with fractions; `recipe_epochs` are its default.
+        settings: What validation chose for a linear model.
+    """
+
+    decisions: dict[str, np.ndarray]
+    parameters: int
+    train_seconds: float
+    predict_seconds: float
+    train_examples: int
+    epochs: float | None = None
+    recipe_epochs: int | None = None
+    entropy: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def distorted_tests(plan: Plan, options: TrainOptions) -> dict[str, Store]:
+    """The test images under each distortion, as the model takes them. Texts have none.
+
+    Each image gets an amount of its own, the same for every model and seed.
+    """
+    if not isinstance(plan.preprocessing, ImagePreprocessing):
+        return {}
+    inputs, test, stores = plan.store, plan.split["test"], {}
+    with quiet():
+        if isinstance(inputs, FeatureStore):
+            inputs = plan.preprocessing.encode_dataset(plan.dataset)
+        for name, distortion in DISTORTIONS.items():
+            distort = replace(distortion, fill=plan.preprocessing.background or 0.0)
+            images, generator = StoredImages(), torch.Generator().manual_seed(int(test[0]))
+            for start in range(0, len(test), _DISTORTED_AT_ONCE):
+                batch = inputs.batch(test[start : start + _DISTORTED_AT_ONCE])
+                for image in distort(batch, generator).numpy():
+                    images.append(image)
+            store = ImageStore(images, torch.from_numpy)
+            stores[name] = training_store(plan.config, plan.preprocessing, store, options)
+    return stores
+
+
+def measure_network(
+    plan: Plan,
+    distorted: Mapping[str, Store],
+    options: TrainOptions,
+    seed: int,
+    budgets: Sequence[Budget],
+) -> Measured:
+    """Train afresh for each budget, and test the one epoch that does best on validation."""
+    outcomes = [train_plan(plan, options, seed, budget) for budget in budgets]
+    criterion, _ = _aims(plan)
+    kept = max(outcomes, key=lambda one: one.figures.get("validation", {}).get(criterion, 0))
+    model, state, test = kept.classifier.model, kept.state, plan.split["test"]
+    scores, seconds = _timed(lambda: apply_model(model, plan.store, test))
+    found = {name: apply_model(model, one, np.arange(len(test))) for name, one in distorted.items()}
+    cuts = None if state.thresholds is None else np.array(state.thresholds)
+    return Measured(
+        decisions={
+            name: metrics.decide(one.numpy(), cuts)
+            for name, one in {PLAIN: scores, **found}.items()
+        },
+        parameters=sum(one.numel() for one in model.parameters() if one.requires_grad),
+        train_seconds=sum(one.state.history[-1]["seconds"] for one in outcomes),
+        predict_seconds=seconds,
+        train_examples=len(plan.split["train"]),
+        epochs=sum(one.state.step for one in outcomes) / steps_per_epoch(plan),
+        recipe_epochs=recipe_epochs(plan),
+        entropy=coupling_entropy(model, plan.store, test),
+    )
+
+
+def measure_tfidf(plan: Plan) -> Measured:
+    """On the split of a network's plan, and with its tokens, which suit any script."""
+    data, (criterion, balance) = plan.dataset, _aims(plan)
+    return _measure_linear(
+        plan,
+        lambda: fit_tfidf(data, plan.split, criterion, balance=balance, tokeniser=Tokeniser()),
+        {PLAIN: [data.inputs[index] for index in plan.split["test"]]},
+    )
+
+
+def measure_probe(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
+    """On the features in the plan of a frozen encoder."""
+    pooled, (criterion, balance) = _pooled(plan.store), _aims(plan)
+    tests = {name: _pooled(store) for name, store in distorted.items()}
+    return _measure_linear(
+        plan,
+        lambda: fit_probe(pooled, plan.dataset, plan.split, criterion, balance=balance),
+        {PLAIN: pooled_rows(pooled, plan.split["test"]), **tests},
+    )
+
+
+def coupling_entropy(model: Model, store: Store, indices: np.ndarray) -> float | None:
+    """The mean over routed layers and some of these examples, at the last iteration.
+
+    It is 1 for uniform couplings, 0 if each child picks one parent, and None without routing.
+    """
+    trace, device, found = getattr(model, "trace", None), next(model.parameters()).device, []
+    if trace is None:
+        return None
+    chosen = np.random.default_rng(0).permutation(indices)[:_TRACED]
+    with looking():
+        # One at a time, since a convolutional layer also routes the padding of a batch.
+        for index in chosen[:, None]:
+            for rounds in trace(store.batch(index).to(device)).couplings.values():
+                # A learned prior can push a coupling below zero, which no share can be.
+                found.append(evenness([rounds[-1].clamp(min=0).float().cpu().numpy()]).entropy)
+    return min(1.0, float(np.mean(found))) if found else None
+
+
+def _measure_linear(plan: Plan, fit: Callable[[], Linear], tests: Mapping[str, Any]) -> Measured:
+    model, train_seconds = _timed(fit)
+    scores = {name: _timed(lambda one=one: model.scores(one)) for name, one in tests.items()}
+    return Measured(
+        decisions={
+            name: metrics.decide(one, model.thresholds) for name, (one, _) in scores.items()
+        },
+        parameters=model.parameters,
+        train_seconds=train_seconds,
+        predict_seconds=scores[PLAIN][1],
+        train_examples=len(plan.split["train"]),
+        settings=model.settings,
+    )
+
+
+def _aims(plan: Plan) -> tuple[str, bool]:
+    settings = Settings.of(plan.config)
+    return settings.criterion(plan.config.multi_label), settings.balance
+
+
+def _pooled(store: Store) -> Pooled:
+    assert isinstance(store, FeatureStore)
+    return store.pooled()
+
+
+def _timed(work: Callable[..., Any]) -> tuple[Any, float]:
+    began = perf_counter()
+    return work(), perf_counter() - began

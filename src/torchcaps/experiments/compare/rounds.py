@@ -1,0 +1,92 @@
+"""Training every model on every split with every seed."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+from torchcaps.data import Split
+from torchcaps.experiments.compare.entrants import CAPSULE, UNIFORM, Budget, replan
+from torchcaps.experiments.compare.measure import (
+    PLAIN,
+    Measured,
+    distorted_tests,
+    measure_network,
+    measure_probe,
+    measure_tfidf,
+)
+from torchcaps.training import TrainOptions
+from torchcaps.training.api import quiet
+from torchcaps.training.plan import Plan, plan_run
+
+logger = logging.getLogger("torchcaps")
+
+TFIDF, PROBE = "tfidf", "linear-probe"
+Results = dict[str, list[list[Measured]]]
+"""By model, then by fold, then by seed. A linear model has no randomness, and so one seed."""
+
+
+def distinct(plans: dict[str, Plan]) -> dict[str, Plan]:
+    """Without a control that is the capsule model itself."""
+    same = plans[UNIFORM] is plans[CAPSULE]
+    return {name: plan for name, plan in plans.items() if not (same and name == UNIFORM)}
+
+
+def run_rounds(
+    plans: dict[str, Plan],
+    splits: Sequence[Split],
+    seeds: Sequence[int],
+    budgets: Mapping[str, Sequence[Budget]],
+    options: TrainOptions,
+) -> Results:
+    """`plans` are those of the first split."""
+    results: Results = defaultdict(list, {name: [] for name in plans})
+    numbers, total = count(1), len(distinct(plans)) * len(splits) * len(seeds)
+    frozen = _frozen_plan(plans[CAPSULE], options) if options.finetune else None
+    for fold, split in enumerate(splits):
+        plans = replan(plans, split, options) if fold else plans
+        place = f", fold {fold + 1}" * (len(splits) > 1)
+        distorted = {
+            name: distorted_tests(plan, options) for name, plan in plans.items() if name != UNIFORM
+        }
+        distorted[UNIFORM] = distorted[CAPSULE]
+        found: dict[str, list[Measured]] = defaultdict(list)
+        # Models take turns, so that a change in the machine's load meets them alike.
+        for seed in seeds:
+            for name, plan in distinct(plans).items():
+                logger.info(f"Training {next(numbers)} of {total}: {name}{place}, seed {seed}")
+                found[name].append(
+                    measure_network(plan, distorted[name], options, seed, budgets[name])
+                )
+                _log(found[name][-1], plan)
+        found.setdefault(UNIFORM, found[CAPSULE])
+
+        capsule = plans[CAPSULE]
+        if options.backbone is not None:
+            logger.info(f"Fitting {PROBE}{place}")
+            plan = replace(frozen, split=split) if frozen else capsule
+            tests = distorted_tests(plan, options) if frozen else distorted[CAPSULE]
+            found[PROBE].append(measure_probe(plan, tests))
+        elif capsule.dataset.kind == "text":
+            logger.info(f"Fitting {TFIDF}{place}")
+            found[TFIDF].append(measure_tfidf(capsule))
+        for name, measured in found.items():
+            results[name].append(measured)
+    return dict(results)
+
+
+def _frozen_plan(capsule: Plan, options: TrainOptions) -> Plan:
+    """For the probe, while the capsule model fine-tunes."""
+    plain = replace(options, finetune=None, augment=None, recipe=None)
+    with quiet():
+        return plan_run(capsule.dataset, plain, capsule.split)
+
+
+def _log(measured: Measured, plan: Plan) -> None:
+    right = measured.decisions[PLAIN] == plan.dataset.targets[plan.split["test"]]
+    share = right.reshape(len(right), -1).all(1).mean()
+    logger.info(
+        f"  {measured.epochs:.1f} epochs in {measured.train_seconds:.1f} s; "
+        f"{share:.1%} of the test examples right"
+    )

@@ -1,0 +1,75 @@
+"""From all trainings to the figures of each model, and the differences between models."""
+
+from collections.abc import Mapping, Sequence
+from statistics import mean, median
+from typing import Any
+
+import numpy as np
+
+from torchcaps.experiments.compare.measure import PLAIN, Measured
+from torchcaps.experiments.compare.noise import Estimate, Sample
+
+Folds = Sequence[Sequence[Measured]]
+
+
+def decisions(folds: Folds, condition: str = PLAIN) -> list[np.ndarray]:
+    """For each seed, those on the test examples of all folds in turn."""
+    by_seed = zip(*folds, strict=True)
+    return [np.concatenate([one.decisions[condition] for one in seed]) for seed in by_seed]
+
+
+def quality(folds: Folds, sample: Sample, labels: Sequence[str]) -> dict[str, Any]:
+    """The part of a model's entry that says how often it is right."""
+    plain = decisions(folds)
+    estimates = sample.estimates(plain)
+    shown: dict[str, Estimate] = dict(estimates)
+    main = "accuracy" if "accuracy" in estimates else "f1"
+    for condition in folds[0][0].decisions:
+        if condition != PLAIN:
+            shown[f"{condition}_{main}"] = sample.estimates(decisions(folds, condition))[main]
+    entry: dict[str, Any] = {}
+    for name, estimate in shown.items():
+        entry |= {name: estimate.value, f"{name}_interval": sample.interval(estimate)}
+    class_f1 = zip(labels, sample.class_f1(plain).tolist(), strict=True)
+    return entry | {
+        "per_seed": {name: estimate.seeds.tolist() for name, estimate in estimates.items()},
+        "per_class": {label: {"f1": f1} for label, f1 in class_f1},
+    }
+
+
+def costs(folds: Folds) -> dict[str, Any]:
+    """The rest of the entry, each figure for one training."""
+    runs = [one for fold in folds for one in fold]
+    epochs = [one.epochs for one in runs if one.epochs is not None]
+    entropies = [one.entropy for one in runs if one.entropy is not None]
+    # The history gives seconds to two places, so a very brief training may show none.
+    rates = [
+        one.epochs * one.train_examples / max(one.train_seconds, 0.01) for one in runs if one.epochs
+    ]
+    return {
+        "parameters": round(mean(one.parameters for one in runs)),
+        "train_seconds": mean(one.train_seconds for one in runs),
+        "epochs": mean(epochs) if epochs else None,
+        "train_examples_per_second": median(rates) if rates else None,
+        "predict_examples_per_second": median(
+            len(one.decisions[PLAIN]) / one.predict_seconds for one in runs
+        ),
+        "coupling_entropy": mean(entropies) if entropies else None,
+        "tuned": [fold[0].settings for fold in folds] if runs[0].settings else None,
+    }
+
+
+def differences(
+    ours: Estimate, others: Mapping[str, Estimate], sample: Sample, *, judged: bool
+) -> dict[str, dict[str, Any]]:
+    """`ours` less each of the others. The intervals hold together, so any may be picked out."""
+    found = {}
+    for name, other in others.items():
+        value, (low, high) = sample.difference(ours, other, len(others))
+        outcome = "better" if low > 0 else "worse" if high < 0 else "within-noise"
+        found[name] = {
+            "difference": value,
+            "interval": [low, high],
+            "outcome": outcome if judged else None,
+        }
+    return found

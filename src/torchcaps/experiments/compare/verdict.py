@@ -1,0 +1,105 @@
+"""When a comparison is too weak for a verdict, and the sentence that gives one otherwise."""
+
+from collections.abc import Mapping, Sequence
+from statistics import mean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchcaps.data.tables.messages import counted, warn
+from torchcaps.experiments.compare.entrants import UNIFORM
+from torchcaps.experiments.compare.noise import Sample
+from torchcaps.experiments.compare.summary import Folds
+from torchcaps.report.comparison import METRICS
+
+# With fewer, an accuracy is uncertain by ten points or so, and a rare kind of group is missed.
+LEAST_EXAMPLES, LEAST_GROUPS = 100, 10
+# The share of its recipe's epochs below which a model is taken to be cut short.
+_SHORT = 0.4
+
+
+class Obstacle(NamedTuple):
+    """Why no verdict would be fair, and what to do about it."""
+
+    reason: str
+    fix: str
+
+
+def design_obstacles(sample: Sample, seeds: int, *, folded: bool) -> list[Obstacle]:
+    """Those that are known before any training."""
+    found, use_all = [], "" if folded else ", or test on all of them with --folds 5"
+    if sample.examples < LEAST_EXAMPLES:
+        reason = f"there are too few test examples ({sample.examples}; it takes {LEAST_EXAMPLES})"
+        found.append(Obstacle(reason, f"Add examples{use_all}."))
+    elif sample.units < LEAST_GROUPS:
+        reason = f"there are too few test groups ({sample.units}; it takes {LEAST_GROUPS})"
+        found.append(Obstacle(reason, f"Add groups{use_all}."))
+    if seeds == 1:
+        found.append(Obstacle("one seed cannot show the noise of training", "Give more --seeds."))
+    return found
+
+
+def budget_obstacles(
+    results: Mapping[str, Folds], figures: Mapping[str, float], guessing: float, flag: str
+) -> list[Obstacle]:
+    """Warn of networks that were cut short. One that then learned nothing is an obstacle.
+
+    Args:
+        figures: Each model's main figure, which for a constant answer is `guessing`.
+        flag: The option that gives more training.
+    """
+    short, unlearned = [], []
+    for name, folds in results.items():
+        if (wanted := folds[0][0].recipe_epochs) is None:
+            continue
+        done = mean(one.epochs or 0 for fold in folds for one in fold)
+        if done < _SHORT * wanted:
+            short.append(f"{name} had {done:.1f} of {counted(wanted, 'epoch')}")
+            # Nine tenths of a constant answer's mistakes remain.
+            if 1 - figures[name] >= 0.9 * (1 - guessing):
+                unlearned.append(name)
+    if short:
+        warn(
+            f"The budget was short for the recipes: {', '.join(short)}. The figures favour "
+            f"whichever learns fastest; give more {flag}."
+        )
+    reason = f"the budget was too short for {' and '.join(unlearned)} to learn"
+    return [Obstacle(reason, f"Give more {flag}.")] if unlearned else []
+
+
+def constant_answer(targets: np.ndarray) -> np.ndarray:
+    """Decisions that give every example the commonest answer."""
+    answers, counts = np.unique(targets, axis=0, return_counts=True)
+    return np.repeat(answers[counts.argmax()][None], len(targets), axis=0)
+
+
+def announce(obstacles: Sequence[Obstacle]) -> None:
+    for reason, fix in obstacles:
+        warn(f"There will be no verdict, as {reason}. {fix}")
+
+
+def sentence(
+    differences: Mapping[str, Mapping[str, Any]],
+    baseline: str,
+    metric: str,
+    obstacles: Sequence[Obstacle],
+    *,
+    identical: bool,
+) -> str:
+    """Capsules against the best `baseline`, and routing against uniform couplings."""
+    same = "capsule and uniform are the same model, so they do not differ"
+    if obstacles:
+        return f"No verdict, as {obstacles[0].reason}{f'; {same}' * identical}."
+    rival = f"the best baseline, {baseline},"
+    first = _clause(differences[baseline], "capsules", rival, "")
+    second = _clause(differences[UNIFORM], "routing", "uniform couplings", "s")
+    return f"In {METRICS[metric]}, {first}; {same if identical else second}."
+
+
+def _clause(found: Mapping[str, Any], ours: str, theirs: str, ending: str) -> str:
+    if found["outcome"] == "within-noise":
+        return f"{ours} and {theirs} do not differ beyond the noise"
+    verb = "beat" if found["outcome"] == "better" else "trail"
+    points = 100 * abs(found["difference"])
+    gap = f"{points:.1f}" if points >= 0.1 else f"{points:.1g}"
+    return f"{ours} {verb}{ending} {theirs} by {gap} points, which exceeds the noise"

@@ -1,0 +1,142 @@
+"""Logistic regression on TF-IDF or on frozen features: the rivals that are not networks."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from torchcaps.data import Dataset, Split
+from torchcaps.inference import metrics, thresholds
+
+_TFIDF_STRENGTHS = (1, 10, 100)
+_PROBE_STRENGTHS = np.logspace(-4, 2, 13)
+Pooled = Mapping[str, np.ndarray]
+"""What `FeatureStore.pooled` gives."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A fitted model.
+
+    Attributes:
+        features: From texts, or from pooled features, to the matrix that `estimator` takes.
+        settings: What validation chose.
+        thresholds: One per class, where examples have several labels.
+    """
+
+    features: Callable[[Any], Any]
+    estimator: Any
+    classes: int
+    settings: dict[str, Any]
+    thresholds: np.ndarray | None = None
+
+    def scores(self, inputs: Sequence[str] | Pooled) -> np.ndarray:
+        """Probabilities of shape (examples, classes)."""
+        return self.matrix_scores(self.features(inputs))
+
+    def matrix_scores(self, matrix: Any) -> np.ndarray:
+        """The same from `features(inputs)`. A class that training lacked scores zero."""
+        found = self.estimator.predict_proba(matrix)
+        if found.shape[1] >= self.classes:  # A single column of labels counts as two classes.
+            return found[:, -self.classes :]
+        scores = np.zeros((len(found), self.classes))
+        scores[:, self.estimator.classes_] = found
+        return scores
+
+    @property
+    def parameters(self) -> int:
+        parts = getattr(self.estimator, "estimators_", [self.estimator])
+        return sum(one.coef_.size + one.intercept_.size for one in parts if hasattr(one, "coef_"))
+
+
+def pooled_rows(pooled: Pooled, rows: np.ndarray) -> Pooled:
+    return {name: values[rows] for name, values in pooled.items()}
+
+
+def fit_tfidf(
+    data: Dataset,
+    split: Split,
+    criterion: str,
+    *,
+    balance: bool = False,
+    tokeniser: Callable[[str], list[str]] | None = None,
+) -> Linear:
+    """Choose the n-grams, C and thresholds by a validation figure of `metrics.summarise`.
+
+    Args:
+        tokeniser: Default: scikit-learn's, which keeps runs of two or more letters or digits.
+    """
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.multiclass import OneVsRestClassifier
+
+    train, held = ([data.inputs[row] for row in split[name]] for name in ("train", "validation"))
+    cutting = {"tokenizer": tokeniser, "token_pattern": None} if tokeniser else {}
+    weights = "balanced" if balance else None
+
+    def candidates() -> Iterator[tuple[Linear, Any]]:
+        for longest in (1, 2):
+            tfidf = TfidfVectorizer(ngram_range=(1, longest), sublinear_tf=True, **cutting)
+            matrix, held_matrix = tfidf.fit_transform(train), held and tfidf.transform(held)
+            for strength in _TFIDF_STRENGTHS if held else [10]:
+                model = OneVsRestClassifier(
+                    LogisticRegression(
+                        C=strength, solver="liblinear", class_weight=weights, random_state=0
+                    )
+                ).fit(matrix, data.targets[split["train"]])
+                settings = {"ngrams": longest, "C": strength}
+                yield Linear(tfidf.transform, model, len(data.labels), settings), held_matrix
+
+    return _best(candidates(), data.targets[split["validation"]], criterion, balance)
+
+
+def fit_probe(
+    pooled: Pooled, data: Dataset, split: Split, criterion: str, *, balance: bool = False
+) -> Linear:
+    """Choose the pooling, C and thresholds by a validation figure of `metrics.summarise`."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.multiclass import OneVsRestClassifier
+
+    train, held = split["train"], split["validation"]
+    weights = "balanced" if balance else None
+
+    def candidates() -> Iterator[tuple[Linear, Any]]:
+        for name, values in pooled.items():
+            features = _standardiser(name, values[train])
+            matrix = features(pooled)
+            model = LogisticRegression(max_iter=1000, warm_start=True, class_weight=weights)
+            for strength in _PROBE_STRENGTHS if len(held) else [0.1]:
+                model.set_params(C=strength)
+                fitted = OneVsRestClassifier(model) if data.multi_label else model
+                fitted.fit(matrix[train], data.targets[train])
+                settings = {"pooling": name, "C": float(strength)}
+                linear = Linear(features, copy.deepcopy(fitted), len(data.labels), settings)
+                yield linear, matrix[held]
+
+    return _best(candidates(), data.targets[held], criterion, balance)
+
+
+def _standardiser(name: str, train: np.ndarray) -> Callable[[Pooled], np.ndarray]:
+    centre = train.mean(0)
+    scale = max((train - centre).std(), 1e-12)
+    return lambda pooled: (pooled[name] - centre) / scale
+
+
+def _best(
+    candidates: Iterator[tuple[Linear, Any]], targets: np.ndarray, criterion: str, balance: bool
+) -> Linear:
+    """Of models, each with its matrix of the validation examples, the first that does best."""
+
+    def judged(model: Linear, matrix: Any) -> tuple[float, Linear]:
+        scores = model.matrix_scores(matrix) if len(targets) else np.empty((0, model.classes))
+        cuts = thresholds.tune(scores, targets, macro=balance) if targets.ndim == 2 else None
+        merit = metrics.summarise(scores, targets, cuts)[criterion] if len(targets) else 0.0
+        return merit, replace(model, thresholds=cuts)
+
+    with warnings.catch_warnings():
+        # Of an extreme C that does not converge, or a label that training lacks: nothing to mend.
+        warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")
+        return max((judged(*one) for one in candidates), key=lambda pair: pair[0])[1]

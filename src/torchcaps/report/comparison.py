@@ -1,0 +1,171 @@
+"""The result of `torchcaps compare` as tables, for the terminal and for a page."""
+
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torchcaps.report.page import save
+
+PAGE = "compare"
+METRICS = {
+    "accuracy": "accuracy",
+    "exact_match": "exact match",
+    "f1": "micro-F1",
+    "macro_f1": "macro-F1",
+}
+WIDTH = 100
+_OUTCOMES = {"better": "better", "worse": "worse", "within-noise": "within the noise", None: "-"}
+Result = Mapping[str, Any]
+
+
+class Table(NamedTuple):
+    """Cells as text. The first `names` columns hold words, and the rest figures."""
+
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    names: int = 1
+
+    def text(self) -> str:
+        lines = [self.head, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        sides = ["<" if number < self.names else ">" for number in range(len(widths))]
+        forms = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+        cells = ("  ".join(map(format, line, forms)).rstrip() for line in lines)
+        return "\n".join([textwrap.fill(self.title, WIDTH), *cells])
+
+
+def budget_text(minutes: float | None, epochs: int | None) -> str:
+    """The budget of one training.
+
+    Example:
+        >>> budget_text(0.25, None), budget_text(2.5, None), budget_text(None, 1)
+        ('15 s', '2.5 min', '1 epoch')
+    """
+    if minutes is None:
+        return f"{epochs} epoch{'s' * (epochs != 1)}"
+    return f"{60 * minutes:.3g} s" if minutes < 2 else f"{round(minutes, 1):g} min"
+
+
+def setup(result: Result) -> str:
+    """What was trained and tested, in a sentence."""
+    sizes, seeds = result["examples"], len(result["seeds"])
+    parts = [
+        f"{len(result['labels']):,} classes",
+        f"{sizes['train']:,} training and {sizes['test']:,} test examples"
+        + (
+            f" in {result['groups']:,} test group{'s' * (result['groups'] != 1)}"
+            if result["groups"]
+            else ""
+        ),
+        *([f"{result['folds']} folds"] if result["folds"] else []),
+        f"{seeds} seed{'s' * (seeds != 1)}",
+        f"{budget_text(**result['budget'])} a training",
+    ]
+    return "; ".join(parts) + "."
+
+
+def tables(result: Result) -> dict[str, Table]:
+    """`quality`, `costs` and `differences`; for images also `distortions`."""
+    models, level = result["models"], f"{result['confidence']:.0%}"
+    known = [name for name in METRICS if name in models["capsule"]]
+
+    def shares(title: str, keys: Mapping[str, str]) -> Table:
+        rows = [[name, *(_share(entry, key) for key in keys)] for name, entry in models.items()]
+        return Table(title, ["model", *keys.values()], rows)
+
+    found = {
+        "quality": shares(
+            f"On the test examples, in percent, with {level} intervals",
+            {name: METRICS[name] for name in known},
+        )
+    }
+    if amounts := result["distortions"]:
+        main = "accuracy" if "accuracy" in known else "f1"
+        found["distortions"] = shares(
+            f"The {METRICS[main]} on distorted test images",
+            {
+                f"rotated_{main}": f"rotated up to {amounts['degrees']:g} degrees",
+                f"scaled_{main}": f"scaled up to {amounts['scale']:.0%} either way",
+            },
+        )
+    columns = {
+        "parameters": ("parameters", ",d"),
+        "train_seconds": ("seconds", ",.1f"),
+        "epochs": ("epochs", ",.1f"),
+        "train_examples_per_second": ("train/s", ",.0f"),
+        "predict_examples_per_second": ("predict/s", ",.0f"),
+        "coupling_entropy": ("entropy", ".3f"),
+    }
+    found["costs"] = Table(
+        "One training: speeds in examples a second, and coupling entropy (1 is uniform)",
+        ["model", "built as", *(heading for heading, _ in columns.values())],
+        [
+            [name, entry["model"], *(_cell(entry[key], form) for key, (_, form) in columns.items())]
+            for name, entry in models.items()
+        ],
+        names=2,
+    )
+    found["differences"] = Table(
+        f"The capsule model's lead in {METRICS[result['metric']]}, in points, with joint {level} "
+        "intervals",
+        ["against", "lead", "interval", "the capsule model is"],
+        [
+            [
+                name,
+                f"{100 * one['difference']:+z.1f}",
+                "{:+.1f} to {:+.1f}".format(*(100 * end for end in one["interval"])),
+                _OUTCOMES[one["outcome"]],
+            ]
+            for name, one in result["differences"].items()
+        ],
+    )
+    return found
+
+
+def as_text(result: Result, name: str) -> str:
+    """Everything for a terminal of `WIDTH` columns, under the data's printable `name`."""
+    clauses = result["verdict"].replace("; ", ";\n").splitlines()
+    blocks = [
+        textwrap.fill(f"{name}: {setup(result)}", WIDTH),
+        *(table.text() for table in tables(result).values()),
+        "\n".join(textwrap.fill(clause, WIDTH) for clause in clauses),
+    ]
+    return "\n\n".join(blocks)
+
+
+def write_page(path: Path, result: Result) -> None:
+    """One self-contained HTML file."""
+    from torchcaps.report.canvas import figure_uri
+    from torchcaps.report.intervals import Span, spans
+
+    metric = result["metric"]
+    scores = {
+        name: Span(entry[metric], *entry[f"{metric}_interval"], entry["per_seed"][metric])
+        for name, entry in result["models"].items()
+    }
+    leads = {
+        name: Span(one["difference"], *one["interval"])
+        for name, one in result["differences"].items()
+    }
+    save(
+        path,
+        PAGE,
+        result=result,
+        source=Path(result["data"]).name,
+        setup=setup(result),
+        metric=METRICS[metric],
+        tables=tables(result),
+        scores=figure_uri(spans(scores, f"{METRICS[metric]} (%)")),
+        leads=figure_uri(spans(leads, "the capsule model's lead (points)", reference=0)),
+    )
+
+
+def _share(entry: Result, key: str) -> str:
+    low, high = (100 * end for end in entry[f"{key}_interval"])
+    return f"{100 * entry[key]:.1f} ({low:.1f}-{high:.1f})"
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
