@@ -27,7 +27,14 @@ LAYOUT = [
 @pytest.mark.usefixtures("reference_backend")
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/layers.md", "docs/models.md", "docs/backbones.md", "docs/sklearn.md"],
+    [
+        "README.md",
+        "docs/layers.md",
+        "docs/models.md",
+        "docs/backbones.md",
+        "docs/matrix-capsules.md",
+        "docs/sklearn.md",
+    ],
 )
 def test_examples_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)

@@ -17,17 +17,39 @@ from torchcaps.nn import ClassMatrixCaps, ConvMatrixCaps2d, MatrixCapsules, Prim
 from torchcaps.nn._sizes import check_positive
 from torchcaps.nn.matrix import INVERSE_TEMPERATURE, VARIANCE_FLOOR
 from torchcaps.ops import backend
+from torchcaps.ops.em.problem import POSE
 
 _MARGINS = (0.2, 0.99)
 _STRIDES = (2, 1)
-_LEAST_SIDE = 13  # 7 primary positions, then 3, then 1.
-_RECIPE = Recipe(lr=1e-2, batch_size=32, betas=(0.9, 0.99), epochs=3, augment="shift=1")
+# 9 primary positions, then 4, then 2: the least that batch normalisation can do with one image.
+_LEAST_SIDE = 17
+_RECIPE = Recipe(
+    lr=1e-2, batch_size=32, betas=(0.9, 0.99), weight_decay=0.05, epochs=3, augment="shift=1"
+)
+
+
+class _PoseNorm(nn.BatchNorm1d):
+    """Batch normalisation of each entry of each type's pose."""
+
+    def __init__(self, types: int) -> None:
+        super().__init__(types * POSE)
+
+    def forward(self, x: MatrixCapsules) -> MatrixCapsules:  # type: ignore[override]
+        rows = super().forward(x.poses.reshape(-1, self.num_features))
+        return MatrixCapsules(rows.reshape(x.poses.shape), x.activations)
 
 
 class MatrixCapsNet(ImageModel):
     """A convolution, primary capsules, two capsule convolutions and class capsules.
 
-    Scores are the class capsules' activations, and `capsules` their poses, flattened by rows.
+    Scores are the class capsules' activations, and `capsules` their poses, flattened by rows. The
+    loss is the spread loss, whose margin rises from 0.2 to 0.99 in step with `progress`.
+
+    Beside the departures in `torchcaps.ops.em.reference`, two make it learn in minutes:
+
+    - Batch normalisation. A mean of unrelated votes is far smaller than they are, so without it
+      poses shrink layer by layer, and no one floor or lambda suits all layers.
+    - Lambda ends at 1. At the authors' 0.0014, the classes' activations barely differ.
 
     Args:
         num_classes: The number of class capsules.
@@ -40,13 +62,16 @@ class MatrixCapsNet(ImageModel):
         inverse_temperature: The last iteration's lambda.
         variance_floor: Added to each variance of a capsule's votes.
         coordinate_addition: Add each child's position to its votes for the classes.
-        batch_norm: Normalise the first convolution's output.
+        batch_norm: Normalise the first convolution's output, and the capsule convolutions' poses.
     """
 
-    shrink_hint = "a smaller --image-size or --batch-size, or --set conv_types=[8,8]"
+    shrink_hint = "a smaller --image-size or --batch-size, or --set conv_types=8,8"
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": _RECIPE,
-        "small": replace(_RECIPE, epochs=15, min_steps=400),
+        "small": replace(
+            _RECIPE, batch_size=16, epochs=10, min_steps=400, augment="shift=2,rotate=10,scale=0.1"
+        ),
+        # The rate and batch are those of Gritzman's (2019) reproduction.
         "paper": Recipe(
             lr=3e-3,
             batch_size=64,
@@ -74,7 +99,7 @@ class MatrixCapsNet(ImageModel):
         super().__init__(input_shape)
         if len(conv_types) != len(_STRIDES):
             raise TorchcapsError(
-                f"conv_types must be two numbers, such as [16,16]; got {list(conv_types)}"
+                f"conv_types must be two numbers, such as 16,16; got {list(conv_types)}"
             )
         check_positive(
             num_classes=num_classes,
@@ -99,6 +124,9 @@ class MatrixCapsNet(ImageModel):
         }
         self.first = ConvMatrixCaps2d(primary_types, conv_types[0], 3, _STRIDES[0], **options)
         self.second = ConvMatrixCaps2d(conv_types[0], conv_types[1], 3, _STRIDES[1], **options)
+        self.first_norm, self.second_norm = (
+            _PoseNorm(types) if batch_norm else nn.Identity() for types in conv_types
+        )
         self.classes = ClassMatrixCaps(
             conv_types[1], num_classes, coordinate_addition=coordinate_addition, **options
         )
@@ -106,7 +134,7 @@ class MatrixCapsNet(ImageModel):
             nn.init.kaiming_normal_(self.conv.weight, nonlinearity="relu")
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
-        poses, activations = self.classes(self.second(self.first(self._primary_capsules(inputs))))
+        poses, activations = self.classes(self._children(inputs)[-1])
         return Output(activations, poses.flatten(2), None)
 
     def loss(
@@ -123,18 +151,17 @@ class MatrixCapsNet(ImageModel):
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `first`, `second` and `classes`."""
-        primary = self._primary_capsules(inputs)
-        first = self.first(primary)
-        second = self.second(first)
-        couplings = {
-            "first": self.first.couplings(primary),
-            "second": self.second.couplings(first),
-            "classes": self.classes.couplings(second),
-        }
-        return Trace(couplings, grids={"classes": tuple(second.activations.shape[1:])})
+        children = self._children(inputs)
+        layers = {"first": self.first, "second": self.second, "classes": self.classes}
+        pairs = zip(layers.items(), children, strict=True)
+        couplings = {name: layer.couplings(x) for (name, layer), x in pairs}
+        return Trace(couplings, grids={"classes": tuple(children[-1].activations.shape[1:])})
 
-    def _primary_capsules(self, inputs: Tensor) -> MatrixCapsules:
-        return self.primary(self.norm(self.conv(self._checked(inputs))))
+    def _children(self, inputs: Tensor) -> list[MatrixCapsules]:
+        """The input of each routed layer."""
+        primary = self.primary(self.norm(self.conv(self._checked(inputs))))
+        first = self.first_norm(self.first(primary))
+        return [primary, first, self.second_norm(self.second(first))]
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:

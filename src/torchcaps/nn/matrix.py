@@ -20,8 +20,14 @@ from torchcaps.ops.em.problem import POSE, SIDE, Operands, Settings
 from torchcaps.ops.routing.checks import check_floating, full_mask
 
 MatrixRouting = Literal["em", "uniform", "random"]
-INVERSE_TEMPERATURE = 0.25
-VARIANCE_FLOOR = 0.01
+# These suit children whose poses have entries of about 1, and were chosen on held-out MNIST. The
+# floor is far above the votes' variance at first. Lower ones make a density in 16 dimensions so
+# sharp that children pick their parents by noise, and learning is much slower.
+INVERSE_TEMPERATURE = 1.0
+VARIANCE_FLOOR = 3.0
+_WEIGHT_STD = 0.1
+# What an even share of active children in full agreement adds to a parent's logit at first.
+_INITIAL_GAIN = 2.0
 
 
 class MatrixCapsules(NamedTuple):
@@ -130,11 +136,17 @@ class _EMLayer(nn.Module, ABC):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weights, and set the betas so that activations start near 1/2.
+
+        Data must lower a parent's cost. Otherwise the parent that fits best in one iteration wins
+        children, and is the least active in the next.
+        """
         if self.weight.is_meta:
             return
-        nn.init.normal_(self.weight, std=0.5)
-        nn.init.zeros_(self.beta_a)
-        nn.init.zeros_(self.beta_u)
+        nn.init.normal_(self.weight, std=_WEIGHT_STD)
+        gain = _INITIAL_GAIN / self.inverse_temperature
+        nn.init.constant_(self.beta_a, -gain / 2)
+        nn.init.constant_(self.beta_u, -math.log(self.variance_floor) / 2 - gain / POSE)
         if self.fixed_prior is not None:
             nn.init.normal_(self.fixed_prior)
 
@@ -194,8 +206,8 @@ class _EMLayer(nn.Module, ABC):
         return f"routing={self.routing!r}, iterations={self.iterations}"
 
 
-_ROUTING_ARGUMENTS = """routing: `em`, or a control that makes one M-step: with `uniform` couplings, or with
-            `random` ones. Those are drawn anew at each call in training, and fixed in eval mode.
+_ROUTING_ARGUMENTS = """routing: `em`, or a control that makes one M-step: with `uniform`
+            couplings, or `random` ones, drawn at each call in training and fixed in eval mode.
         iterations: M-steps of `em`.
         inverse_temperature: The last M-step's lambda.
         variance_floor: Added to each variance of a parent's votes.
