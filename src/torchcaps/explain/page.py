@@ -151,8 +151,10 @@ def _example_sections(given: Examples | None, measured: Examples | None) -> dict
     if shown is None:
         return content
     with looking():
-        capsules = shown.classifier.model(shown[0].inputs()).capsules
-    content["capsule_dim"] = None if capsules is None else capsules.shape[-1]
+        scores, capsules, _ = shown.classifier.model(shown[0].inputs())
+    if capsules is not None:
+        content["capsule_dim"] = capsules.shape[-1]
+        content["scores_are_lengths"] = scores.allclose(capsules.norm(dim=-1), atol=1e-4)
     if shown.classifier.preprocessing.lines_are_inputs:
         cards = sections.text_cards
         content["phrases"] = sections.phrases(measured or shown)
