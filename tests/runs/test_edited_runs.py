@@ -1,6 +1,7 @@
 """Runs that are cut short, edited with or without care for checksums, older, or newer."""
 
 import copy
+import json
 import shutil
 import warnings
 from functools import reduce
@@ -130,6 +131,9 @@ def test_each_file_cut_or_changed_is_named_and_left(
         ("config arguments kernel_sizes", [3] * 10**4, "too many layers"),
         ("config preprocessing max_length", 10**9, "out of range"),
         ("config training recipe batch_size", 0, "recipe is out of range"),
+        ("config training recipe betas", [0, 0.5], "recipe is out of range"),
+        ("config arguments embedding_std", 1e300, "embedding_std must be at most"),
+        ("notes checkpoint thresholds", None, "thresholds cannot be right"),
         ("notes checkpoint step", -1, "position cannot be right"),
         ("notes checkpoint history", [{"epoch": "=cmd|calc"}], "history cannot be right"),
         ("tensors split train", torch.tensor([10**6]), "does not fit the data"),
@@ -157,6 +161,8 @@ def test_sizes_that_no_weight_shows_are_bounded(finished_run, backbone_run, fres
         for original, changes, message in [
             (finished_run, {"config arguments iterations": 10**9}, "iterations must be at most"),
             (finished_run, {"config preprocessing width": 10**9}, "input_shape does not fit"),
+            (backbone_run, {"config arguments encoder config num_attention_heads": -1}, "valid"),
+            (backbone_run, {"config arguments input_shape": [1]}, "input_shape does not fit"),
             (finished_run, side, "do not fit"),
             (backbone_run, {"config arguments encoder config num_hidden_layers": 10**9}, "128"),
             (backbone_run, {"config arguments encoder config vocab_size": 10**8}, "do not fit"),
@@ -168,6 +174,23 @@ def test_sizes_that_no_weight_shows_are_bounded(finished_run, backbone_run, fres
                 torchcaps.load(run.save())
 
     in_child(check)
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        ("model unk_token", "absent"),
+        ("normalizer", {"type": "Precompiled", "precompiled_charsmap": 1}),
+    ],
+    ids=["fails on a text", "panics"],
+)
+def test_a_tokeniser_that_fails_is_named(backbone_run, fresh, forge, place, value):
+    run = forge(fresh(backbone_run))
+    definition = json.loads(run.files["tokenizer.json"])
+    put(definition, place.split(), value)
+    run.files["tokenizer.json"] = json.dumps(definition).encode()
+    with pytest.raises(TorchcapsError, match=r"tokenizer\.json is damaged"):
+        torchcaps.load(run.save()).predict("unheard-of")
 
 
 def test_a_run_from_before_any_optional_setting_goes_on(unfinished_run, few_tags, fresh, forge):

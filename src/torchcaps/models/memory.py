@@ -14,7 +14,8 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Model
 
 # The weights bound a model's size, but not these. Each limit is far beyond any use.
-MAX_ITERATIONS = 100
+_LARGEST = {"iterations": 100, "stride": 100, "primary_stride": 100}
+_LARGEST_FRACTIONAL = 1e9
 MAX_INPUT_VALUES = 2**24
 MAX_TENSORS = 2000
 # Weights, gradients, Adam's two moments, the best epoch's weights, and four more of these while
@@ -71,8 +72,10 @@ def check_room(
         )
     if batch_size is None:
         return
-    if (arguments.get("iterations") or 0) > MAX_ITERATIONS:
-        raise TorchcapsError(f"iterations must be at most {MAX_ITERATIONS}.")
+    for key, value in arguments.items():
+        largest = _LARGEST_FRACTIONAL if isinstance(value, float) else _LARGEST.get(key)
+        if largest and isinstance(value, int | float) and abs(value) > largest:
+            raise TorchcapsError(f"{name}'s {key} must be at most {largest:,.0f}; got {value}.")
     if math.prod(arguments.get("input_shape") or ()) > MAX_INPUT_VALUES:
         raise TorchcapsError(
             f"an input of {name} may have at most {MAX_INPUT_VALUES:,} values; its shape is "

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchcaps.data import SPLITS, DataOptions, Preprocessing, Split
 from torchcaps.data.paths import as_path
-from torchcaps.data.pretrained import ENCODER_FILE
+from torchcaps.data.pretrained import ENCODER_FILE, Encoder
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import Model, model_class
 from torchcaps.runs.checkpoint import Checkpoint, TrainingState, is_calibration
@@ -159,7 +159,13 @@ class Run:
         if encoder is not None:
             model.load_encoder(encoder)
         model.load_state_dict(weights)
-        return model.eval()
+        for module in model.eval().children():
+            if isinstance(module, Encoder):
+                try:
+                    module.try_out()
+                except TorchcapsError as error:
+                    raise damaged(path, error) from error
+        return model
 
     def check_fresh_model(self) -> None:
         """Raise unless a fresh model can be built, for a run that has no weights yet."""

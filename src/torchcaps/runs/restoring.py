@@ -84,7 +84,8 @@ def check_model(
     Nothing is allocated, so a model that passes takes no more room than its files do.
     """
     arguments, constructor = model_arguments(config, path), model_class(config.model)
-    expected = {"num_classes": len(config.labels), **preprocessing.model_arguments()}
+    expected = {"num_classes": len(config.labels), "input_shape": None}
+    expected |= preprocessing.model_arguments()
     for key, value in expected.items():
         if arguments.get(key) != (list(value) if isinstance(value, tuple) else value):
             raise damaged(path, f"the model's {key} does not fit its labels or preprocessing")

@@ -15,6 +15,7 @@ _HEADING = re.compile(r"[a-z][a-z0-9_]*")
 def check_state(state: TrainingState, config: RunConfig, path: Path) -> None:
     """Raise if the loop could not go on from `state`, or its figures could not be shown."""
     counts = (state.step, state.batch, state.examples, state.seconds, state.progress)
+    tuned = config.multi_label and state.best_epoch > 0
     between_epochs = state.batch == 0
     reported = {"exact_match", "precision", "recall", "f1"} if config.multi_label else {"accuracy"}
     checks = {
@@ -26,8 +27,8 @@ def check_state(state: TrainingState, config: RunConfig, path: Path) -> None:
         and conforms(state.history, list[dict[str, float]])
         and all(_HEADING.fullmatch(key) for row in state.history for key in row),
         "best epoch": min(state.epoch, 1) <= state.best_epoch <= state.epoch,
-        "thresholds": state.thresholds is None
-        or (config.multi_label and len(state.thresholds) == len(config.labels)),
+        "thresholds": len(state.thresholds or ()) == tuned * len(config.labels)
+        and (tuned or state.thresholds is None),
         "figures": all(
             split in SPLITS and figures.keys() >= {"examples", "macro_f1", *reported}
             for split, figures in state.figures.items()

@@ -21,6 +21,7 @@ def check_settings(run: Run) -> None:
         and min(*budget, recipe.lr, recipe.batch_size, recipe.decay_steps) > 0
         and min(recipe.weight_decay, recipe.muon) >= 0
         and all(0 <= share < 1 for share in (*recipe.betas, recipe.warmup))
+        and all(isinstance(beta, float) for beta in recipe.betas)
         and 0 <= recipe.decay_rate <= 1
     ):
         raise damaged(run.path / CONFIG, "its budget or its recipe is out of range")

@@ -114,6 +114,18 @@ class Encoder(nn.Module):
             )
         return self._read_texts(inputs) if self.kind == "text" else self._read_images(inputs)
 
+    def try_out(self) -> None:
+        """Read the smallest input. Some settings pass every check, and fail only in use."""
+        if self.kind == "text":
+            least = torch.ones(1, 1, dtype=torch.int64)
+        else:
+            least = torch.zeros(1, 1, self.smallest_side, self.smallest_side)
+        try:
+            with torch.no_grad():
+                self(least)
+        except Exception as error:
+            raise TorchcapsError(f"The encoder's settings are not valid: {error!r}") from error
+
     def _read_texts(self, tokens: Tensor) -> Features:
         if tokens.ndim != 2 or tokens.dtype not in (torch.int64, torch.int32):
             raise TorchcapsError(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -23,6 +24,19 @@ TOKENIZER = "tokenizer.json"
 # Bounds the work on a huge text. No tokeniser puts more characters into one token.
 _CHARACTERS_PER_TOKEN = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    """`tokenizers` raises nothing narrower than Exception, and its Rust may panic."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        raise TorchcapsError(
+            f"The backbone's {TOKENIZER} is damaged ({error!s:.200}). Restore it from a copy."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -60,10 +74,8 @@ class SubwordPreprocessing(Preprocessing):
         self._definition = definition
         self.max_length, self.pad_id, self.unknown_id = max_length, pad_id, unknown_id
         tokenizers = extra("tokenizers")
-        try:
+        with _blaming_the_file():
             self._tokenizer = tokenizers.Tokenizer.from_str(definition)
-        except Exception as error:  # It raises nothing narrower.
-            raise ValueError(f"{TOKENIZER}: {error}") from error
         least = self._tokenizer.num_special_tokens_to_add(False) + 1
         if max_length < least:
             raise TorchcapsError(f"--max-length must be at least {least} with this backbone.")
@@ -143,5 +155,6 @@ class SubwordPreprocessing(Preprocessing):
                 f"A text must be a string; got {type(raw).__name__}. For files, use predict_files."
             )
         start = raw[: self.max_length * _CHARACTERS_PER_TOKEN]
-        encoding = self._tokenizer.encode(_SURROGATE.sub("\ufffd", start))
+        with _blaming_the_file():
+            encoding = self._tokenizer.encode(_SURROGATE.sub("\ufffd", start))
         return encoding, bool(encoding.overflowing) or bool(raw[len(start) :].strip())
