@@ -60,9 +60,9 @@ def save_predictions(
                 yield prediction
             if rows and not answered:
                 raise TorchcapsError(f"No input got an answer, so {out} was not written.")
-            if not rows and named and is_table(path := as_path(named[0], "INPUT")):
+            if not rows and named and is_table(table := as_path(named[0], "INPUT")):
                 reading = classifier.run.config.reading
-                merger.begin(open_hinted(path, DataOptions(**options), reading), named[0])
+                merger.begin(open_hinted(table, DataOptions(**options), reading), named[0])
             merger.end()
             results.save()
     failed = f" and {counted(rows - answered, 'error')}" if rows > answered else ""
