@@ -75,7 +75,7 @@ def run_training(
 ) -> Outcome:
     """`train`, with its figures. `--minutes` counts from `started`, a `time.monotonic`.
 
-    Given a `plan` for `data`, it carries that out, and counts the time from when all is ready.
+    Given a `plan` for `data`, it carries that out, and counts the time from the first step's end.
     """
     started = monotonic() if started is None else started
     job = (data, options, started, objective or Objective())
@@ -132,7 +132,7 @@ def take_part(
                 model,
                 writer,
                 checkpoint,
-                started=monotonic() if planned else started,
+                started=None if planned else started,
                 team=team,
                 objective=objective,
                 precision=precision,

@@ -19,7 +19,7 @@ class Budget:
         steps: The length of the run, or None to go by `minutes`.
         minutes: The time for the whole run, over all sittings.
         closing_examples: How many examples are still to be scored after the last step.
-        started: When this sitting began, by `time.monotonic`.
+        started: When this sitting began, by `time.monotonic`. None: when its first step ends.
 
     Attributes:
         scoring_seconds: The time to score an example, once it has been measured.
@@ -33,8 +33,10 @@ class Budget:
         steps: int | None,
         minutes: float | None,
         closing_examples: int,
-        started: float,
+        started: float | None,
     ) -> None:
+        self._waiting = started is None
+        started = monotonic() if started is None else started
         self.scoring_seconds: float | None = None
         self.saving_seconds = 0.0
         self._state = state
@@ -60,6 +62,10 @@ class Budget:
         """Account for a step that `state.step` already counts."""
         state, now = self._state, monotonic()
         previous, self._last_step_end = self._last_step_end, now
+        if self._waiting:
+            self._waiting = False
+            self._origin += now - previous
+            self._deadline += now - previous
         state.seconds = now - self._origin
         if self._steps:
             state.progress = state.step / self._steps

@@ -58,7 +58,7 @@ class Trainer:
         writer: RunWriter | None,
         checkpoint: Checkpoint | None,
         *,
-        started: float,
+        started: float | None,
         team: Team,
         objective: Objective,
         precision: torch.dtype,

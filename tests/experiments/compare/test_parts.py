@@ -21,7 +21,9 @@ from torchcaps.experiments.compare.measure import (
 from torchcaps.experiments.compare.noise import Sample
 from torchcaps.experiments.linear import fit_probe
 from torchcaps.models import Trace
+from torchcaps.runs import TrainingState
 from torchcaps.training import TrainOptions
+from torchcaps.training.budget import Budget
 from torchcaps.training.plan import Settings
 
 
@@ -92,6 +94,15 @@ def test_all_get_one_time_and_a_fast_model_also_tries_its_recipe(monkeypatch):
     seconds = {name: [round(60 * one.minutes) for one in parts] for name, parts in budgets.items()}
     assert 60 * minutes == pytest.approx(20)
     assert seconds == {"capsule": [20], "uniform": [20], "text-cnn": [5, 15]}
+
+
+def test_a_slow_first_step_costs_no_time(monkeypatch):
+    monkeypatch.setattr("torchcaps.training.budget.monotonic", iter([0, 100, 101]).__next__)
+    state = TrainingState()
+    clock = Budget(state, steps=None, minutes=1, closing_examples=0, started=None)
+    clock.advance(1)
+    clock.advance(1)
+    assert (state.seconds, state.progress) == (1, pytest.approx(1 / 60, rel=0.1))
 
 
 @pytest.mark.parametrize("val_fraction", [None, 0])

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchcaps.experiments.compare.entrants import Budget, train_plan
 from torchcaps.inference.scoring import BATCH_SIZE
+from torchcaps.runs import TrainingState
 from torchcaps.training import TrainOptions
 from torchcaps.training.plan import Plan, Settings
 
@@ -84,16 +85,18 @@ def _warm_up(plan: Plan, options: TrainOptions) -> None:
 def _epoch_seconds(plan: Plan, options: TrainOptions) -> float:
     train, batch_size = plan.split["train"], Settings.of(plan.config).recipe.batch_size
     timed = _some(train, _TIMED_STEPS * batch_size)
-    return _VALIDATING * _rehearse(plan, options, timed, train[:0]) * len(train) / len(timed)
+    epochs = math.ceil(_TIMED_STEPS / steps_per_epoch(plan))
+    state = _rehearse(plan, options, timed, train[:0], epochs)
+    step_seconds = state.history[-1]["seconds"] / (state.step - 1)  # The first is not timed.
+    return _VALIDATING * step_seconds * steps_per_epoch(plan)
 
 
-def _rehearse(plan: Plan, options: TrainOptions, train: np.ndarray, held: np.ndarray) -> float:
-    """The seconds of one epoch on these examples."""
+def _rehearse(
+    plan: Plan, options: TrainOptions, train: np.ndarray, held: np.ndarray, epochs: int = 1
+) -> TrainingState:
     brief = replace(plan, split={**plan.split, "train": train, "validation": held})
-    outcome = train_plan(
-        brief, replace(options, progress=False), plan.config.seed, Budget(epochs=1)
-    )
-    return outcome.state.history[-1]["seconds"]
+    unseen = replace(options, progress=False)
+    return train_plan(brief, unseen, plan.config.seed, Budget(epochs=epochs)).state
 
 
 def _some(indices: np.ndarray, count: int) -> np.ndarray:
