@@ -1,5 +1,6 @@
 import unicodedata
 
+import numpy as np
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
@@ -111,3 +112,53 @@ def test_unclear_tables(table, tree):
     tree(*(file.replace("images", "masks") for file in FILES))
     with pytest.raises(TorchcapsError, match="could be those in 'images', 'masks'"):
         read_dataset(table("image,label", rows(lambda file: file.removeprefix("images/"))))
+
+
+@pytest.fixture(params=["image", "text"])
+def read_cells(request, table):
+    """Reads six rows with these label cells, as a table of images and as one of texts."""
+
+    def read(cells, header="label", hint=None):
+        inputs = FILES if request.param == "image" else [f"it is soup {n}" for n in range(6)]
+        lines = [f"{one},{cell}" for one, cell in zip(inputs, cells, strict=True)]
+        dataset = read_dataset(table(f"{request.param},{header}", lines), hint=hint)
+        assert dataset.kind == request.param
+        return dataset, [np.array(dataset.labels)[one].tolist() for one in dataset.targets]
+
+    return read
+
+
+@pytest.mark.filterwarnings("ignore:Merging")
+def test_letters_keep_their_case(read_cells):
+    with pytest.warns(TorchcapsWarning, match="Keeping 'A' and 'a' as different classes"):
+        dataset, found = read_cells("AaBAab")
+        assert found == list("AaBAab")
+        assert read_cells(["A|a", *"aBAaB"])[1][:2] == [["A", "a"], ["a"]]
+    assert read_cells("aaaBBB", hint=dataset.reading)[1] == list("aaaBBB")
+
+
+@pytest.mark.parametrize("cells", ["Cat Cat cat dog dog dog", "Y Y y N N n"])
+def test_words_and_answers_do_not(read_cells, cells):
+    with pytest.warns(TorchcapsWarning, match="Merging"):
+        assert len(read_cells(cells.split())[0].labels) == 2
+
+
+def test_a_blank_among_several_labels_means_none(read_cells):
+    with pytest.warns(TorchcapsWarning, match="none of the labels, in 2 rows: labels.csv row 3"):
+        _, found = read_cells(["a|b", "", "a", "b", " ", "b"])
+    assert found == [["a", "b"], [], ["a"], ["b"], [], ["b"]]
+
+
+def test_unlabelled_rows_are_left_out(read_cells):
+    with pytest.warns(TorchcapsWarning, match="Leaving out 1 row without a label"):
+        assert read_cells(["a", "", "a", "b", "a", "b"])[1] == list("aabab")
+    cells = ["a|b,train", "a,train", "b,train", "b,val", ",test", ",test"]
+    with pytest.warns(TorchcapsWarning, match="Leaving out 2 rows without a label"):
+        assert len(read_cells(cells, "label,split")[1]) == 4
+
+
+@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
+def test_the_data_of_an_older_run_reads_as_it_did(read_cells):
+    cells = ["a|b", "", "A", "b", "a", "b"]
+    hint = {k: v for k, v in read_cells(cells)[0].reading.items() if k != "cased_labels"}
+    assert read_cells(cells, hint=hint)[1] == [["a", "b"], ["a"], ["b"], ["a"], ["b"]]

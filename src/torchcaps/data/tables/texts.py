@@ -12,10 +12,11 @@ from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import SEPARATORS, Row, label_key
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
-from torchcaps.data.tables.labels import encode_labels
+from torchcaps.data.tables.labels import cased_letters, class_key, encode_labels
 from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
 from torchcaps.data.tables.places import Place, answered_rows
 from torchcaps.data.tables.table import Table, open_table
+from torchcaps.data.tables.words import name_key
 from torchcaps.errors import TorchcapsError
 
 PathFinder = Callable[[Columns, DataOptions, Mapping[str, Any]], int | None]
@@ -78,16 +79,30 @@ def read_table_files(
         for place, name in enumerate(reading["label_columns"])
     }
     found = read_labels(label_cells, places, options.label_separator, hint)
+    part_of = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
+    # A reading without this key is of a run that merged all cases and left out blank cells. Its
+    # data must read as it did then.
+    legacy = "label_columns" in hint and "cased_labels" not in hint
+    cased = hint.get("cased_labels", [] if legacy else None)
+    if cased is None:
+        cased = cased_letters(_spellings(found, part_of))
     kept = _usable(found, texts, places, source, noun)
-    examples = [found.rows[row] or () for row in kept]
     several = bool(hint.get("multi_label")) or any(
-        len(set(map(label_key, labels))) != 1 for labels in set(map(tuple, examples))
+        len({class_key(label, cased) for label in labels}) != 1
+        for labels in {tuple(found.rows[row] or ()) for row in kept}
     )
+    blank = [row for row, labels in enumerate(found.rows) if labels is None]
+    if several and not legacy:
+        negatives = _negatives(blank, found, parts, texts, places)
+        kept, blank = sorted([*kept, *negatives]), sorted({*blank} - {*negatives})
+    if missing := [places[row] for row in blank]:
+        warn(f"Leaving out {counted(len(missing), 'row')} without a label: {some(missing)}.")
+    examples = [found.rows[row] or () for row in kept]
     labels, targets = encode_labels(
-        examples, several=several, source=Path(source).name, also=found.declared
+        examples, several=several, source=Path(source).name, also=found.declared, cased=cased
     )
 
-    part_of = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])[kept]
+    part_of = part_of[kept]
     splits = {part.split: np.flatnonzero(part_of == place) for place, part in enumerate(parts)}
     logger.info(
         "Read %s with %s, %s per %s.",
@@ -108,6 +123,7 @@ def read_table_files(
         reading={
             **reading,
             "multi_label": several,
+            "cased_labels": cased,
             "column_per_label": bool(found.declared),
             "label_separators": found.separators,
             "whole_labels": [one for one in labels if any(mark in one for mark in SEPARATORS)],
@@ -215,14 +231,12 @@ def _read_alike(
 def _usable(
     found: RowLabels, texts: list[str], places: list[str], source: str, noun: str
 ) -> list[int]:
-    """The rows that are examples. The others are named in a warning."""
+    """The labelled rows that are examples. The other labelled ones are named in a warning."""
     labelled = {row: labels for row, labels in enumerate(found.rows) if labels is not None}
     if not any(labelled.values()):
         raise TorchcapsError(f"No row of {source} has a label. Check --label-column.")
     if not any(texts[row] for row in labelled):
         raise TorchcapsError(f"No labelled row of {source} has a {noun}. Check --text-column.")
-    if missing := [places[row] for row in range(len(texts)) if row not in labelled]:
-        warn(f"Leaving out {counted(len(missing), 'row')} without a label: {some(missing)}.")
 
     # A total or a note below the table may stand in the label column.
     spellings = {label for row, labels in labelled.items() if texts[row] for label in labels}
@@ -239,6 +253,38 @@ def _usable(
     if noun == "text" and (kept := [places[row] for row in empty if row in labelled]):
         logger.info("Keeping %s: %s.", counted(len(kept), "empty text"), some(kept))
     return list(labelled)
+
+
+def _spellings(found: RowLabels, part_of: np.ndarray) -> list[set[str]]:
+    """The labels in each file."""
+    files: list[set[str]] = [set() for _ in range(part_of[-1] + 1)]
+    for part, labels in zip(part_of.tolist(), found.rows, strict=True):
+        files[part].update(labels or ())
+    return files
+
+
+def _negatives(
+    blank: list[int], found: RowLabels, parts: list[_Part], texts: list[str], places: list[str]
+) -> list[int]:
+    """Where a row may have any number of labels, the blank rows that mean it has none.
+
+    A split without a single label, be it a file or marked in a column, is unlabelled instead.
+    """
+    if not blank:
+        return []
+    splits = []
+    for part in parts:
+        column = next((c for name, c in part.others().items() if name_key(name) == "split"), None)
+        marks = [""] * len(part.rows) if column is None else part.columns.cells(column)
+        splits += [(part.split, label_key(mark)) for mark in marks]
+    labelled = {split for split, labels in zip(splits, found.rows, strict=True) if labels}
+    rows = [row for row in blank if texts[row] and splits[row] in labelled]
+    if rows:
+        warn(
+            f"Taking a blank cell to mean none of the labels, in {counted(len(rows), 'row')}: "
+            f"{some([places[row] for row in rows])}. Remove any that are not labelled yet."
+        )
+    return rows
 
 
 def _other_columns(parts: list[_Part], kept: list[int]) -> dict[str, list[str]]:
