@@ -1,6 +1,7 @@
 """scikit-learn's own checks of an estimator."""
 
 import pytest
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from torchcaps.sklearn import CapsuleClassifier
@@ -17,4 +18,6 @@ TINY = CapsuleClassifier(
 @pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")  # Much of their data is noise.
 @parametrize_with_checks([TINY])
 def test_estimator_check(estimator, check):
+    if check.func.__name__ == "check_classifiers_train":  # The one that asks for accuracy.
+        estimator = clone(estimator).set_params(epochs=6)
     check(estimator)

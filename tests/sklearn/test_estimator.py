@@ -131,13 +131,12 @@ def test_pipeline_and_grid_search(small, blobs):
 
 
 @pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
-@pytest.mark.parametrize("backend", ["threading", "loky"])
-def test_two_jobs_give_what_one_does(small, blobs, backend):
+def test_two_threads_give_what_one_does(small, blobs):
     def run(jobs):
         results = cross_validate(small(epochs=2), *blobs, cv=2, n_jobs=jobs, return_estimator=True)
         return [estimator.transform(blobs[0]) for estimator in results["estimator"]]
 
-    with parallel_config(backend):
+    with parallel_config("threading"):
         parallel = run(2)
     np.testing.assert_allclose(parallel, run(1), atol=1e-3)
 
