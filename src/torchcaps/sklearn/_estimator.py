@@ -106,7 +106,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             groups: A value per example. No group is both trained and validated on.
         """
         for name in ("_run", "classes_", "history_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         examples, labels = read_examples(X), Labels.of(y)
         layout = Layout.of(examples, self.input_shape)
         dataset = make_dataset(layout.kind, layout.arrange(examples), labels, groups)
