@@ -29,7 +29,7 @@ def test_frozen_text_run_stands_alone(bert, reviews_csv, tmp_path, monkeypatch):
     assert all(name.startswith("head.") for name in load_file(out / "model.safetensors"))
     shutil.rmtree(source)
     torchcaps.train(reviews_csv, out=out, resume=True, device="cpu")
-    assert len(seen) == 200  # A finished run needs no features.
+    assert len(seen) == 201  # A finished run needs no features; loading tries out one input.
 
     loaded = torchcaps.load(out)
     texts = ["it was very salty", "", "so rude today"]

@@ -126,6 +126,7 @@ def test_each_file_cut_or_changed_is_named_and_left(
         ("config labels", ["a", "a", "b"], "labels are missing or repeated"),
         ("config labels", ["a", "b", "c"], "not those of its data"),
         ("config reading columns", 5, "'columns' is missing or of the wrong type"),
+        ("config reading cased_labels", [0], "wrong type"),
         ("config reading deep", reduce(lambda a, _: [a], range(400), []), "nested too deeply"),
         ("config arguments filters", 10**9, "weights do not fit"),
         ("config arguments kernel_sizes", [3] * 10**4, "too many layers"),

@@ -20,7 +20,7 @@ _FRAME = ("format", "format_version", "checksum")
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _READING: dict[str, Any] = {
     **dict.fromkeys(("columns", "text_columns", "label_columns"), list[str]),
-    **dict.fromkeys(("label_separators", "whole_labels"), list[str]),
+    **dict.fromkeys(("label_separators", "whole_labels", "cased_labels"), list[str]),
     "sheet": str | None,
 }
 
