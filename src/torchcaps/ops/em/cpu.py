@@ -38,7 +38,7 @@ class Router:
         lanes = self._to_lanes(weight.flatten(2)).transpose(0, 1)
         tensors = (poses, activations, lanes, wiring.coordinates, wiring.places, wiring.slots)
         sizes = (positions, types, windows, self.offsets, self.groups, self.matrices)
-        self.common = (*(tensor.contiguous() for tensor in tensors), *sizes)
+        self.common: list[Tensor | int] = [*(tensor.contiguous() for tensor in tensors), *sizes]
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Poses and activations, then each iteration's couplings, Gaussians and N_j."""
@@ -81,20 +81,20 @@ class Router:
             (shift, variance), data = gaussians[step], amounts[step]
             log_sigma, evidence = self._evidence(variance, data, inverse_temperature)
             precision, share = variance.reciprocal(), 1 / (data + PSEUDO_COUNT)
+            # `grad_log` is the gradient of ln a_j, and `grad_sigma` that of ln sigma_jh.
             if later is None:
-                grad_mean, grad_peak, squares = self._to_lanes(grad_poses), 0.0, None
+                grad_mean, squares = self._to_lanes(grad_poses), None
                 grad_log = self._to_lanes(grad_out[..., None]) * evidence.sigmoid()
             else:
                 grad_log, sums, squares = self._moments(later, shift)
-                grad_mean, grad_peak, slope = sums.mul_(precision), grad_log, -precision
+                grad_mean, slope = sums.mul_(precision), -precision
                 terms += [later, slope * shift, slope]
             grad_cost = -inverse_temperature * grad_log * (-evidence).sigmoid()
             grad_sigma = grad_cost * data * self.norm
             grad_beta_a -= grad_cost.sum((0, 1))
             grad_beta_u += POSE * grad_sigma.sum((0, 1))
-            grad_sigma = grad_sigma - grad_peak
-            if squares is not None:
-                grad_sigma = torch.addcmul(grad_sigma, squares, precision)
+            if squares is not None:  # The density depends on sigma in its peak and its width.
+                grad_sigma = torch.addcmul(grad_sigma - grad_log, squares, precision)
             # The gradient of r_ij is a quadratic function of the vote, and the vote's is its slope.
             slope = (grad_sigma * share) * precision
             linear, square = grad_mean * share, slope / 2
