@@ -44,6 +44,10 @@ class Store(ABC):
     def batch(self, indices: np.ndarray) -> Tensor:
         """The model's input for these examples."""
 
+    def has_one_shape(self) -> bool:
+        """Whether all inputs are alike in shape, as images are and texts are not."""
+        return self.sizes(np.arange(min(1, len(self)))) is None
+
     def sizes(self, indices: np.ndarray) -> np.ndarray | None:
         """The length of each of these examples, if a batch pads them to its longest."""
         return None

@@ -16,8 +16,7 @@ from matplotlib.figure import Figure
 from torchcaps.errors import TorchcapsError
 from torchcaps.explain.routing import Evenness, evenness, lacking, trace
 from torchcaps.explain.scored import Examples, check_count
-from torchcaps.models.base import Trace
-from torchcaps.models.text_capsules import PhraseRoute
+from torchcaps.models.base import PhraseRoute, Trace
 from torchcaps.report import plots
 
 ORPHAN = "(orphan)"

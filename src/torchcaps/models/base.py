@@ -41,6 +41,27 @@ class Trace(NamedTuple):
     grids: Mapping[str, tuple[int, ...]] = MappingProxyType({})
 
 
+class PhraseRoute(NamedTuple):
+    """How the phrases of one branch reach the class capsules.
+
+    Phrase p holds the `size` tokens from `first + p * stride`. Position q of the class layer's
+    children gathers the `window` phrases from q.
+
+    Attributes:
+        classes: The class layer's name in the trace.
+        types: Its children at each position.
+        conv: The name of the layer between the phrases and those children, if there is one.
+    """
+
+    classes: str
+    types: int
+    conv: str | None = None
+    window: int = 1
+    first: int = 0
+    size: int = 1
+    stride: int = 1
+
+
 def class_length(classes: int) -> float:
     """The length at which class capsules start.
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import Any, ClassVar, Literal, NamedTuple, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss, spread_loss
-from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.base import Output, PhraseRoute, Trace, class_length
 from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
@@ -25,6 +25,7 @@ from torchcaps.models.text import (
     WordVectors,
     text_lengths,
 )
+from torchcaps.models.text_presets import CODE, PAPER
 from torchcaps.nn import ConvCaps1d, DenseCaps, PrimaryCaps1d
 from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.routing.settings import CountScaling
@@ -35,60 +36,6 @@ _CODE_LENGTH = 200
 # from the first step, and training at the default rate would often collapse to one class.
 _INITIAL_LENGTH = 0.3
 _NGRAM_RMS = 0.5  # of the n-gram features before their ReLU, at first
-_PUBLISHED = {
-    "filters": 32,
-    "primary_types": 32,
-    "primary_scale": 1.0,
-    "conv_types": 16,
-    "dim": 16,
-    "pad_ends": False,
-    "count_scaling": "none",
-    "embedding_std": 0.25 / math.sqrt(3),
-    "embedding_dropout": 0.0,
-    "dropout": 0.0,
-}
-_PAPER = _PUBLISHED | {
-    "shared": False,
-    "vote_bias": True,
-    "leaky": True,
-    "amend": True,
-    "squash_constant": 1.0,
-    "negative_weight": 0.5,
-}
-_CODE = _PUBLISHED | {
-    "stride": 2,
-    "primary_types": 16,
-    "shared": True,
-    "vote_bias": False,
-    "leaky": False,
-    "amend": False,
-    "squash_constant": 0.5,
-    "negative_weight": 0.25,
-    "embeddings": "frozen",
-    "mask_padding": False,
-    "init": "xavier",
-}
-
-
-class PhraseRoute(NamedTuple):
-    """How the phrases of one branch reach the class capsules.
-
-    Phrase p holds the `size` tokens from `first + p * stride`. Position q of the class layer's
-    children gathers the `window` phrases from q.
-
-    Attributes:
-        classes: The class layer's name in the trace.
-        types: Its children at each position.
-        conv: The name of the layer between the phrases and those children, if there is one.
-    """
-
-    classes: str
-    types: int
-    conv: str | None = None
-    window: int = 1
-    first: int = 0
-    size: int = 1
-    stride: int = 1
 
 
 class _OutputWithOrphan(Output):
@@ -155,7 +102,7 @@ class CapsuleB(TextModel):
 
     _kernel_sizes: ClassVar[tuple[int, ...]] = (3, 4, 5)
     shrink_hint = "a smaller --batch-size or --max-length, or --set primary_types=2"
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": _PAPER, "code": _CODE}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": PAPER, "code": CODE}
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
         # Word vectors learn at a high rate for their size, and the capsules at a low one.

@@ -77,7 +77,7 @@ class Trainer:
             augment=plan.preprocessing.augmentation(self._settings.recipe.augment),
             team=team,
             precision=precision,
-            replay=plan.store.sizes(plan.split["train"][:1]) is None,
+            replay=plan.store.has_one_shape(),
         )
         self._unread_loss, self._unread_examples = torch.zeros((), device=self._device), 0
         self._midpoint = 0.0

@@ -23,7 +23,7 @@ class FeatureStore(Store):
     def __init__(self, encoder: Encoder, inputs: Store) -> None:
         """Run `encoder`, on its own device, over all of `inputs`."""
         everything = np.arange(len(inputs))
-        self._ragged = inputs if inputs.sizes(everything) is not None else None
+        self._ragged = None if inputs.has_one_shape() else inputs
         self._stored = StoredImages()  # Each is one channel of (1 + positions, width).
         self._places = np.zeros(len(inputs), dtype=np.int64)
         for index, values in _each_example(encoder, inputs, everything):
