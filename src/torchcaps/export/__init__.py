@@ -61,12 +61,12 @@ class _Outputs(nn.Module):
         super().__init__()
         self.model = copy.deepcopy(classifier.model).to("cpu", torch.float32)
         self.calibration = copy.deepcopy(classifier.calibration).to("cpu", torch.float32)
-        self.eval()
+        # Torch 2.11 fails to export the product of an integer and a parameter that wants gradients.
+        self.eval().requires_grad_(False)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(self._by_name(inputs).values())
 
-    @torch.no_grad()
     def names(self, inputs: Tensor) -> list[str]:
         return list(self._by_name(inputs))
 

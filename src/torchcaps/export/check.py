@@ -81,7 +81,7 @@ def largest_difference(
         name = session.get_inputs()[0].name
         results = [session.run(None, {name: batch.numpy()}) for batch in batches]
     except Exception as error:  # Its errors share no narrower type.
-        reason = str(error).strip().partition("\n")[0][:200]
+        reason = str(error).replace(str(file), file.name).strip().partition("\n")[0][:250]
         raise _failure(f"ONNX Runtime cannot run it ({reason})") from error
     largest = 0.0
     for batch, result in zip(batches, results, strict=True):
