@@ -1,0 +1,231 @@
+"""Train the tiny runs that tests/runs/test_format_v1.py opens in every later release.
+
+    python scripts/make_run_fixtures.py [FOLDER]
+
+It adds the runs that FOLDER lacks, and never rewrites one: a run that no longer opens is a fault
+of the release. The data and the encoders are made up here. Beside each run, `<name>.json` holds
+how it was trained and what it answered.
+"""
+
+import csv
+import json
+import os
+import shutil
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import torchcaps
+from torchcaps.data import Dataset
+from torchcaps.runs import FORMAT_VERSION, Run
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, MODEL, SPLIT
+from torchcaps.runs.tensors import read_tensors, write_tensors
+from torchcaps.training.loop import Trainer
+
+FOLDER = Path(__file__).parents[1] / "tests" / "runs" / f"format_v{FORMAT_VERSION}"
+MAX_BYTES = 150_000  # Of one run.
+IMAGES, SIGNALS, TEXTS, TAGS = "bars.npz", "waves.npz", "reviews.csv", "tags.csv"
+_CUES = {"food": "salty", "price": "costly", "服务": "rude"}
+_FILLER = ["the", "was", "very", "we", "it", "so", "a", "bit", "isn't", "好", "1,000"]
+_ASKED = ["It was SO salty!", "", "rude, and costly: 好 unheard-of", "we " * 9 + "isn't rude"]
+_COMMON = {"epochs": 3, "batch_size": 12, "lr": 0.02, "val_fraction": 0.2, "test_fraction": 0.2}
+
+_CAPSULES = {"primary_types": 2, "primary_dim": 4, "class_dim": 4}
+_CAPSNET = {"conv_channels": 4, "kernel_size": 5, "primary_kernel_size": 5, **_CAPSULES}
+_CAPSNET |= {"decoder_widths": [2]}
+_TRUNK = {"width": 0.0625, "blocks": [1, 1, 1]}
+_LEAN = {"primary_types": 1, "halvings": 2, "decoder": False}
+_WORDS = {"embedding_dim": 6}
+_TEXT_CAPSULES = {**_WORDS, "filters": 4, "primary_types": 2, "conv_types": 2, "dim": 4}
+_HEAD = {"primary_dim": 4, "dim": 4, "dropout": 0}
+
+
+def _case(data: str, model: str, arguments: dict[str, Any], **options: Any) -> dict[str, Any]:
+    return {"data": data, "options": {**_COMMON, "model": model, "set": arguments, **options}}
+
+
+CASES = {
+    "capsnet": _case(IMAGES, "capsnet", _CAPSNET),
+    "cnn": _case(IMAGES, "cnn", _TRUNK),
+    "mff-capsnet": _case(IMAGES, "mff-capsnet", {**_TRUNK, **_CAPSULES, **_LEAN}),
+    "efficient-capsnet": _case(IMAGES, "efficient-capsnet", {"channels": [4, 4, 4], **_CAPSULES}),
+    "matrix-capsnet": _case(
+        IMAGES, "matrix-capsnet", {"conv_channels": 4, "primary_types": 2, "conv_types": [2, 2]}
+    ),
+    "signals": _case(SIGNALS, "cnn", _TRUNK),
+    "capsule-a": _case(TEXTS, "capsule-a", _TEXT_CAPSULES, routing="inverted-dot-product"),
+    "capsule-b": _case(TEXTS, "capsule-b", _TEXT_CAPSULES),
+    "text-cnn": _case(TEXTS, "text-cnn", {"filters": 4}, vectors="vectors.txt"),
+    "lstm": _case(TEXTS, "lstm", {**_WORDS, "hidden": 4}),
+    "bilstm": _case(TAGS, "bilstm", {**_WORDS, "hidden": 4}),
+    "multi-label": _case(TAGS, "capsule-b", _TEXT_CAPSULES),
+    "image-backbone": _case(IMAGES, "capsule-head", _HEAD, backbone="tiny-vit"),
+    "text-backbone": _case(TEXTS, "capsule-head", _HEAD, backbone="tiny-bert"),
+    "finetuned": _case(TEXTS, "capsule-head", _HEAD, backbone="tiny-bert", finetune=True),
+    # Each stops inside its last epoch. The first trains by Adam, the second by Muon too.
+    "unfinished-text": {**_case(TAGS, "capsule-a", _TEXT_CAPSULES), "stop": 7},
+    "unfinished-images": {**_case(IMAGES, "cnn", _TRUNK, augment="shift=1"), "stop": 7},
+}
+
+
+def source(folder: Path, name: str) -> Path | Dataset:
+    """One of the fixtures' data sets, as `train` and `evaluate` take it."""
+    if name != SIGNALS:
+        return folder / "data" / name
+    with np.load(folder / "data" / name) as arrays:
+        return Dataset(
+            kind="signal",
+            source=name,
+            inputs=arrays["x"],
+            targets=arrays["y"],
+            labels=("slow", "middling", "fast"),
+            splits={"train": np.arange(len(arrays["y"]))},
+        )
+
+
+def answers(classifier: torchcaps.Classifier, folder: Path, name: str) -> dict[str, Any]:
+    """What a run says of some inputs, and of its test split."""
+    inputs: Any = _ASKED
+    if name in (IMAGES, SIGNALS):
+        with np.load(folder / "data" / name) as arrays:
+            inputs = arrays["x"][:4]
+    report = classifier.evaluate(source(folder, name))
+    return {
+        "labels": classifier.labels,
+        "scores": classifier.scores(inputs).tolist(),
+        "probabilities": classifier.probabilities(inputs).tolist(),
+        "thresholds": classifier.thresholds,
+        "support": {label: row["support"] for label, row in report["per_class"].items()},
+    }
+
+
+def make(folder: Path) -> list[str]:
+    """Add the missing data and runs. Returns the names of the runs that it made."""
+    covered = {case["options"]["model"] for case in CASES.values()}
+    if lacking := set(torchcaps.list_models()) - covered:
+        sys.exit(f"Add a case for {', '.join(sorted(lacking))} to CASES.")
+    missing = [name for name in CASES if not (folder / name).exists()]
+    with TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
+        scratch = Path(temporary)
+        _write_data(scratch / "data")
+        (scratch / ".gitattributes").write_text("# Checksums cover the line ends.\n* -text\n")
+        (folder / "data").mkdir(parents=True, exist_ok=True)
+        for file in (scratch / ".gitattributes", *(scratch / "data").iterdir()):
+            if not (target := folder / file.relative_to(scratch)).exists():
+                shutil.copyfile(file, target)
+        if any("backbone" in CASES[name]["options"] for name in missing):
+            _write_encoders(scratch)
+        for name in missing:
+            record = _make_run(CASES[name], folder, scratch, scratch / name)
+            text = json.dumps(record, indent=1, ensure_ascii=False)
+            (folder / f"{name}.json").write_text(f"{text}\n", "utf-8")
+            shutil.move(scratch / name, folder / name)
+    return missing
+
+
+def _make_run(case: dict[str, Any], folder: Path, scratch: Path, out: Path) -> dict[str, Any]:
+    stored = {
+        key: case["options"][key] for key in ("backbone", "vectors") if key in case["options"]
+    }
+    homes = {"backbone": scratch, "vectors": folder / "data"}
+    options = {**case["options"], **{key: homes[key] / stored[key] for key in stored}}
+    options |= {"device": "cpu", "progress": False}
+    data, take_step = source(folder, case["data"]), Trainer._step
+
+    def step_or_stop(trainer: Trainer, indices: np.ndarray) -> None:
+        if trainer.state.step == case.get("stop"):
+            trainer._save()
+            raise KeyboardInterrupt
+        take_step(trainer, indices)
+
+    try:
+        with patch.object(Trainer, "_step", step_or_stop):
+            torchcaps.train(data, out=out, **options)
+    except KeyboardInterrupt:
+        if "stop" not in case:
+            raise
+    (out / ".torchcaps-lock").unlink(missing_ok=True)
+    _drop_paths(out, case["data"], stored)
+
+    record = {
+        "data": case["data"],
+        "options": {key: case["options"][key] for key in case["options"] if key not in stored},
+        "answers": answers(torchcaps.load(out), folder, case["data"]),
+    }
+    if "stop" in case:
+        copy = shutil.copytree(out, scratch / f"{out.name}-resumed")
+        resumed = torchcaps.train(data, out=copy, resume=True, device="cpu", progress=False)
+        record["resumed"] = answers(resumed, folder, case["data"])
+    content = b"".join(file.read_bytes() for file in out.iterdir())
+    if len(content) > MAX_BYTES:
+        sys.exit(f"{out.name} takes {len(content):,} bytes. Make its model smaller.")
+    for place in (scratch, scratch.resolve(), folder):
+        if os.fsencode(place) in content:
+            sys.exit(f"{out.name} holds the path {place}. Remove it in _drop_paths.")
+    return record
+
+
+def _drop_paths(out: Path, data: str, names: dict[str, str]) -> None:
+    """Put bare names in place of this machine's paths, and renew the checksums."""
+    old = Run(out).config
+    new = replace(old, source=data, training={**old.training, **names})
+    (out / CONFIG).write_bytes(new.to_json())
+    for file in (SPLIT, CHECKPOINT, MODEL):
+        tensors, notes = read_tensors(out / file, old)
+        write_tensors(out / file, tensors, new, notes)
+
+
+def _write_data(folder: Path) -> None:
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    classes = rng.permutation(np.arange(60) % 3)
+    images = rng.integers(0, 3, (60, 16, 16), dtype=np.uint8) * 10
+    for image, label in zip(images, classes, strict=True):
+        image[2 + 4 * label : 5 + 4 * label, 2:14] += 200
+    np.savez_compressed(folder / IMAGES, x=images, y=classes)
+    angles = np.outer(classes + 1, np.arange(24) / 3)[:, None] + rng.uniform(0, 6, (60, 2, 1))
+    np.savez_compressed(folder / SIGNALS, x=np.sin(angles).round(1).astype("f4"), y=classes)
+    for name, most in ((TEXTS, 1), (TAGS, 2)):
+        with (folder / name).open("w", newline="", encoding="utf-8") as file:
+            table = csv.writer(file, lineterminator="\n")
+            table.writerow(["text", "label"])
+            for _ in range(60):
+                labels = sorted(rng.choice(list(_CUES), rng.integers(1, most + 1), replace=False))
+                words = [*rng.choice(_FILLER, rng.integers(4, 8)), *map(_CUES.get, labels)]
+                table.writerow([" ".join(rng.permutation(words)), "|".join(labels)])
+    words = [*_FILLER[:8], *_CUES.values(), "and"]
+    lines = (" ".join([word, *map(str, rng.normal(size=6).round(2))]) for word in words)
+    (folder / "vectors.txt").write_text("\n".join(lines) + "\n", "utf-8", newline="\n")
+
+
+def _write_encoders(folder: Path) -> None:
+    import transformers
+
+    transformers.utils.logging.disable_progress_bar()
+    tokens = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *_FILLER[:8], *_CUES.values(), "##s"]
+    ids = {token: number for number, token in enumerate(tokens)}
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"intermediate_size": 8, "initializer_range": 0.5}
+    for architecture, settings in {
+        "bert": {"vocab_size": len(ids), "max_position_embeddings": 24, "pad_token_id": 1},
+        "vit": {"image_size": 16, "patch_size": 4},
+    }.items():
+        config = transformers.AutoConfig.for_model(architecture, **sizes, **settings)
+        torch.manual_seed(0)
+        transformers.AutoModel.from_config(config).save_pretrained(folder / f"tiny-{architecture}")
+    transformers.BertTokenizer(vocab=ids).save_pretrained(folder / "tiny-bert")
+    processor = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.4, 0.3], "size": 16}
+    (folder / "tiny-vit" / "preprocessor_config.json").write_text(json.dumps(processor))
+
+
+if __name__ == "__main__":
+    os.environ["TORCHCAPS_BACKEND"] = "reference"
+    destination = Path(sys.argv[1]).resolve() if sys.argv[1:] else FOLDER
+    print(f"{destination}: made {', '.join(make(destination)) or 'nothing, as all runs exist'}")
