@@ -15,7 +15,8 @@ class Output(NamedTuple):
     """A model's answer.
 
     Attributes:
-        scores: (batch, classes). Capsule lengths, or a baseline's probabilities.
+        scores: (batch, classes). Capsule lengths, matrix capsules' activations, or a baseline's
+            probabilities.
         capsules: (batch, classes, dim), or None for a baseline.
         reconstruction: The shape of the input images. None without a target or a decoder.
     """

@@ -141,8 +141,7 @@ def coupling_entropy(model: Model, store: Store, indices: np.ndarray) -> float |
         # One at a time, since a convolutional layer also routes the padding of a batch.
         for index in chosen[:, None]:
             for rounds in trace(store.batch(index).to(device)).couplings.values():
-                # A learned prior can push a coupling below zero, which no share can be.
-                found.append(evenness([rounds[-1].clamp(min=0).float().cpu().numpy()]).entropy)
+                found.append(evenness([rounds[-1].float().cpu().numpy()]).entropy)
     return min(1.0, float(np.mean(found))) if found else None
 
 
