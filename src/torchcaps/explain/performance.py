@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
@@ -100,7 +101,11 @@ def per_class(examples: Examples) -> Figures:
     """Precision, recall, F1 and AUROC of each label, and the overall figures."""
     targets, thresholds = examples.known_targets(), examples.thresholds
     targets = targets.argmax(1) if thresholds is None else targets
-    return Figures(metrics.report(examples.scores, targets, examples.labels, thresholds))
+    probabilities = examples.classifier.calibration(torch.from_numpy(examples.scores)).numpy()
+    several = examples.classifier.run.config.multi_label
+    error = metrics.calibration_error(probabilities, targets, independent=several)
+    scores, labels = examples.scores, examples.labels
+    return Figures(metrics.report(scores, targets, labels, thresholds, calibration_error=error))
 
 
 def mistakes(examples: Examples, count: int = 12) -> Examples:

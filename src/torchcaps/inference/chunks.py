@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from torchcaps.data import Item
 from torchcaps.inference.scoring import BATCH_SIZE
 
@@ -12,19 +14,22 @@ PAUSE = Item("", error="")
 # Many batches' worth of texts, so that those of like length can be put together.
 _TEXTS = 16 * BATCH_SIZE
 _CHARACTERS = 2**22
+_VALUES = 2**26  # of images or signals, which a whole batch of large ones would far exceed
 
 
 def chunks(encoded: Iterator[tuple[Item, Any]], texts: bool) -> Iterator[list[tuple[Item, Any]]]:
     """Pieces of bounded size, in order."""
     chunk: list[tuple[Item, Any]] = []
-    characters = 0
+    characters = values = 0
     for item, one in encoded:
         if item is not PAUSE:
             chunk.append((item, one))
             characters += len(item.raw) if isinstance(item.raw, str) else 0
-        full = len(chunk) >= (_TEXTS if texts else BATCH_SIZE) or characters >= _CHARACTERS
+            values += one.size if isinstance(one, np.ndarray) else 0
+        large = characters >= _CHARACTERS or values >= _VALUES
+        full = large or len(chunk) >= (_TEXTS if texts else BATCH_SIZE)
         if chunk and (full or item is PAUSE):
             yield chunk
-            chunk, characters = [], 0
+            chunk, characters, values = [], 0, 0
     if chunk:
         yield chunk
