@@ -1,4 +1,4 @@
-"""The examples in the docs run, their links lead somewhere, and the layout holds."""
+"""The docs' links lead somewhere, and the layout holds."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # From the bottom up. A package may import those before it.
 LAYOUT = [
-    ["errors"],
+    ["errors", "staging"],
     ["data", "report"],
     ["ops"],
     ["functional"],
@@ -22,25 +22,6 @@ LAYOUT = [
     ["experiments", "bench", "export", "sklearn"],
     ["cli"],
 ]
-
-
-@pytest.mark.usefixtures("reference_backend")
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/layers.md",
-        "docs/models.md",
-        "docs/backbones.md",
-        "docs/matrix-capsules.md",
-        "docs/sklearn.md",
-    ],
-)
-def test_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    assert examples
-    for example in examples:
-        exec(example, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -30,6 +30,14 @@ def test_only_a_page_of_the_same_kind_is_replaced(tmp_path):
     assert "second" in path.read_text("utf-8") and list(tmp_path.iterdir()) == [path]
 
 
+def test_a_private_page_stays_private(tmp_path):
+    path = tmp_path / "a.html"
+    path.touch(0o600)
+    before = path.stat().st_mode
+    page.save(path, "one", text="patients")
+    assert path.stat().st_mode == before
+
+
 def test_a_failed_write_leaves_the_old_page(tmp_path, monkeypatch):
     path = tmp_path / "a.html"
     page.save(path, "one", text="old words")

@@ -23,6 +23,7 @@ from torchcaps.experiments.experiment import Record, Trial
 from torchcaps.models import list_models, model_class
 from torchcaps.report.machine import machine
 from torchcaps.report.results import Cell
+from torchcaps.staging import staged
 from torchcaps.training import Outcome
 
 _SAMPLE_BYTES = 2**20
@@ -93,9 +94,8 @@ def write(
         "seconds": outcome.state.seconds,
         "hardware": _hardware(next(outcome.classifier.model.parameters()).device),
     }
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(record), encoding="utf-8")
-    partial.replace(path)
+    with staged(path) as file:
+        file.write_text(json.dumps(record), encoding="utf-8")
 
 
 def read(trial: Trial, path: Path) -> Record | None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
-from torchcaps.export.destination import check_destination, staged
+from torchcaps.export.destination import check_destination, writing
 from torchcaps.export.metadata import describe
 from torchcaps.inference import Classifier, load
 
@@ -40,7 +40,7 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
     path = as_path(out, "--out")
     classifier = run if isinstance(run, Classifier) else load(run)
     check_destination(path, classifier.run)
-    with staged(path) as file, graph.reference_backend():
+    with writing(path) as file, graph.reference_backend():
         logger.info("Exporting %s.", classifier.run.config.model)
         module = _Outputs(classifier)
         batches = list(check.sample_batches(classifier))

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT
+from torchcaps.staging import staged
 
 
 def check_destination(path: Path, run: Run) -> None:
@@ -31,24 +31,12 @@ def check_destination(path: Path, run: Run) -> None:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A scratch file that becomes `path` if the block succeeds. Files beside it move with it."""
-    target = Path(os.path.realpath(path))
-    made = [folder for folder in target.parents if not os.path.lexists(folder)]
+def writing(path: Path) -> Iterator[Path]:
+    """`staged`, where a failure to write is the user's to mend."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".torchcaps-export-", dir=target.parent) as scratch:
-            yield Path(scratch, target.name)
-            # The graph goes last, so that it never points to weights that are not there yet.
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == target.name):
-                with file.open("r+b") as content:
-                    os.fsync(content.fileno())
-                file.replace(target.with_name(file.name))
+        with staged(path) as file:
+            yield file
     except OSError as error:
         raise TorchcapsError(
             f"Cannot write {path}: {error.strerror or error}. Choose another --out."
         ) from error
-    finally:
-        for folder in made:
-            with suppress(OSError):  # It holds the result.
-                folder.rmdir()

@@ -6,7 +6,6 @@ forbids the browser any request. `templates/parts.html` has the pieces that page
 
 import os
 import tempfile
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchcaps import __version__
 from torchcaps.errors import TorchcapsError
+from torchcaps.staging import staged
 
 
 def render(name: str, **content: Any) -> str:
@@ -66,15 +66,9 @@ def save(path: Path, name: str, **content: Any) -> None:
     # A file name that is not UTF-8 holds surrogates, which only an escape can show.
     page = render(name, **content).encode(errors="backslashreplace")
     check_destination(path, name)
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(page)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with staged(path) as file:
+            file.write_bytes(page)
     except OSError as error:
         raise _cannot_write(path, error) from error
 

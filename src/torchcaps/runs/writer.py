@@ -25,6 +25,7 @@ from torchcaps.runs.config import FORMAT, RunConfig
 from torchcaps.runs.files import check_plain, read_file
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT, Run
 from torchcaps.runs.tensors import is_ours, write_tensors
+from torchcaps.staging import flush
 
 _LOCK = ".torchcaps-lock"
 _SCRATCH = ".torchcaps-scratch"
@@ -95,7 +96,7 @@ class RunWriter:
             for name, content in {**files, CONFIG: config.to_json()}.items():
                 (scratch / name).write_bytes(content)
             for file in scratch.iterdir():
-                _flush(file)
+                flush(file)
             scratch.rename(self.path / _INCOMING)
             self._move_in()
 
@@ -169,7 +170,7 @@ class RunWriter:
         with self._writing():
             partial = self._scratch() / name
             yield partial
-            _flush(partial)
+            flush(partial)
             partial.replace(self.path / name)
 
     @contextmanager
@@ -199,11 +200,6 @@ def _remove_page(path: Path) -> None:
         with suppress(TorchcapsError):
             check_destination(path, path.stem)
             path.unlink()
-
-
-def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
 
 
 def _write_history(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,11 +1,9 @@
 """Where results may go, and how they get there whole or not at all."""
 
 import os
-import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +11,7 @@ from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CONFIG, HISTORY
+from torchcaps.staging import staged
 
 _SUFFIXES = (".csv", ".jsonl")
 
@@ -64,20 +63,12 @@ class Destination:
     @contextmanager
     def replacing(self, encoding: str) -> Iterator[IO[str]]:
         """A file that takes the destination's place if the block ends well."""
-        partial = self._target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            # A file name that is not UTF-8 holds surrogates, which only an escape can show.
-            with partial.open(
-                "x", encoding=encoding, errors="backslashreplace", newline=""
-            ) as file:
-                with suppress(OSError):  # Results that were private stay so.
-                    shutil.copymode(self._target, partial)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self._target)
-        finally:
-            partial.unlink(missing_ok=True)
+        # A file name that is not UTF-8 holds surrogates, which only an escape can show.
+        with (
+            staged(self._target) as path,
+            path.open("x", encoding=encoding, errors="backslashreplace", newline="") as file,
+        ):
+            yield file
 
     def _taken(self, role: str) -> TorchcapsError:
         return TorchcapsError(f"{self.path} {role}, and would be lost. Choose another --out.")
