@@ -69,7 +69,7 @@ def reference_backend() -> Iterator[None]:
 
 def _sigmoid(x: Any) -> Any:
     """ONNX Runtime's own has no correct digit below 1e-7, and calibration takes the logarithm."""
-    one = opset18.CastLike(opset18.Constant(value_float=1.0), x)
+    one: Any = opset18.Constant(value_float=1.0)
     return opset18.Reciprocal(opset18.Add(one, opset18.Exp(opset18.Neg(x))))
 
 
@@ -154,7 +154,8 @@ def _remove_notes(model: ir.Model) -> None:
     parts: list[Any] = [model, *model.functions.values()]
     for graph in model.graphs():
         parts += [graph, *graph.inputs, *graph.initializers.values()]
-    for body in (model.graph, *model.functions.values()):
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for body in bodies:
         for node in ir.traversal.RecursiveGraphIterator(body):
             parts += [node, *node.outputs]
     for part in parts:
