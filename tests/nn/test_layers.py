@@ -131,7 +131,7 @@ def test_wrong_sizes():
         nn.DenseCaps(4, 4, 0, 4)
     with pytest.raises(TorchcapsError, match=r"stride must be .* got \(1, 2, 3\)"):
         nn.PrimaryCaps2d(1, 2, 4, 3, stride=(1, 2, 3))
-    with pytest.raises(TorchcapsError, match="such as DynamicRouting"):
+    with pytest.raises(TorchcapsError, match="Routing: DynamicRouting"):
         nn.DenseCaps(4, 4, 2, 4, routing="dynamic")
 
 
