@@ -152,3 +152,17 @@ def test_overwriting_a_run_removes_its_page_but_no_other(run_copy, bars_folder, 
     page.write_text('<meta name="generator" content="torchcaps explain">' if ours else "my notes")
     torchcaps.train(bars_folder, out=run_copy, overwrite=True, epochs=1, **tiny)
     assert page.exists() != ours
+
+
+@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
+@pytest.mark.parametrize(
+    "options", [{"seed": 2**127}, {"group_column": 3}, {"val_fraction": False}], ids=str
+)
+def test_what_train_accepts_can_be_read_back(tmp_path, tiny_text, options):
+    table, out = tmp_path / "shops.csv", tmp_path / "run"
+    rows = (f"it was {('salty', 'rude')[n % 2]} on day {n},{n % 2},s{n // 4}\n" for n in range(40))
+    table.write_text("text,label,shop\n" + "".join(rows))
+    torchcaps.train(table, out=out, **{**tiny_text, "epochs": 1, **options})
+    assert torchcaps.train(table, out=out, resume=True, **options).evaluate()["examples"]
+    with pytest.raises(TorchcapsError, match="--batch-size must be at most"):
+        torchcaps.train(table, out=out, overwrite=True, batch_size=2**64)

@@ -44,7 +44,7 @@ class DataOptions:
     encoding: str | None = None
     val_fraction: float | None = None
     test_fraction: float | None = None
-    group_column: str | None = None
+    group_column: str | int | None = None
     group_pattern: str | None = None
 
     def __post_init__(self) -> None:
@@ -64,10 +64,14 @@ class DataOptions:
                 raise TorchcapsError(
                     f"--encoding {self.encoding!r} is unknown. Try utf-8, cp1252 or gb18030."
                 ) from error
-        shares = {"--val-fraction": self.val_fraction, "--test-fraction": self.test_fraction}
-        for flag, share in shares.items():
-            if share is not None and not (isinstance(share, Real) and 0 <= share < 1):
-                raise TorchcapsError(f"{flag} must be at least 0 and below 1; got {share!r}.")
+        for name in ("val_fraction", "test_fraction"):
+            if (share := getattr(self, name)) is None:
+                continue
+            if not (isinstance(share, Real) and 0 <= float(share) < 1):
+                raise TorchcapsError(
+                    f"--{name.replace('_', '-')} must be at least 0 and below 1; got {share!r}."
+                )
+            object.__setattr__(self, name, float(share))  # As a run must store it.
         if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
             raise TorchcapsError(
                 "--val-fraction and --test-fraction leave nothing to train on; lower them."

@@ -166,7 +166,7 @@ def group_numbers(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def _group_cells(dataset: Dataset, wanted: str) -> Sequence[str]:
+def _group_cells(dataset: Dataset, wanted: str | int) -> Sequence[str]:
     """A column by its name, spelled as loosely as in --text-column, or by its number."""
     of_table = dataset.reading.get("columns", ())
     names = [*dataset.columns, *of_table]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -95,7 +96,7 @@ class RunConfig:
         unknown = content.keys() - known - set(_FRAME)
         if unknown and content.get("checksum") == _checksum(content):
             raise too_new(path, f"the setting {min(unknown)!r}")
-        check_fields(stored, cls, path)
+        check_fields(stored, cls, path, seed=Integral)  # NumPy advises seeds of 128 bits.
         config = cls(**stored)
         if content.get("checksum") != config.checksum:
             raise damaged(path, "it was edited, and only 'source' may be")

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
+from numbers import Integral
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -32,12 +33,13 @@ def _nests(value: Any) -> bool:
     return isinstance(value, dict | list)
 
 
-def check_fields(stored: Mapping[str, Any], cls: Any, path: Path) -> None:
+def check_fields(stored: Mapping[str, Any], cls: Any, path: Path, **own_kinds: Any) -> None:
     """Raise unless the dataclass `cls` can be built from `stored`, which comes from `path`.
 
-    A field with a default may be absent: the run is older than the field.
+    A field with a default may be absent: the run is older than the field. `own_kinds` replace
+    annotations.
     """
-    kinds = get_type_hints(cls)
+    kinds = get_type_hints(cls) | own_kinds
     if unknown := stored.keys() - {field.name for field in fields(cls)}:
         raise too_new(path, f"the setting {min(unknown)!r}")
     for field in fields(cls):
@@ -55,7 +57,9 @@ def check_values(stored: Mapping[str, Any], kinds: Mapping[str, Any], path: Path
 
 
 def conforms(value: Any, kind: Any) -> bool:
-    """Whether a value from JSON is of the annotated type. Numbers must be finite and fit 64 bits.
+    """Whether a value from JSON is of the annotated type. Numbers must be finite.
+
+    A whole number must fit 64 bits, unless its type is `Integral`.
 
     Example:
         >>> conforms([0, 0.5], tuple[float, float]), conforms([True], list[int] | None)
@@ -75,6 +79,8 @@ def conforms(value: Any, kind: Any) -> bool:
         return isinstance(value, dict) and all(conforms(one, options[1]) for one in value.values())
     if kind is float and type(value) is float:
         return math.isfinite(value)
+    if kind is Integral:
+        return type(value) is int
     if kind in (int, float):
         return type(value) is int and abs(value) < 2**64
     if kind in (str, bool, NoneType):

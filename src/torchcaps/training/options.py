@@ -15,6 +15,9 @@ from torchcaps.data import DataOptions
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
 
+# Beyond any use, and small enough that products of counts fit 64 bits.
+_LARGEST_COUNT = 10**12
+
 
 def flag(name: str) -> str:
     """How the command line spells an option."""
@@ -73,7 +76,7 @@ class TrainOptions:
         self.batch_size = whole("batch_size", self.batch_size, least=1)
         self.max_length = whole("max_length", self.max_length, least=1)
         self.devices = whole("devices", self.devices, least=1)
-        self.seed = whole("seed", self.seed, least=0)
+        self.seed = whole("seed", self.seed, least=0, most=math.inf)
         self.minutes = _positive("minutes", self.minutes)
         self.lr = _positive("lr", self.lr)
         self.image_size = _size(self.image_size)
@@ -106,11 +109,13 @@ class TrainOptions:
         return {**self.set, "routing": self.routing}
 
 
-def whole(name: str, value: Any, *, least: int) -> int | None:
+def whole(name: str, value: Any, *, least: int, most: float = _LARGEST_COUNT) -> int | None:
     if value is None:
         return None
     if not isinstance(value, Integral) or int(value) < least:
         raise TorchcapsError(f"{flag(name)} must be a whole number from {least} up; got {value!r}.")
+    if int(value) > most:
+        raise TorchcapsError(f"{flag(name)} must be at most {most:,}; got {value!r}.")
     return int(value)
 
 
