@@ -12,6 +12,7 @@ import sys
 import tracemalloc
 from collections import deque
 from itertools import count, islice
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -249,6 +250,18 @@ def test_nothing_of_value_is_overwritten(predict, text_run, reviews_csv, tmp_pat
         assert cause in predict("in.csv", "--out", out, run=run, status=2).stderr
     assert "was not written" in predict("absent.csv", "--out", "in.csv", status=2).stderr
     assert [path.read_bytes() for path in files] == before
+
+
+@pytest.mark.parametrize("name", ["train.csv", "reviews.csv"])
+def test_nor_is_a_table_in_the_folder_that_was_trained_on(predict, reviews_csv, tiny_text, name):
+    Path("data").mkdir()
+    table = shutil.copy(reviews_csv, f"data/{name}")
+    torchcaps.train("data", out="run", **{**tiny_text, "epochs": 1})
+    for _ in range(2):  # The second time, results lie beside the data.
+        refused = predict("--text", RUDE, "--out", table, run="run", status=2)
+        assert "training data" in refused.stderr
+        if name == "train.csv" or not Path("data/results.csv").exists():
+            predict("--text", RUDE, "--out", "data/results.csv", run="run")
 
 
 def test_nor_is_a_table_that_is_named_on_standard_input(predict, finished_run, tmp_path):

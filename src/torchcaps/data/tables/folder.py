@@ -30,8 +30,28 @@ def holds_split_tables(folder: Path) -> bool:
 
 def split_files(folder: Path) -> dict[str, Path]:
     """The table of each split, in the order train, validation, test."""
-    files = [path for path in visible(folder) if path.is_file()]
-    tables = [path for path in files if is_table(path)]
+    chosen = _choose(folder)
+    others = (path for path in visible(folder) if path.is_file() and path not in chosen.values())
+    ignored = [path.name for path in others]
+    logger.info(
+        "Reading %s from %s%s.",
+        ", ".join(path.name for path in chosen.values()),
+        folder,
+        f"; ignoring {some(ignored, 10)}" if ignored else "",
+    )
+    return chosen
+
+
+def data_tables(folder: Path) -> list[Path]:
+    """Those of `split_files`. Where it is unclear which they are, all files that might be."""
+    try:
+        return list(_choose(folder).values())
+    except TorchcapsError:
+        return visible(folder)
+
+
+def _choose(folder: Path) -> dict[str, Path]:
+    tables = [path for path in visible(folder) if path.is_file() and is_table(path)]
     # Beside a table that is not JSON, a .json file holds notes on the data.
     tables = [path for path in tables if path.suffix != ".json" or split_of(path)] or tables
     chosen = {}
@@ -46,13 +66,6 @@ def split_files(folder: Path) -> dict[str, Path]:
         if len(tables) != 1:
             raise _unclear(folder, tables, "several tables, and none is named train")
         chosen["train"] = tables[0]
-    ignored = [path.name for path in files if path not in chosen.values()]
-    logger.info(
-        "Reading %s from %s%s.",
-        ", ".join(path.name for path in chosen.values()),
-        folder,
-        f"; ignoring {some(ignored, 10)}" if ignored else "",
-    )
     return chosen
 
 

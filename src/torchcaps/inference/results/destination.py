@@ -3,11 +3,12 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from torchcaps.data.paths import as_path
+from torchcaps.data.tables.folder import data_tables
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CONFIG, HISTORY
@@ -30,8 +31,8 @@ class Destination:
             raise TorchcapsError(f"--out must end in .csv or .jsonl; got {target.name}.")
         if target.name.lower() == HISTORY and target.with_name(CONFIG).exists():
             raise self._taken("belongs to a run")
-        if Path(run.config.source).is_absolute():
-            self.spare(run.config.source, "is the run's training data")
+        for file in _training_files(run) if target.exists() else ():
+            self.spare(file, "is the run's training data")
         if _is_standard_input(target):
             raise self._taken("is an input")
 
@@ -72,6 +73,16 @@ class Destination:
 
     def _taken(self, role: str) -> TorchcapsError:
         return TorchcapsError(f"{self.path} {role}, and would be lost. Choose another --out.")
+
+
+def _training_files(run: Run) -> list[Path]:
+    source = Path(run.config.source)
+    if not source.is_absolute():
+        return []
+    with suppress(OSError):
+        if "columns" in run.config.reading and source.is_dir():
+            return data_tables(source)
+    return [source]
 
 
 def _is_standard_input(path: Path) -> bool:
