@@ -84,6 +84,7 @@ def test_save(fitted, blobs, tmp_path):
     classifier = torchcaps.load(path)
     assert (classifier.probabilities(X).numpy() == fitted.predict_proba(X)).all()
     assert [len(part) for part in classifier.run.split().values()] == [81, 9, 0]
+    assert len(classifier.run.seen()) == 81
     np.save(tmp_path / "rows.npy", X[:3])
     assert [one.label for one in classifier.predict_files(tmp_path / "rows.npy")] == ["0", "1", "2"]
     with pytest.raises(ValueError, match="data in memory"):

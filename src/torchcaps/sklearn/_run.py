@@ -7,10 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchcaps.inference import Classifier, load
 from torchcaps.runs import Run, RunWriter
+from torchcaps.runs.folder import SEEN
 
 
 class KeptRun:
@@ -43,7 +45,8 @@ class KeptRun:
             checkpoint = run.checkpoint()
             assert checkpoint is not None
             files = {name: run.file(name) for name in run.config.files}
-            writer.start(run.config, run.split(), files, overwrite=overwrite)
+            split = {**run.split(), SEEN: run.seen().view(np.int64)}
+            writer.start(run.config, split, files, overwrite=overwrite)
             writer.save(run.config, checkpoint)
             writer.publish(run.config, checkpoint)
 
