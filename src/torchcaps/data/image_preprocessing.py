@@ -22,7 +22,7 @@ from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing, Stor
 from torchcaps.data.tables.messages import warn
 from torchcaps.errors import TorchcapsError
 
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow.
+LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow.
 _Span = ranges.Span
 
 
@@ -218,7 +218,7 @@ class ImagePreprocessing(Preprocessing):
             images = self._flatten_alpha(images[:, :-1], images[:, -1:])
         if images.shape[1] > self.channels:
             red, green, blue = images.split(1, dim=1)
-            return red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2]
+            return red * LUMA[0] + green * LUMA[1] + blue * LUMA[2]
         return images.expand(-1, self.channels, -1, -1)
 
     def _flatten_alpha(self, colour: Tensor, alpha: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torchcaps import __version__
 from torchcaps.data import ImagePreprocessing, Preprocessing, SignalPreprocessing
-from torchcaps.data.image_preprocessing import _LUMA
+from torchcaps.data.image_preprocessing import LUMA
 from torchcaps.data.images.decoding import REDUCED_SIDE
 from torchcaps.data.pretrained import subwords
 from torchcaps.data.text import tokens
@@ -38,29 +38,20 @@ def describe(classifier: Classifier) -> dict[str, str]:
 def _input(preprocessing: Preprocessing) -> dict[str, Any]:
     settings = {"kind": preprocessing.kind, **preprocessing.settings()}
     if isinstance(preprocessing, ImagePreprocessing):
-        settings |= {"reduced_side": REDUCED_SIDE, "resize": "bilinear-antialias", "luma": _LUMA}
+        settings |= {"reduced_side": REDUCED_SIDE, "resize": "bilinear-antialias", "luma": LUMA}
         return {"preprocessing": settings}
     if isinstance(preprocessing, SignalPreprocessing):
         return {"preprocessing": settings}
     if isinstance(preprocessing, subwords.SubwordPreprocessing):
-        settings["max_characters"] = preprocessing.max_length * subwords._CHARACTERS_PER_TOKEN
+        settings["max_characters"] = preprocessing.max_length * subwords.CHARACTERS_PER_TOKEN
         definition = json.loads(preprocessing.files()[subwords.TOKENIZER])
         return {"preprocessing": settings, "pretrained_tokeniser": definition}
     assert isinstance(preprocessing, TextPreprocessing)
     del settings["fixed_words"]  # It concerns training only.
-    patterns = {
-        "apostrophe": tokens._APOSTROPHES,
-        "blank": tokens._BLANKS,
-        "invisible": tokens._INVISIBLE,
-        "candidate": tokens._LARGEST,
-        "unspaced": tokens._RUNS,
-        "mark": tokens._MARK,
-        "part": tokens._SMALLEST,
-    }
     settings |= {
         "pad_id": PADDING,
         "unknown_id": UNKNOWN,
         "longest_word": tokens.LONGEST_WORD,
-        "patterns": {name: compiled.pattern for name, compiled in patterns.items()},
+        "patterns": {name: compiled.pattern for name, compiled in tokens.PATTERNS.items()},
     }
     return {"preprocessing": settings, "vocabulary": preprocessing.vocabulary.words}

@@ -22,7 +22,7 @@ from torchcaps.errors import TorchcapsError
 
 TOKENIZER = "tokenizer.json"
 # Bounds the work on a huge text. No tokeniser puts more characters into one token.
-_CHARACTERS_PER_TOKEN = 100
+CHARACTERS_PER_TOKEN = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -154,7 +154,7 @@ class SubwordPreprocessing(Preprocessing):
             raise TorchcapsError(
                 f"A text must be a string; got {type(raw).__name__}. For files, use predict_files."
             )
-        start = raw[: self.max_length * _CHARACTERS_PER_TOKEN]
+        start = raw[: self.max_length * CHARACTERS_PER_TOKEN]
         with _blaming_the_file():
             encoding = self._tokenizer.encode(_SURROGATE.sub("\ufffd", start))
         return encoding, bool(encoding.overflowing) or bool(raw[len(start) :].strip())

@@ -42,6 +42,17 @@ _INVISIBLE = regex.compile(
     r"[[\p{Cf}\p{Variation_Selector}]--[\u200c\u200d\U000e0020-\U000e007f]]|(?<=i)\u0307", regex.V1
 )
 
+PATTERNS = {
+    "apostrophe": _APOSTROPHES,
+    "blank": _BLANKS,
+    "invisible": _INVISIBLE,
+    "candidate": _LARGEST,
+    "unspaced": _RUNS,
+    "mark": _MARK,
+    "part": _SMALLEST,
+}
+"""All that decide the tokens, by their names in an exported model's metadata."""
+
 
 def normalise(text: str) -> str:
     """Remove differences of case, width, composition and typography.
