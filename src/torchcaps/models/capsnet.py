@@ -15,9 +15,9 @@ from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps, PrimaryCaps2d
-from torchcaps.nn._sizes import check_positive
 from torchcaps.ops import backend
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.sizes import check_positive
 
 _AS_IN_CODE = {"class_bias": True, "init": "code"}
 _PAPER = Recipe(

@@ -14,7 +14,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.models.text import TYPICAL_TOKENS
 from torchcaps.nn import CapsuleHead
-from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.sizes import check_positive
 
 _ENCODER = "encoder."
 

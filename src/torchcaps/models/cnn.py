@@ -12,8 +12,8 @@ from torchcaps.models.baseline import Baseline, make_dropout
 from torchcaps.models.image import ImageModel
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
-from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.sizes import check_positive
 
 # Sabour, Frosst and Hinton (2017). Their parameter counts need padding that keeps the size. They
 # give no dropout rate.

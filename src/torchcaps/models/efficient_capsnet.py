@@ -17,8 +17,8 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps
-from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.sizes import check_positive
 from torchcaps.ops.squash.reference import exponential_squash
 
 _DECODER_WIDTHS = (512, 1024)

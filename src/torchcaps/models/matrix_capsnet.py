@@ -14,10 +14,10 @@ from torchcaps.models.image import ImageModel
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU
 from torchcaps.nn import ClassMatrixCaps, ConvMatrixCaps2d, MatrixCapsules, PrimaryMatrixCaps2d
-from torchcaps.nn._sizes import check_positive
 from torchcaps.nn.matrix import INVERSE_TEMPERATURE, VARIANCE_FLOOR
 from torchcaps.ops import backend
 from torchcaps.ops.em.problem import POSE
+from torchcaps.ops.sizes import check_positive
 
 _MARGINS = (0.2, 0.99)
 _STRIDES = (2, 1)

@@ -18,7 +18,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps, PrimaryCaps2d
-from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.sizes import check_positive
 
 _STAGE_CHANNELS = (64, 128, 256)
 _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.

@@ -10,9 +10,9 @@ from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.recipe import Recipe
-from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.norm import norm_relu
+from torchcaps.ops.sizes import check_positive
 
 # The stem halves larger images, so that the cost and the number of capsules stay bounded.
 _LONGEST_SIDE = 48

@@ -11,7 +11,7 @@ from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output
 from torchcaps.models.baseline import Baseline
 from torchcaps.models.recipe import Recipe
-from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.sizes import check_positive
 
 Embeddings = Literal["tuned", "frozen", "random"]
 TYPICAL_TOKENS = 100  # for estimates of memory

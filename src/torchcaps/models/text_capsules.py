@@ -27,8 +27,8 @@ from torchcaps.models.text import (
 )
 from torchcaps.models.text_presets import CODE, PAPER
 from torchcaps.nn import ConvCaps1d, DenseCaps, PrimaryCaps1d
-from torchcaps.nn._sizes import check_positive
 from torchcaps.ops.routing.settings import CountScaling
+from torchcaps.ops.sizes import check_positive
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
 _CODE_LENGTH = 200

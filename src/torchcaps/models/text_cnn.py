@@ -20,7 +20,7 @@ from torchcaps.models.text import (
     prefix_mask,
     text_lengths,
 )
-from torchcaps.nn._sizes import check_positive
+from torchcaps.ops.sizes import check_positive
 
 
 class TextCNN(TextBaseline):

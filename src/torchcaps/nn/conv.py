@@ -8,9 +8,9 @@ from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.nn._routed import INITIAL_LENGTH, RoutedLayer
-from torchcaps.nn._sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
 from torchcaps.nn.routing import Routing
 from torchcaps.ops.routing.checks import check_floating, full_mask
+from torchcaps.ops.sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
 
 
 class _ConvCaps(RoutedLayer):

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.nn._routed import INITIAL_LENGTH, RoutedLayer
-from torchcaps.nn._sizes import check_positive
 from torchcaps.nn.routing import Routing
 from torchcaps.ops.routing.checks import full_mask
+from torchcaps.ops.sizes import check_positive
 
 
 class DenseCaps(RoutedLayer):

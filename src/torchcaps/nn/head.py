@@ -9,11 +9,11 @@ from torch.nn.functional import dropout, layer_norm
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import squash
 from torchcaps.nn._routed import check_routing
-from torchcaps.nn._sizes import check_positive
 from torchcaps.nn.dense import DenseCaps
 from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.nn.routing import Routing
 from torchcaps.ops.routing.checks import full_mask
+from torchcaps.ops.sizes import check_positive
 
 # Neighbouring features are alike, so their votes add up like those of only a few children.
 _INDEPENDENT_CHILDREN = 4

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.nn._sizes import Size, check_fits, check_positive, make_window
 from torchcaps.ops import em
 from torchcaps.ops.backend import Backend, check_backend
 from torchcaps.ops.em.problem import POSE, SIDE, Operands, Settings
 from torchcaps.ops.routing.checks import check_floating, full_mask
+from torchcaps.ops.sizes import Size, check_fits, check_positive, make_window
 
 MatrixRouting = Literal["em", "uniform", "random"]
 # These suit children whose poses have entries of about 1, and were chosen on held-out MNIST. The

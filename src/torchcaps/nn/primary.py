@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import squash
-from torchcaps.nn._sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
 
 
 class _PrimaryCaps(nn.Module):

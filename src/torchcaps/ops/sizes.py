@@ -1,4 +1,4 @@
-"""Checks of the sizes that layers are built with and called on."""
+"""Checks of the sizes that layers and models are built with and called on."""
 
 from collections.abc import Sequence
 from numbers import Integral
