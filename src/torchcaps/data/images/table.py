@@ -17,7 +17,8 @@ from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.folder import SPLIT_WORDS, split_files, split_of, visible
 from torchcaps.data.tables.messages import logger, quoted, some
 from torchcaps.data.tables.places import Place, answered_rows
-from torchcaps.data.tables.texts import open_hinted, read_table_files
+from torchcaps.data.tables.table import open_hinted
+from torchcaps.data.tables.texts import read_table_files
 from torchcaps.errors import TorchcapsError
 
 _OMITTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG")

@@ -1,8 +1,9 @@
 """Tables as people save them.
 
 `decoding` turns bytes into lines; `delimited`, `records` and `workbook` turn a format into rows;
-`table` finds the header and gives every format one shape. Above that, `columns` finds text and
-labels, `label_cells` and `labels` make targets, and `texts` puts a `Dataset` together.
+`table` finds the header and, with `widths`, gives every format one shape. Above that, `columns`
+finds text and labels, `parts` reads each split by them, `label_cells` and `labels` make targets,
+and `texts` puts a `Dataset` together.
 """
 
 from torchcaps.data.tables.cells import label_key

@@ -1,41 +1,22 @@
 """Tables as labelled texts to train on, and as texts to classify."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.tables import limits
-from torchcaps.data.tables.cells import SEPARATORS, Row, label_key
+from torchcaps.data.tables.cells import SEPARATORS, label_key
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
 from torchcaps.data.tables.labels import cased_letters, class_key, encode_labels
-from torchcaps.data.tables.messages import counted, logger, quoted, some, warn
+from torchcaps.data.tables.messages import counted, logger, some, warn
+from torchcaps.data.tables.parts import Part, PathFinder, other_columns, read_parts
 from torchcaps.data.tables.places import Place, answered_rows
-from torchcaps.data.tables.table import Table, open_table
+from torchcaps.data.tables.table import open_hinted
 from torchcaps.data.tables.words import name_key
 from torchcaps.errors import TorchcapsError
-
-PathFinder = Callable[[Columns, DataOptions, Mapping[str, Any]], int | None]
-"""Finds the column of a table that lists image files in place of texts."""
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One file: its rows, and where its text and labels are."""
-
-    split: str
-    rows: list[Row]
-    columns: Columns
-    text: list[int]
-    labels: list[int]
-
-    def others(self) -> dict[str, int]:
-        names = self.columns.names
-        return {name: column for column, name in enumerate(names) if column not in self.text}
 
 
 def read_texts(
@@ -70,7 +51,7 @@ def read_table_files(
     If `find_paths` finds a column, its cells are the inputs and `reading["paths"]` is true.
     """
     hint = hint or {}
-    parts, reading = _read_parts(files, options, hint, find_paths)
+    parts, reading = read_parts(files, options, hint, find_paths)
     noun = "path" if reading.get("paths") else "text"
     places = [f"{p.columns.table.path.name} row {number}" for p in parts for number, _ in p.rows]
     texts = [_join(cells, part.text) for part in parts for _, cells in part.rows]
@@ -119,7 +100,7 @@ def read_table_files(
         labels=labels,
         splits=splits,
         names=[places[row] for row in kept],
-        columns=_other_columns(parts, kept),
+        columns=other_columns(parts, kept),
         reading={
             **reading,
             "multi_label": several,
@@ -131,101 +112,8 @@ def read_table_files(
     )
 
 
-def open_hinted(
-    path: Path, options: DataOptions, hint: Mapping[str, Any], *, lenient: bool = False
-) -> Table:
-    """Open a table, with what the options and an earlier reading say of its header and sheet."""
-    given = [str(name) for name in (*(options.text_column or ()), *(options.label_column or ()))]
-    expected = [*given, *",".join(given).split(",")]
-    if hint.get("header"):
-        expected += hint.get("columns", ())
-    return open_table(path, options, expected, hint.get("sheet"), lenient=lenient)
-
-
 def _join(cells: list[str], columns: Sequence[int]) -> str:
     return "\n".join(filter(None, (cells[c].strip() for c in columns if c < len(cells))))
-
-
-def _all_rows(table: Table) -> list[Row]:
-    rows = []
-    for row in table.rows:
-        rows.append(row)
-        if len(rows) * len(table.names) > limits.MAX_CELLS:
-            raise TorchcapsError(
-                f"{table.path} passes the limit of {limits.MAX_CELLS:,} cells in row {row[0]}. "
-                "Remove the columns that hold neither text nor labels."
-            )
-    if not rows:
-        raise TorchcapsError(f"{table.path} has a header, but no rows. Add one for each example.")
-    return rows
-
-
-def _read_parts(
-    files: Mapping[str, Path],
-    options: DataOptions,
-    hint: Mapping[str, Any],
-    find_paths: PathFinder | None,
-) -> tuple[list[_Part], dict[str, Any]]:
-    (split, path), *later = files.items()
-    table = open_hinted(path, options, hint)
-    rows = _all_rows(table)
-    columns = Columns(table, rows)
-    paths = find_paths(columns, options, hint) if find_paths else None
-    text = columns.choose_text(options, hint) if paths is None else [paths]
-    labels = columns.choose_labels(options, hint, text)
-    logger.info(
-        "%s: %s from %s, labels from %s; --text-column and --label-column override that.",
-        path.name,
-        "text" if paths is None else "images",
-        columns.describe(text),
-        columns.describe(labels),
-    )
-    # Columns that go by number here keep the names that they had before: they may be classes.
-    names = table.names
-    inherited = not table.header and columns.hinted(hint, "label_columns") == labels
-    if inherited:
-        names = hint["columns"]
-    reading = {
-        "header": table.header or (inherited and bool(hint.get("header"))),
-        "sheet": table.sheet,
-        "columns": list(names),
-        "text_columns": [names[column] for column in text],
-        "label_columns": [names[column] for column in labels],
-    }
-    if paths is not None:
-        reading["paths"] = True
-    parts = [_Part(split, rows, columns, text, labels)]
-    for split, other in later:
-        if part := _read_alike(split, other, options, reading, path):
-            parts.append(part)
-    return parts, reading
-
-
-def _read_alike(
-    split: str, path: Path, options: DataOptions, reading: Mapping[str, Any], first: Path
-) -> _Part | None:
-    table = open_hinted(path, options, reading)
-    rows = _all_rows(table)
-    columns = Columns(table, rows)
-    if not reading["header"] and len(table.names) == len(reading["columns"]):
-        text = columns.find([int(name) for name in reading["text_columns"]], "--text-column")
-        labels = columns.find([int(name) for name in reading["label_columns"]], "--label-column")
-    else:
-        text = columns.hinted(reading, "text_columns", quiet=True)
-        labels = columns.hinted(reading, "label_columns", quiet=True)
-    unlabelled = not any(any(map(str.strip, columns.cells(column))) for column in labels)
-    if text and unlabelled and split == "test":
-        label = some([quoted(name) for name in reading["label_columns"]])
-        warn(f"Ignoring {path.name}, which has no labels in a column {label} as {first.name} has.")
-        return None
-    for found, key in ((text, "text_columns"), (labels, "label_columns")):
-        if len(found) < len(reading[key]):
-            raise TorchcapsError(
-                f"{path} needs the column {some([quoted(name) for name in reading[key]], 12)} of "
-                f"{first.name}, but has {some([quoted(name) for name in table.names], 12)}. "
-                "Give all splits the same columns."
-            )
-    return _Part(split, rows, columns, text, labels)
 
 
 def _usable(
@@ -264,7 +152,7 @@ def _spellings(found: RowLabels, part_of: np.ndarray) -> list[set[str]]:
 
 
 def _negatives(
-    blank: list[int], found: RowLabels, parts: list[_Part], texts: list[str], places: list[str]
+    blank: list[int], found: RowLabels, parts: list[Part], texts: list[str], places: list[str]
 ) -> list[int]:
     """Where a row may have any number of labels, the blank rows that mean it has none.
 
@@ -285,19 +173,3 @@ def _negatives(
             f"{some([places[row] for row in rows])}. Remove any that are not labelled yet."
         )
     return rows
-
-
-def _other_columns(parts: list[_Part], kept: list[int]) -> dict[str, list[str]]:
-    """Those beside the text that every file has."""
-    others = [part.others() for part in parts]
-    columns = {}
-    for name in others[0]:
-        if all(name in other for other in others):
-            cells = [
-                cell
-                for part, other in zip(parts, others, strict=True)
-                for cell in part.columns.cells(other[name])
-            ]
-            if any(cells):
-                columns[name] = [cells[row].strip() for row in kept]
-    return columns

@@ -15,7 +15,7 @@ from torchcaps.data.paths import as_path
 from torchcaps.data.tables import is_table
 from torchcaps.data.tables.messages import counted
 from torchcaps.data.tables.places import Place
-from torchcaps.data.tables.texts import open_hinted
+from torchcaps.data.tables.table import open_hinted
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.classifier import Classifier
 from torchcaps.inference.predictions import Prediction, cell_names
