@@ -24,10 +24,10 @@ def gather_images(
     """A file is one image, a folder all that are under it, and a table or an array one per row."""
     path = as_path(argument, "INPUT")
     if path.is_dir():
-        file = None
-        for file in find_images(path):
-            yield Item(file, Path(file))
-        if file is None:
+        name = None
+        for name in find_images(path):
+            yield Item(name, Path(name))
+        if name is None:
             raise TorchcapsError(f"{path} holds no image files.")
     elif is_array_file(path):
         yield from _array_items(argument, path, channels)
