@@ -109,3 +109,8 @@ def test_moved_data_of_a_run_without_a_test_split(fit, noise_folder, tiny, tmp_p
     moved = shutil.move(folder, tmp_path / "moved")
     assert torchcaps("explain", run, "--data", moved).exit_code == 0
     assert "The run has no test split" in (run / "explain.html").read_text("utf-8")
+
+
+def test_a_name_that_promises_another_format_gets_a_warning(text_run, tmp_path):
+    result = torchcaps("explain", text_run, "--out", tmp_path / "page.pdf")
+    assert result.exit_code == 0 and "page.pdf will be an HTML page" in result.stderr

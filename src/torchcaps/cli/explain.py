@@ -28,7 +28,8 @@ def explain(
 
     INPUTs are as for predict, and the first 24 are shown. Without any, typical examples of the
     run's data are. An INPUT that cannot be read gets an error line, the rest go on, and the exit
-    status is 2.
+    status is 2. The options on labels apply to --data, and without INPUTs so do the others on
+    tables.
     """
     tune_allocator()
     from torchcaps.explain import write_page

@@ -1,5 +1,6 @@
 """What an image model saw: its drawings, and where its votes came from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -90,7 +91,9 @@ class Votes:
     def maps(self) -> np.ndarray:
         """Each class's share of a position's couplings: (iterations, classes, rows, columns)."""
         totals = np.moveaxis(self.couplings.sum(3), -1, 1)
-        return totals / np.maximum(totals.sum(1, keepdims=True), 1e-30)
+        # Total over sum, in a form that holds where negative couplings cancel the others.
+        weight = np.maximum(np.abs(totals).sum(1, keepdims=True), 1e-30)
+        return 1 / len(self.labels) + (totals - totals.mean(1, keepdims=True)) / weight
 
     @property
     def spread(self) -> float:
@@ -104,11 +107,22 @@ class Votes:
 
     def plot(self) -> Figure:
         """The ten classes that end with the largest share."""
-        maps, even = self.maps, 1 / len(self.labels)
+        shown, even = as_drawn(self), 1 / len(self.labels)
+        maps, spread = shown.maps, shown.spread
         classes = np.sort(np.argsort(-maps[-1].mean((1, 2)))[:10])
         rows = [f"round {number + 1}" for number in range(len(maps))]
-        names, span = [self.labels[c] for c in classes], (even - self.spread, even + self.spread)
-        return plots.maps_over_image(maps[:, classes], self.image, rows, names, span)
+        names, span = [self.labels[c] for c in classes], (even - spread, even + spread)
+        return plots.maps_over_image(maps[:, classes], shown.image, rows, names, span)
+
+
+def as_drawn(votes: Votes) -> Votes:
+    """Capsules that all lie in one place get a cell each, over no image."""
+    iterations, rows, columns, types, classes = votes.couplings.shape
+    if rows * columns > 1:
+        return votes
+    rows = max(side for side in range(1, math.isqrt(types) + 1) if types % side == 0)
+    cells = votes.couplings.reshape(iterations, rows, -1, 1, classes)
+    return Votes(votes.labels, np.zeros_like(votes.image), cells)
 
 
 @dataclass(frozen=True, eq=False)

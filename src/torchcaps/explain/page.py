@@ -11,6 +11,7 @@ from torchcaps.data import Item
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.explain import performance, sections
+from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
     MAX_EXAMPLES,
     Examples,
@@ -23,12 +24,13 @@ from torchcaps.explain.scored import (
 from torchcaps.inference import Classifier
 from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.selection import Data
-from torchcaps.report.page import check_destination, save
+from torchcaps.report.page import check_writable, save
 from torchcaps.runs.folder import PAGE
 
 MOST_INPUTS = 24
 _NAME = "explain"
 _MOST_ERRORS = 10  # listed on the page
+_LABEL_OPTIONS = ("label_column", "label_separator")
 _Path = str | os.PathLike[str]
 
 
@@ -59,7 +61,8 @@ def write_page(
         out: Default: explain.html in the run folder. Only an earlier page is overwritten.
         data: Labelled data in place of the run's own, as for `held_out`.
         max_examples: As for `held_out`.
-        **options: How to read tables, as for `Classifier.predict_files`.
+        **options: How to read tables, as for `Classifier.predict_files`. Those on labels
+            apply to `data`, and without `inputs` all do.
     """
     run = classifier.run
     path = run.path / PAGE if out is None else as_path(out, "--out")
@@ -68,7 +71,7 @@ def write_page(
             f"{path} is a link, and those in a run folder are not followed. Remove it, or choose "
             "another --out."
         )
-    check_destination(path, _NAME)
+    check_writable(path, _NAME)
     check_count("--max-examples", max_examples)
     texts = [texts] if isinstance(texts, str) else list(texts)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
@@ -79,9 +82,12 @@ def write_page(
     notices: list[str] = []
     given, errors = _read(classifier, [*(Item(t, t) for t in texts), *paths], options, notices)
 
+    # Beside INPUTs, whose columns may differ, only the options on labels are meant for the data.
+    meant = () if data is None else _LABEL_OPTIONS if paths else options
+    for_data = {name: value for name, value in options.items() if name in meant}
     measured = curves = None
     try:
-        measured = held_out(classifier, data, max_examples=max_examples)
+        measured = held_out(classifier, data, max_examples=max_examples, **for_data)
     except TorchcapsError as error:
         if data is not None:
             raise
@@ -147,13 +153,15 @@ def _example_sections(given: Examples | None, measured: Examples | None) -> dict
     content: dict[str, Any] = dict.fromkeys(
         ("cards", "mistakes", "shape", "sweeps", "votes", "branches", "phrases", "capsule_dim")
     )
-    content["own_inputs"] = given is not None
+    content |= {"own_inputs": given is not None, "routing": None, "control": False}
     if shown is None:
         return content
     with looking():
         scores, capsules, _ = shown.classifier.model(shown[0].inputs())
     if capsules is not None:
         content["capsule_dim"] = capsules.shape[-1]
+        content["routing"] = routing_name(shown)
+        content["control"] = content["routing"] in CONTROLS
         content["scores_are_lengths"] = scores.allclose(capsules.norm(dim=-1), atol=1e-4)
     if shown.classifier.preprocessing.lines_are_inputs:
         cards = sections.text_cards

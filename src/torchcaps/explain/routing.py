@@ -10,6 +10,8 @@ from torchcaps.explain.scored import Examples, looking
 from torchcaps.models.base import Trace
 
 _NEARLY_UNIFORM = 0.95
+# Their couplings ignore the input, so a page has nothing to show of them.
+CONTROLS = ("uniform", "random")
 
 
 class Evenness(NamedTuple):
@@ -37,13 +39,18 @@ class Evenness(NamedTuple):
 def evenness(couplings: Iterable[np.ndarray]) -> Evenness:
     """Judge couplings of shape (..., parents). Masked children, all zero, are left out."""
     children = np.concatenate([one.reshape(-1, one.shape[-1]) for one in couplings]).astype(float)
-    children = np.abs(children)  # Self-attention's prior may make a coupling negative.
+    children = children.clip(min=0)  # A negative coupling, as of self-attention, favours nothing.
     children, parents = children[children.sum(1) > 0], children.shape[1]
     if not len(children) or parents == 1:
         return Evenness(1 / parents, 1 / parents, 1.0)
     shares = children / children.sum(1, keepdims=True)  # A leak or an amendment lowers the sum.
     entropy = -(shares * np.log(np.maximum(shares, 1e-30))).sum(1).mean() / np.log(parents)
     return Evenness(1 / parents, float(shares.max(1).mean()), float(entropy))
+
+
+def routing_name(examples: Examples) -> str:
+    """The model's algorithm. Runs from before there was a choice store none."""
+    return examples.classifier.run.config.arguments.get("routing", "dynamic")
 
 
 def trace(examples: Examples) -> Trace | None:

@@ -140,6 +140,7 @@ def held_out(
     *,
     split: str | None = None,
     max_examples: int = MAX_EXAMPLES,
+    **options: Any,
 ) -> Examples:
     """Score labelled examples.
 
@@ -148,9 +149,10 @@ def held_out(
         data: As for `Classifier.evaluate`. Default: the run's own.
         split: Default: `test`. A run that has none falls back on `validation`, then `train`.
         max_examples: Of a larger split, a fixed random sample of this size.
+        **options: How to read `data`, as for `Classifier.evaluate`.
     """
     check_count("max_examples", max_examples)
-    dataset, split, members, targets = select(classifier.run, data, split, {}, fall_back=True)
+    dataset, split, members, targets = select(classifier.run, data, split, options, fall_back=True)
     if dataset.multi_label and classifier.thresholds is None:
         raise TorchcapsError(
             f"{dataset.source} has several labels per example, and the run was trained on one. "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchcaps.explain import images, performance, texts
-from torchcaps.explain.routing import evenness
+from torchcaps.explain.routing import CONTROLS, evenness, routing_name
 from torchcaps.explain.scored import Examples
 from torchcaps.report import pictures, plots
 from torchcaps.report.canvas import figure_uri
@@ -88,6 +88,8 @@ def sweeps(examples: Examples) -> list[Section]:
 
 
 def votes(examples: Examples) -> Section | None:
+    if routing_name(examples) in CONTROLS:
+        return None
     panels, last = [], []
     for row in range(len(examples)):
         layers = list(images.votes(examples[row]).values())
@@ -103,7 +105,8 @@ def votes(examples: Examples) -> Section | None:
             }
         )
         last += [layer.couplings[-1] for layer in layers]
-    return {"panels": panels, "evenness": evenness(last)}
+    placed = any(layer.couplings.shape[1:3] != (1, 1) for layer in layers)
+    return {"panels": panels, "evenness": evenness(last), "placed": placed}
 
 
 def branches(examples: Examples) -> list[list[float]] | None:
@@ -118,14 +121,14 @@ def text_cards(examples: Examples) -> list[Section]:
         card["cut"] = len(text) > _SHOWN_CHARACTERS
         if card["name"] == repr(text[:40]):  # A text is its own name.
             card["name"] = ""
-    if len(examples) and texts.has_connections(examples):
+    if len(examples) and _worth_shading(examples):
         for row, found in enumerate(texts.connections(examples)):
             cards[row] |= _shaded(found, examples, row)
     return cards
 
 
 def phrases(examples: Examples) -> Section | None:
-    if not texts.has_connections(examples):
+    if not _worth_shading(examples):
         return None
     sample = examples.sample(_PHRASE_TEXTS)
     few, routes = texts.connections(sample.sample(32)), texts.routes(sample[0])
@@ -138,6 +141,10 @@ def phrases(examples: Examples) -> Section | None:
         "indirect": any(route.conv for route in routes),
         "partial": any((one.strengths.sum(1) < 0.99).any() for one in few),
     }
+
+
+def _worth_shading(examples: Examples) -> bool:
+    return routing_name(examples) not in CONTROLS and texts.has_connections(examples)
 
 
 def _picture(image: np.ndarray) -> str:
@@ -170,10 +177,12 @@ def _cards(examples: Examples) -> list[Section]:
 
 
 def _vote_maps(layer: images.Votes, classes: list[int]) -> Section:
-    even, spread = 1 / len(layer.labels), layer.spread
-    colours = pictures.heat((layer.maps[:, classes] - even) / spread)
+    shown = images.as_drawn(layer)
+    even, spread = 1 / len(layer.labels), shown.spread
+    colours = pictures.heat((shown.maps[:, classes] - even) / spread)
     return {
         "grid": layer.couplings.shape[1:4],
+        "negative": bool((shown.maps < -1e-6).any()),
         "maps": [[pictures.picture_uri(one) for one in iteration] for iteration in colours],
         "even": even,
         "spread": spread,

@@ -6,13 +6,14 @@ forbids the browser any request. `templates/parts.html` has the pieces that page
 
 import os
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchcaps import __version__
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.staging import staged
 
 
@@ -59,6 +60,9 @@ def check_writable(path: Path, name: str) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise _cannot_write(path, error) from error
+    if path.suffix.lower() not in (".html", ".htm"):
+        advice = "Give --out a name that ends in .html, so that a browser opens it."
+        warnings.warn(f"{path} will be an HTML page. {advice}", TorchcapsWarning, stacklevel=3)
 
 
 def save(path: Path, name: str, **content: Any) -> None:
