@@ -15,7 +15,11 @@ from torchcaps.cli.options import device_option
     "--only", multiple=True, type=click.Choice(GROUPS), help="Run just this. May be repeated."
 )
 @click.option(
-    "--rounds", type=click.IntRange(1), default=5, metavar="N", help="Timings of each side."
+    "--rounds",
+    type=click.IntRange(1),
+    default=5,
+    metavar="N",
+    help="Timings of each side. Default: 5.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @device_option

@@ -27,7 +27,10 @@ _RATES = ("precision", "recall", "f1", "auroc")
 @device_option
 @data_options
 def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **options: Any) -> None:
-    """Measure a run on its test split, or on other labelled DATA."""
+    """Measure a run on its test split, or on other labelled DATA.
+
+    RUN is a folder that train wrote. DATA takes the same forms as for train.
+    """
     tune_allocator()
     from torchcaps.inference import load
 

@@ -96,7 +96,7 @@ training_options = _together(
         "--routing",
         metavar="NAME",
         help="dynamic, self-attention, inverted-dot-product, or the controls uniform and random. "
-        "Default: the model's own.",
+        "matrix-capsnet has em and the controls. Default: the model's own.",
     ),
     device_option,
     click.option(
@@ -123,7 +123,7 @@ threshold_option = click.option(
     "--threshold",
     type=float,
     metavar="X",
-    help="Give every label that scores at least this. Default: the run's own rule.",
+    help="Give every label whose score (not probability) reaches this. Default: the run's rule.",
 )
 
 reading_options = _together(

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from torchcaps.data import Item
 
 
-@click.command()
+@click.command(short_help="Classify new images or texts with a run.")
 @click.argument("run")
-@click.argument("inputs", metavar="INPUT...", nargs=-1)
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
 @click.option("--text", "texts", multiple=True, help="A text to classify. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @click.option("--top-k", type=int, metavar="N", help="Give the N likeliest labels.")

@@ -16,7 +16,13 @@ from torchcaps.cli.options import data_options, training_options
 
 @click.command()
 @click.argument("data")
-@click.option("--model", metavar="NAME", help="Default: chosen by the kind of data.")
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, cnn. "
+    "For text: capsule-b (default), capsule-a, text-cnn, lstm, bilstm. "
+    "With --backbone: capsule-head.",
+)
 @click.option("--out", metavar="RUN", help="The run folder. Default: runs/<name of DATA>.")
 @click.option("--epochs", type=int, metavar="N", help="Default: the recipe's.")
 @click.option("--minutes", type=float, metavar="X", help="Fit the whole run into this time.")
