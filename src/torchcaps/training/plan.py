@@ -122,7 +122,11 @@ def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None
         recipe = replace(recipe, augment=f"{recipe.augment},flip")
     if options.augment is None and dataset.kind == "signal":  # Its samples may be unlike columns.
         recipe = replace(recipe, augment="none")
-    arguments = {**recipe.arguments, **options.model_arguments(), "num_classes": len(dataset.labels)}
+    arguments = {
+        **recipe.arguments,
+        **options.model_arguments(),
+        "num_classes": len(dataset.labels),
+    }
     fit = fit_backbone if model.takes_backbone else _FIT[dataset.kind]
     preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
     check_augmentation(preprocessing, recipe.augment, options)
