@@ -18,7 +18,7 @@ import click
 
 import torchcaps
 from torchcaps.cli import main as command_line
-from torchcaps.data import DataOptions
+from torchcaps.data import DataOptions, read_dataset
 from torchcaps.inference.classifier import Prediction
 from torchcaps.models import Model, model_class
 from torchcaps.models.base import Output, Trace
@@ -110,6 +110,7 @@ def _library() -> _Entries:
         module = import_module(f"torchcaps{suffix}")
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    yield from describe("torchcaps.data.read_dataset", read_dataset)
     for result in (Prediction, Output, Trace):
         for position, field in enumerate(result._fields):
             yield f"result {result.__name__}.{field}", [f"position {position}"]

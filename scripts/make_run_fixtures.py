@@ -62,6 +62,8 @@ CASES = {
     "signals": _case(SIGNALS, "cnn", _TRUNK),
     "capsule-a": _case(TEXTS, "capsule-a", _TEXT_CAPSULES, routing="inverted-dot-product"),
     "capsule-b": _case(TEXTS, "capsule-b", _TEXT_CAPSULES),
+    "fixed-length": _case(TEXTS, "capsule-a", {**_TEXT_CAPSULES, "preset": "paper"}),
+    "random-routing": _case(TEXTS, "capsule-a", _TEXT_CAPSULES, routing="random"),
     "text-cnn": _case(TEXTS, "text-cnn", {"filters": 4}, vectors="vectors.txt"),
     "lstm": _case(TEXTS, "lstm", {**_WORDS, "hidden": 4}),
     "bilstm": _case(TAGS, "bilstm", {**_WORDS, "hidden": 4}),
