@@ -202,7 +202,7 @@ def _follow(
         upper: To the classes: (positions, types, parents).
         lower: To those types: (positions, window * phrase types, types).
     """
-    real = upper.any((1, 2))  # Not by their sum, since couplings may be negative.
+    real = np.abs(upper).sum((1, 2)) > 0  # Couplings may be negative.
     if lower is None:
         return upper.mean(1), real
     positions, types, parents = upper.shape
