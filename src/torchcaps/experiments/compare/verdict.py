@@ -63,7 +63,8 @@ def budget_obstacles(
             f"The budget was short for the recipes: {', '.join(short)}. The figures favour "
             f"whichever learns fastest; give more {flag}."
         )
-    reason = f"the budget was too short for {' and '.join(unlearned)} to learn"
+    names = ", ".join(unlearned[:-1]) + " and " * (len(unlearned) > 1) + "".join(unlearned[-1:])
+    reason = f"the budget was too short for {names} to learn"
     return [Obstacle(reason, f"Give more {flag}.")] if unlearned else []
 
 
