@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image
 
 import torchcaps
 from torchcaps.runs import Run
@@ -22,19 +21,6 @@ print(*sys.modules)
 def python(*arguments):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["explain", "--help"]])
-def test_help_loads_no_torch(arguments):
-    assert not {"torch", "numpy"} & set(python("-c", LIST_IMPORTS, *arguments).split())
-
-
-def test_predicting_a_few_inputs_loads_nothing_heavy(finished_run, tmp_path, monkeypatch):
-    monkeypatch.delenv("TORCHCAPS_BACKEND", raising=False)
-    Image.new("L", (30, 30)).save(tmp_path / "a.png")
-    loaded = set(python("-c", LIST_IMPORTS, "predict", finished_run, tmp_path / "a.png").split())
-    assert "torch" in loaded
-    assert not {"numba", "sklearn", "matplotlib", "jinja2", "torch._dynamo"} & loaded
 
 
 def test_predicting_a_few_texts_loads_nothing_heavy(

@@ -46,7 +46,9 @@ def audited_load(folder):
     except TorchcapsError as error:
         refusal = str(error)
     watching = False
-    files = {Path(one) for one in opened if not one.startswith(MEMORY_FILES)}
+    # Some releases of transformers read their own source to learn what a model supports.
+    library = os.path.realpath(pytest.importorskip("transformers").__path__[0]) + os.sep
+    files = {Path(one) for one in opened if not one.startswith((*MEMORY_FILES, library))}
     assert forbidden == []
     assert {file.parent for file in files} <= {folder.resolve()}
     return {file.name for file in files}, refusal

@@ -108,8 +108,8 @@ def test_balance_keeps_a_small_class_from_being_ignored(tmp_path, write_idx, tin
 
 
 def test_balance_chooses_the_epoch_by_macro_f1(tmp_path, bars_folder, tiny, monkeypatch):
-    figures = iter([{"accuracy": 0.5, "macro_f1": 0.9}, {"accuracy": 0.9, "macro_f1": 0.5}])
-    monkeypatch.setattr("torchcaps.inference.metrics.summarise", lambda *_: next(figures, {}))
+    first, later = iter([{"accuracy": 0.5, "macro_f1": 0.9}]), {"accuracy": 0.9, "macro_f1": 0.5}
+    monkeypatch.setattr("torchcaps.inference.metrics.summarise", lambda *_: next(first, later))
     torchcaps.train(bars_folder, out=tmp_path, epochs=2, balance=True, **tiny)
     assert Run(tmp_path).checkpoint().state.best_epoch == 1
 
