@@ -50,7 +50,7 @@ def settle_budgets(
         # A schedule stretched far beyond its recipe overfits: on TREC, text-cnn lost 1.3 and 2.0
         # points of validation accuracy in two seeds at 20 epochs against 6. So a fast model tries
         # both lengths within its time, and validation chooses.
-        twice = 2 * whole < minutes and len(plan.split["validation"])
+        twice = 1.5 * whole < minutes and len(plan.split["validation"])
         parts = [whole, minutes - whole] if twice else [minutes]
         budgets[name] = [Budget(minutes=part) for part in parts]
     return minutes, budgets
