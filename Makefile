@@ -17,8 +17,9 @@ demo: setup
 	$(BIN)/torchcaps train digits --model capsnet --out runs/demo --overwrite
 	$(BIN)/torchcaps evaluate runs/demo
 
+# Two workers of one thread each: most tests are too small for a second thread to help.
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -76,6 +76,14 @@ def test_compile(case):
     assert_near(results(*case, function=compiled), results(*case))
 
 
+def test_compile_keeps_the_kernels(device):
+    torch.compiler.reset()
+    graphs, layer = [], nn.DenseCaps(64, 8, 10, 16).to(device)
+    compiled = torch.compile(layer, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    compiled(torch.randn(16, 64, 8, device=device))
+    assert "torchcaps.route" in graphs[0]
+
+
 def test_compile_for_any_batch_and_length(device):
     torch.compiler.reset()
     layer, x, mask = build("ConvCaps1d", device)

@@ -51,9 +51,14 @@ def resolve(backend: str = "auto") -> Backend:
     return _preference.backend if chosen == "auto" else chosen
 
 
+def is_exporting() -> bool:
+    """`torch.compiler.is_exporting`, which in torch 2.11 is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
 def obstacle(*tensors: Tensor | None, device: torch.device = _CPU) -> str | None:
     """Why the fused kernels for `device` cannot take these tensors, or None if they can."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if is_exporting() or torch.jit.is_tracing():
         return "an exported graph must hold standard operators only"
     # Through a custom operator, forward-mode derivatives would silently be zero.
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:

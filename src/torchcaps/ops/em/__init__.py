@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops.backend import full_precision, obstacle, takes_fused
+from torchcaps.ops.backend import full_precision, is_exporting, obstacle, takes_fused
 from torchcaps.ops.em import fused, reference
 from torchcaps.ops.em.problem import SIDE, Operands, Settings, Wiring, reverse
 from torchcaps.ops.routing.windows import WHOLE, Window
@@ -41,11 +41,7 @@ def route(
     batch = flat.poses.shape[0]
     votes = batch * wiring.places.numel() * flat.poses.shape[2] * flat.weight.shape[1]
     # An export has no kernels to choose, and a comparison would bound its dynamic sizes.
-    pays = (
-        not torch.compiler.is_exporting()
-        and batch >= _FUSED_FROM_BATCH
-        and votes >= _FUSED_FROM_VOTES
-    )
+    pays = not is_exporting() and batch >= _FUSED_FROM_BATCH and votes >= _FUSED_FROM_VOTES
     if takes_fused(backend, pays, lambda: obstacle(*flat, wiring.norm)) and votes:
         poses, activations = fused.route(flat, wiring, settings)
     else:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchcaps.ops.backend import full_precision, takes_fused
+from torchcaps.ops.backend import full_precision, is_exporting, takes_fused
 from torchcaps.ops.gpu import trial
 from torchcaps.ops.routing import fused, reference
 from torchcaps.ops.routing.settings import Settings
@@ -91,7 +91,7 @@ def count_scale(
 
 def _reaches(votes: int, least: int) -> bool:
     """An export has no kernels to choose, and a comparison would bound its dynamic sizes."""
-    return not torch.compiler.is_exporting() and votes >= least
+    return not is_exporting() and votes >= least
 
 
 def _prepare(
