@@ -25,6 +25,11 @@ STAGES = {"hidden_sizes": [8, 8, 8, 32], "depths": [1, 1, 1, 1]}
 _IDX_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on each test's name, and packed bytes hold the time of packing."""
+    return argname if isinstance(val, bytes) else None
+
+
 def _write_idx(path, array):
     header = bytes([0, 0, _IDX_CODES[array.dtype.name], array.ndim])
     content = header + struct.pack(f">{array.ndim}I", *array.shape)
