@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.explain.scored import Examples, check_count
 from torchcaps.inference import Classifier, metrics
+from torchcaps.inference.calibration import error_of
 from torchcaps.report import plots
 from torchcaps.runs.files import read_file
 from torchcaps.runs.folder import HISTORY
@@ -101,10 +101,8 @@ def per_class(examples: Examples) -> Figures:
     """Precision, recall, F1 and AUROC of each label, and the overall figures."""
     targets, thresholds = examples.known_targets(), examples.thresholds
     targets = targets.argmax(1) if thresholds is None else targets
-    probabilities = examples.classifier.calibration(torch.from_numpy(examples.scores)).numpy()
-    several = examples.classifier.run.config.multi_label
-    error = metrics.calibration_error(probabilities, targets, independent=several)
     scores, labels = examples.scores, examples.labels
+    error = error_of(examples.classifier.calibration, scores, targets)
     return Figures(metrics.report(scores, targets, labels, thresholds, calibration_error=error))
 
 

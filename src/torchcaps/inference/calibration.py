@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from torchcaps.data.targets import multi_hot
+from torchcaps.inference.metrics import calibration_error
 from torchcaps.models import Model
 from torchcaps.models.baseline import Baseline
 
@@ -136,6 +137,12 @@ def fit(model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
     biases = (found[3] + found[4:]).tolist() if multi_label else None
     # After n answers that were all right, the next is still wrong about once in n.
     return Calibration(found[:3].tolist(), biases, 1 / (examples + 10), examples)._notes()
+
+
+def error_of(calibration: Calibration, scores: np.ndarray, targets: np.ndarray) -> float:
+    """The `metrics.calibration_error` of the probabilities that it gives these scores."""
+    probabilities = calibration(torch.from_numpy(scores)).numpy()
+    return calibration_error(probabilities, targets, independent=calibration.biases is not None)
 
 
 def _features(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

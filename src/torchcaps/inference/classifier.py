@@ -17,7 +17,7 @@ from torchcaps.data import Item
 from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference import metrics
-from torchcaps.inference.calibration import restore
+from torchcaps.inference.calibration import error_of, restore
 from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
@@ -82,7 +82,7 @@ class Classifier:
     def scores(self, inputs: Any) -> Tensor:
         """The length of each class's capsule. Shape (inputs, classes).
 
-        It runs from 0 to 1, but MFF-CapsNet's may exceed 1.
+        It runs from 0 to 1, but MFF-CapsNet's may exceed 1. Matrix capsules give activations.
         """
         parts = self._apply(inputs, "scores")
         return torch.cat(parts) if parts else torch.empty(0, len(self.labels))
@@ -166,11 +166,7 @@ class Classifier:
             metrics.warn_if_collapsed(scores, targets, self.labels, thresholds)
         if not self.calibration.examples:
             logger.info("The run stores no calibration, so its probabilities are rough.")
-        error = metrics.calibration_error(
-            self.calibration(torch.from_numpy(scores)).numpy(),
-            targets,
-            independent=self.run.config.multi_label,
-        )
+        error = error_of(self.calibration, scores, targets)
         figures = metrics.report(scores, targets, self.labels, thresholds, calibration_error=error)
         return {"split": chosen.split, **figures}
 

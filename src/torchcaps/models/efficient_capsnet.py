@@ -14,7 +14,7 @@ from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import NormReLU
+from torchcaps.models.residual import IMAGE_SIDES, RECIPE, NormReLU
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps
 from torchcaps.ops.conv import conv2d
@@ -24,16 +24,7 @@ from torchcaps.ops.squash.reference import exponential_squash
 _DECODER_WIDTHS = (512, 1024)
 # The first convolution's stride grows until no side of its output exceeds this.
 _LONGEST_SIDE = 32
-_IMAGE_SIDES = (16, 24)
-_RECIPE = Recipe(
-    lr=8e-3,
-    batch_size=64,
-    betas=(0.9, 0.99),
-    muon=2.0,
-    weight_decay=0.05,
-    epochs=7,
-    augment="shift=1,rotate=10,scale=0.1",
-)
+_RECIPE = replace(RECIPE, lr=8e-3, batch_size=64, epochs=7, augment="shift=1,rotate=10,scale=0.1")
 
 
 class _Stage(nn.Module):
@@ -146,7 +137,7 @@ class EfficientCapsNet(ReconstructingModel):
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
         least = _least_side(arguments["stride"] or 1)
-        return max(least, _IMAGE_SIDES[0]), max(least, _IMAGE_SIDES[1])
+        return max(least, IMAGE_SIDES[0]), max(least, IMAGE_SIDES[1])
 
     def working_bytes(self, batch_size: int) -> int:
         return 4 * 8 * batch_size * self._floats

@@ -114,7 +114,7 @@ def _compare(
         "vectors": settings.vectors,
         "backbone": settings.backbone,
         "finetune": config.arguments.get("finetune", False),
-        "routing": resolve_arguments(config.model, config.arguments).get("routing"),
+        "routing": config.arguments.get("routing"),
         "max_length": settings.max_length,
         "lr": settings.recipe.lr,
         "batch_size": settings.recipe.batch_size,
