@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import fields
 from enum import Enum
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -18,13 +19,14 @@ import click
 
 import torchcaps
 from torchcaps.cli import main as command_line
-from torchcaps.data import DataOptions, read_dataset
+from torchcaps.data import DataOptions, Dataset, read_dataset
 from torchcaps.inference.classifier import Prediction
 from torchcaps.models import Model, model_class
 from torchcaps.models.base import Output, Trace
 from torchcaps.training import TrainOptions
 
 LIST = Path(__file__).parents[1] / "tests" / "public_names.txt"
+RUN = LIST.parent / "runs" / "format_v1" / "text-cnn"
 MODULES = ("", ".nn", ".functional", ".explain", ".sklearn")
 REQUIRED = "required"
 _HEADING = "# Written by scripts/list_public_names.py. Each line: a name, and what holds of it.\n"
@@ -78,7 +80,7 @@ def describe(name: str, value: Any) -> _Entries:
         # Scikit-learn adds methods of its own to an estimator's class.
         if inspect.isroutine(method) and method.__module__.startswith("torchcaps"):
             yield from describe(f"{name}.{member}", method)
-        elif isinstance(method, property):
+        elif isinstance(method, property | cached_property):
             yield f"{name}.{member}", []
 
 
@@ -111,6 +113,13 @@ def _library() -> _Entries:
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     yield from describe("torchcaps.data.read_dataset", read_dataset)
+    for record in (Dataset, DataOptions):
+        name = f"torchcaps.data.{record.__name__}"
+        yield from describe(name, record)
+        yield from ((f"{name}.{field.name}", []) for field in fields(record))
+    for attribute in vars(torchcaps.load(RUN)):
+        if not attribute.startswith("_"):
+            yield f"torchcaps.Classifier.{attribute}", []
     for result in (Prediction, Output, Trace):
         for position, field in enumerate(result._fields):
             yield f"result {result.__name__}.{field}", [f"position {position}"]
