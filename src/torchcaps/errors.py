@@ -1,4 +1,16 @@
-"""What torchcaps raises, and warns of, when the cause lies in its input."""
+"""What torchcaps raises, and warns of, when the cause lies in its input.
+
+A message never spells an option by hand. It gives the name to `option`, which knows who is reading.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# Not a context variable: the command owns its process, with every thread in it.
+_command_line = False
+_RENAMED: ContextVar[Mapping[str, str] | None] = ContextVar("renamed_options", default=None)
 
 
 class TorchcapsError(ValueError):
@@ -10,3 +22,60 @@ class TorchcapsError(ValueError):
 
 class TorchcapsWarning(UserWarning):
     """The work goes on, but its result may not be what the user expects."""
+
+
+def option(name: str, value: object = None) -> str:
+    """An option, with a value if given, as the user would type it.
+
+    Call it when the message is made, not on import, when the reader is not yet known.
+
+    Example:
+        >>> def examples():
+        ...     print(option("batch_size"), option("resume", True), option("set", {"width": 0.5}))
+        >>> examples()
+        batch_size= resume=True set={'width': 0.5}
+        >>> with command_line():
+        ...     examples()
+        --batch-size --resume --set width=0.5
+    """
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not _command_line:
+        name = (_RENAMED.get() or {}).get(name, name)
+        return f"{name}=" if value is None else f"{name}={value!r}"
+    flag = "--" + name.replace("_", "-")
+    if value is None or value is True:
+        return flag
+    if isinstance(value, Mapping):
+        return " ".join(f"{flag} {key}={_typed(item)}" for key, item in value.items())
+    return f"{flag} {_typed(value)}"
+
+
+def _typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def on_command_line() -> bool:
+    """For advice that differs by more than the spelling of an option."""
+    return _command_line
+
+
+@contextmanager
+def command_line() -> Iterator[None]:
+    """Within it, options are spelled as flags."""
+    global _command_line
+    before, _command_line = _command_line, True
+    try:
+        yield
+    finally:
+        _command_line = before
+
+
+@contextmanager
+def renamed_options(**names: str) -> Iterator[None]:
+    """For a caller whose keywords have other names, such as `seed="random_state"`."""
+    token = _RENAMED.set(names)
+    try:
+        yield
+    finally:
+        _RENAMED.reset(token)

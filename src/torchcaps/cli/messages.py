@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, command_line
 
 MISTAKE = 2
 _INTERRUPTED = 130
@@ -29,7 +29,7 @@ class ReportingGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _plain_messages():
+            with command_line(), _plain_messages():
                 return super().invoke(ctx)
         except TorchcapsError as error:
             say(f"Error: {error}")
