@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/capsules.md and the README from a trained CapsNet.
+"""Draw the pictures of docs/start/capsules.md and the README from a trained CapsNet.
 
     python examples/draw_docs_pictures.py runs/mnist
 

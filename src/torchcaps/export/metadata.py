@@ -1,4 +1,4 @@
-"""All that a program needs beside the graph. docs/deploying.md describes each key."""
+"""All that a program needs beside the graph. docs/guides/deploying.md describes each key."""
 
 import json
 from typing import Any

@@ -1,6 +1,6 @@
 """MFF-CapsNet: Li, Jia and Zhao's capsule network with multi-level feature fusion.
 
-No code was published, and the description has gaps. docs/models.md lists each with our choice.
+No code was published, and the description has gaps: docs/reference/models.md has our choices.
 """
 
 import math

@@ -36,7 +36,7 @@ _MODELS: dict[str, type[Model]] = {
     "mff-capsnet": MFFCapsNet,
     "text-cnn": TextCNN,
 }
-# docs/training.md has the measurements behind these.
+# docs/start/training.md has the measurements behind these.
 _DEFAULTS = {"backbone": "capsule-head", "image": "mff-capsnet", "text": "capsule-b"}
 _BASELINES = {"image": "cnn", "text": "text-cnn"}
 

@@ -34,7 +34,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A capsule network for arrays of images, signals or features, and for texts.
 
     Except for the following, the parameters are the options of `torchcaps.train`, and None leaves
-    the choice to the model's recipe. docs/sklearn.md describes them all.
+    the choice to the model's recipe. docs/guides/sklearn.md describes them all.
 
     Args:
         input_shape: The shape of one example, if the rows of `X` are flattened. (height, width)

@@ -50,7 +50,7 @@ def refuse_medical(path: str | Path) -> None:
         return
     raise TorchcapsError(
         f"{path} is {kind}, which torchcaps does not read. {_RECIPES[kind]}. "
-        "docs/images.md has a script for whole folders."
+        "docs/guides/images.md has a script for whole folders."
     )
 
 
