@@ -282,7 +282,7 @@ def agree():
 def _save_encoder(folder, architecture):
     """A tiny encoder with random weights, saved as the hub would hold it."""
     transformers = pytest.importorskip("transformers")
-    from torchcaps.data.pretrained.architectures import kind_of
+    from torchcaps.models.pretrained.architectures import kind_of
 
     folder.mkdir(parents=True, exist_ok=True)
     if kind_of({"model_type": architecture}) == "text":

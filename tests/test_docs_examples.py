@@ -26,10 +26,10 @@ from PIL import Image
 import torchcaps
 from torchcaps import experiments
 from torchcaps.cli import main
+from torchcaps.comparison import compare
 from torchcaps.data import read_dataset
 from torchcaps.data.named_texts import TEXT_SETS
-from torchcaps.data.pretrained import hub
-from torchcaps.experiments.compare import compare
+from torchcaps.models.pretrained import hub
 from torchcaps.training import plan
 from torchcaps.training.loop import Trainer
 
@@ -133,7 +133,7 @@ def stand_ins(request, stock, tmp_path_factory, write_bars):
         patch.setenv("TORCHCAPS_BACKEND", "reference")
         patch.setenv("GLIBC_TUNABLES", "glibc.malloc.check=0")  # Commands keep our allocator.
         patch.setattr("torchcaps.data.sources.read_named", read_named)
-        patch.setattr("torchcaps.experiments.compare.compare", compare_briefly)
+        patch.setattr("torchcaps.comparison.compare", compare_briefly)
         patch.setattr(hub, "_fetch", fetch_locally)
         patch.setattr(plan, "_FIT", dict.fromkeys(fit, fit_tiny))
         patch.setattr(Trainer, "_step", step_twice)

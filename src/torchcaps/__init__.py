@@ -11,7 +11,7 @@ from torchcaps.errors import TorchcapsError, TorchcapsWarning
 if TYPE_CHECKING:
     from torchcaps import explain, functional, nn
     from torchcaps import sklearn as sklearn
-    from torchcaps.experiments.compare import compare
+    from torchcaps.comparison import compare
     from torchcaps.export import export_onnx
     from torchcaps.inference import Classifier, load
     from torchcaps.models import create_model, list_models
@@ -37,7 +37,7 @@ __all__ = [
 _MODULES = ("explain", "functional", "nn", "sklearn")
 _HOMES = {
     "Classifier": "inference",
-    "compare": "experiments.compare",
+    "compare": "comparison",
     "create_model": "models",
     "export_onnx": "export",
     "list_models": "models",

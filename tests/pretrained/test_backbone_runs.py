@@ -10,7 +10,7 @@ import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.cli import main
 from torchcaps.data import ImagePreprocessing, read_dataset
-from torchcaps.data.pretrained import Encoder, fetch_backbone
+from torchcaps.models.pretrained import Encoder, fetch_backbone
 from torchcaps.runs import Run, RunWriter
 from torchcaps.training import TrainOptions
 from torchcaps.training.plan import plan_run

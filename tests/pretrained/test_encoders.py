@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from torchcaps import TorchcapsError, create_model
-from torchcaps.data.pretrained import (
+from torchcaps.kinds.features import FeatureStore
+from torchcaps.kinds.subwords import SubwordPreprocessing
+from torchcaps.models.pretrained import (
     Encoder,
-    FeatureStore,
-    SubwordPreprocessing,
     fetch_backbone,
 )
-from torchcaps.data.pretrained.architectures import ARCHITECTURES
+from torchcaps.models.pretrained.architectures import ARCHITECTURES
 
 
 def head_on(folder, **arguments):

@@ -33,8 +33,8 @@ def compare(data: str, out: str | None, as_json: bool, **options: Any) -> None:
     --set, --recipe, --lr and --routing leave the baselines alone.
     """
     tune_allocator()
+    from torchcaps.comparison import compare
     from torchcaps.data import source_name
-    from torchcaps.experiments.compare import compare
     from torchcaps.report.comparison import as_text
 
     page = f"compare-{source_name(data)}.html" if out is None else out

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchcaps.comparison.linear import fit_probe, pooled_rows
 from torchcaps.data import Dataset
 from torchcaps.data.named import data_home
-from torchcaps.data.pretrained import FeatureStore
-from torchcaps.data.pretrained.architectures import SUGGESTED, extra, quietly
 from torchcaps.experiments import text, text_benchmarks
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
-from torchcaps.experiments.linear import fit_probe, pooled_rows
+from torchcaps.kinds.features import FeatureStore
+from torchcaps.models.pretrained.architectures import SUGGESTED, extra, quietly
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
 

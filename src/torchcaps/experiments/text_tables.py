@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchcaps.comparison.linear import fit_tfidf
 from torchcaps.data import Dataset
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
-from torchcaps.experiments.linear import fit_tfidf
 from torchcaps.inference import metrics
 from torchcaps.models import default_model
 from torchcaps.report.results import Cell

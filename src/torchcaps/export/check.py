@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from torchcaps.data import ImagePreprocessing, SignalPreprocessing
-from torchcaps.data.pretrained import SubwordPreprocessing
 from torchcaps.data.text.preprocessing import TextPreprocessing
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference import Classifier
+from torchcaps.kinds.subwords import SubwordPreprocessing
 
 TOLERANCE = 1e-4
 _BATCH_SIZES = (1, 7)

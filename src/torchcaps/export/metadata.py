@@ -7,11 +7,11 @@ from torchcaps import __version__
 from torchcaps.data import ImagePreprocessing, Preprocessing, SignalPreprocessing
 from torchcaps.data.image_preprocessing import LUMA
 from torchcaps.data.images.decoding import REDUCED_SIDE
-from torchcaps.data.pretrained import subwords
 from torchcaps.data.text import tokens
 from torchcaps.data.text.preprocessing import TextPreprocessing
 from torchcaps.data.text.vocabulary import PADDING, UNKNOWN
 from torchcaps.inference import Classifier
+from torchcaps.kinds import subwords
 
 # Keys may be added. A change to the meaning of one needs a new version.
 FORMAT_VERSION = 1

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from torchcaps.data.pretrained import Encoder, Features
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output, Trace
+from torchcaps.models.pretrained import Encoder, Features
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.models.text import TYPICAL_TOKENS

@@ -8,7 +8,6 @@ from typing import Any, get_args
 import torch
 from safetensors.torch import load
 
-from torchcaps.data.pretrained import fetch_backbone
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.arguments import bind
 from torchcaps.models.base import Model
@@ -20,6 +19,7 @@ from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.matrix_capsnet import MatrixCapsNet
 from torchcaps.models.memory import refuse_if_too_large
 from torchcaps.models.mff_capsnet import MFFCapsNet
+from torchcaps.models.pretrained import fetch_backbone
 from torchcaps.models.text_capsules import CapsuleA, CapsuleB
 from torchcaps.models.text_cnn import TextCNN
 

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from torchcaps.data import SPLITS, DataOptions, Preprocessing, Split
 from torchcaps.data.paths import as_path
-from torchcaps.data.pretrained import ENCODER_FILE, Encoder
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import Model, model_class
+from torchcaps.models.pretrained import ENCODER_FILE, Encoder
 from torchcaps.runs.checkpoint import Checkpoint, TrainingState, is_calibration
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import PREPROCESSINGS, ImagePreprocessing, Preprocessing, TextPreprocessing
-from torchcaps.data.pretrained import SubwordPreprocessing
 from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError
+from torchcaps.kinds.subwords import SubwordPreprocessing
 from torchcaps.models import list_models, model_class, resolve_arguments
 from torchcaps.models.arguments import argument_names
 from torchcaps.models.memory import check_room, outline

@@ -9,18 +9,18 @@ import torch
 from safetensors.torch import load
 
 from torchcaps.data import Dataset, ImagePreprocessing, Preprocessing, Store
-from torchcaps.data.pretrained import (
+from torchcaps.errors import TorchcapsError
+from torchcaps.inference.device import choose_device
+from torchcaps.kinds.features import FeatureStore
+from torchcaps.kinds.subwords import SubwordPreprocessing
+from torchcaps.models import check_memory
+from torchcaps.models.pretrained import (
     ENCODER_FILE,
     Backbone,
     Encoder,
-    FeatureStore,
-    SubwordPreprocessing,
     fetch_backbone,
 )
-from torchcaps.data.pretrained.architectures import SUGGESTED
-from torchcaps.errors import TorchcapsError
-from torchcaps.inference.device import choose_device
-from torchcaps.models import check_memory
+from torchcaps.models.pretrained.architectures import SUGGESTED
 from torchcaps.runs import RunConfig
 from torchcaps.training.fitted import Fitted
 from torchcaps.training.options import TrainOptions, flag

@@ -3,8 +3,8 @@
 import torch
 from safetensors.torch import load
 
-from torchcaps.data.pretrained import ENCODER_FILE
 from torchcaps.models import Model, create_model
+from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.training.plan import Plan
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_dataset
-from torchcaps.data.pretrained import ENCODER_FILE
 from torchcaps.data.text.vocabulary import vectors_for
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import check_memory, resolve_arguments
+from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.runs import Run
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.folder import CONFIG

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from torchcaps.data.pretrained.architectures import (
+from torchcaps.errors import TorchcapsError
+from torchcaps.models.pretrained.architectures import (
     SUGGESTED,
     extra,
     kind_of,
@@ -18,8 +19,7 @@ from torchcaps.data.pretrained.architectures import (
     own_settings,
     quietly,
 )
-from torchcaps.data.pretrained.encoder import UNUSED
-from torchcaps.errors import TorchcapsError
+from torchcaps.models.pretrained.encoder import UNUSED
 
 _WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
 _Find = Callable[[str], Path | None]

@@ -7,19 +7,19 @@ import pytest
 import torch
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import DataOptions, Dataset, read_dataset
-from torchcaps.data.image_preprocessing import ImageStore
-from torchcaps.experiments.compare import budget, verdict
-from torchcaps.experiments.compare.entrants import plan_networks
-from torchcaps.experiments.compare.folds import draw_splits
-from torchcaps.experiments.compare.measure import (
+from torchcaps.comparison import budget, verdict
+from torchcaps.comparison.entrants import plan_networks
+from torchcaps.comparison.folds import draw_splits
+from torchcaps.comparison.linear import fit_probe
+from torchcaps.comparison.measure import (
     PLAIN,
     coupling_entropy,
     distorted_tests,
     measure_tfidf,
 )
-from torchcaps.experiments.compare.noise import Sample
-from torchcaps.experiments.linear import fit_probe
+from torchcaps.comparison.noise import Sample
+from torchcaps.data import DataOptions, Dataset, read_dataset
+from torchcaps.data.image_preprocessing import ImageStore
 from torchcaps.models import Trace
 from torchcaps.runs import TrainingState
 from torchcaps.training import TrainOptions

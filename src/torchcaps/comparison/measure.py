@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchcaps.comparison.budget import recipe_epochs, steps_per_epoch
+from torchcaps.comparison.entrants import Budget, train_plan
+from torchcaps.comparison.linear import Linear, Pooled, fit_probe, fit_tfidf, pooled_rows
 from torchcaps.data import ImagePreprocessing, Store
 from torchcaps.data.augment import ImageAugmentation
 from torchcaps.data.image_preprocessing import ImageStore
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.pretrained import FeatureStore
 from torchcaps.data.text.tokens import Tokeniser
-from torchcaps.experiments.compare.budget import recipe_epochs, steps_per_epoch
-from torchcaps.experiments.compare.entrants import Budget, train_plan
-from torchcaps.experiments.linear import Linear, Pooled, fit_probe, fit_tfidf, pooled_rows
 from torchcaps.explain.routing import evenness
 from torchcaps.explain.scored import looking
 from torchcaps.inference import metrics
 from torchcaps.inference.scoring import apply_model
+from torchcaps.kinds.features import FeatureStore
 from torchcaps.models import Model
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
-from torchcaps.data.pretrained.architectures import (
+from torchcaps.errors import TorchcapsError
+from torchcaps.models.pretrained.architectures import (
     OFFSET_POSITIONS,
     extra,
     kind_of,
     make_config,
     quietly,
 )
-from torchcaps.errors import TorchcapsError
 
 ENCODER_FILE = "encoder.safetensors"
 # Parameters that the last hidden state does not depend on, and that checkpoints may lack.

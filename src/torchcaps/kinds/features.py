@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from torchcaps.data.images.stored import StoredImages, scratch_folder
 from torchcaps.data.preprocessing import Store
-from torchcaps.data.pretrained.encoder import Encoder
 from torchcaps.errors import TorchcapsError
+from torchcaps.models.pretrained.encoder import Encoder
 
 _BATCH_SIZES = {"image": 16, "text": 64}
 _LARGEST = torch.finfo(torch.float16).max

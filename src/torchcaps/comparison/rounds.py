@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from torchcaps.data import Split
-from torchcaps.experiments.compare.entrants import CAPSULE, UNIFORM, Budget, replan
-from torchcaps.experiments.compare.measure import (
+from torchcaps.comparison.entrants import CAPSULE, UNIFORM, Budget, replan
+from torchcaps.comparison.measure import (
     PLAIN,
     Measured,
     distorted_tests,
@@ -16,6 +15,7 @@ from torchcaps.experiments.compare.measure import (
     measure_probe,
     measure_tfidf,
 )
+from torchcaps.data import Split
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
 from torchcaps.training.plan import Plan, plan_run

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from torchcaps.experiments.compare.noise import Sample
-from torchcaps.experiments.compare.summary import differences
+from torchcaps.comparison.noise import Sample
+from torchcaps.comparison.summary import differences
 from torchcaps.inference import metrics
 
 TRIALS = 200

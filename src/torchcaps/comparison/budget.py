@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchcaps.experiments.compare.entrants import Budget, train_plan
+from torchcaps.comparison.entrants import Budget, train_plan
 from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.runs import TrainingState
 from torchcaps.training import TrainOptions

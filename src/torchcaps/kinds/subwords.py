@@ -13,12 +13,12 @@ from torch import Tensor
 from torchcaps.data.augment import uniform
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing
-from torchcaps.data.pretrained.architectures import extra
-from torchcaps.data.pretrained.encoder import swap_padding
 from torchcaps.data.text.augment import WordDropout
 from torchcaps.data.text.preprocessing import TextPreprocessing
 from torchcaps.data.text.store import EncodedText, TextStore
 from torchcaps.errors import TorchcapsError
+from torchcaps.models.pretrained.architectures import extra
+from torchcaps.models.pretrained.encoder import swap_padding
 
 TOKENIZER = "tokenizer.json"
 # Bounds the work on a huge text. No tokeniser puts more characters into one token.

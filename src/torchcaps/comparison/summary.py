@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from torchcaps.experiments.compare.measure import PLAIN, Measured
-from torchcaps.experiments.compare.noise import Estimate, Sample
+from torchcaps.comparison.measure import PLAIN, Measured
+from torchcaps.comparison.noise import Estimate, Sample
 
 Folds = Sequence[Sequence[Measured]]
 

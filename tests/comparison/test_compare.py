@@ -9,8 +9,8 @@ from click.testing import CliRunner
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.cli import main
-from torchcaps.data.pretrained import Encoder
-from torchcaps.experiments.compare import api, measure
+from torchcaps.comparison import api, measure
+from torchcaps.models.pretrained import Encoder
 from torchcaps.report.comparison import as_text
 from torchcaps.training.loop import Trainer
 

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from torchcaps.comparison import summary, verdict
+from torchcaps.comparison.budget import settle_budgets
+from torchcaps.comparison.entrants import CAPSULE, UNIFORM, check_model, plan_networks
+from torchcaps.comparison.folds import draw_splits
+from torchcaps.comparison.measure import DISTORTIONS
+from torchcaps.comparison.noise import LEVEL, Sample
+from torchcaps.comparison.rounds import Results, distinct, run_rounds
 from torchcaps.data import Dataset, Split, read_dataset
 from torchcaps.data.paths import as_path
 from torchcaps.data.splits import group_numbers
 from torchcaps.data.tables.messages import counted, warn
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
-from torchcaps.experiments.compare import summary, verdict
-from torchcaps.experiments.compare.budget import settle_budgets
-from torchcaps.experiments.compare.entrants import CAPSULE, UNIFORM, check_model, plan_networks
-from torchcaps.experiments.compare.folds import draw_splits
-from torchcaps.experiments.compare.measure import DISTORTIONS
-from torchcaps.experiments.compare.noise import LEVEL, Sample
-from torchcaps.experiments.compare.rounds import Results, distinct, run_rounds
 from torchcaps.inference.device import choose_device, choose_precision
 from torchcaps.inference.selection import Data
 from torchcaps.report import comparison
