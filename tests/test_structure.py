@@ -11,7 +11,7 @@ import torchcaps
 PACKAGE = Path(torchcaps.__file__).parent
 # From the bottom up. A package may import those before it.
 LAYOUT = [
-    ["errors", "staging"],
+    ["errors", "staging", "validation"],
     ["data", "report"],
     ["ops"],
     ["functional"],

@@ -2,13 +2,12 @@
 
 import difflib
 import inspect
-import math
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.validation import convert
 
 _NAMES = {
     int: "a whole number",
@@ -40,31 +39,19 @@ def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str
             raise TorchcapsError(f"{name} needs the argument {key}")
         try:
             bound[key] = _converted(value, parameter.annotation)
-        except TypeError:
+        except (TypeError, ValueError):
             raise TorchcapsError(
                 f"{name}'s {key} must be {_described(parameter.annotation)}; got {value!r}"
             ) from None
     return bound
 
 
-def _converted(value: Any, kind: Any) -> Any:
-    origin, options = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):  # always `something | None`
-        return None if value is None else _converted(value, options[0])
-    if origin is Sequence:
-        items = value if isinstance(value, list | tuple) else [value]
-        return [_converted(item, options[0]) for item in items]
-    if origin is Literal and value in options:
-        return value
-    if kind is bool and isinstance(value, Integral) and value in (0, 1):
-        return bool(value)
-    if kind is int and isinstance(value, Integral) and not isinstance(value, bool):
-        return int(value)
-    if kind is float and isinstance(value, Real) and math.isfinite(value):
-        return float(value)
-    if kind is dict and isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError
+def _converted(value: Any, annotation: Any) -> Any:
+    try:
+        return convert(value, annotation)
+    except ValueError:  # False may stand for 0.0, and one number for a list of one.
+        meant = float(value) if annotation is float and isinstance(value, bool) else [value]
+        return convert(meant, annotation)
 
 
 def _described(kind: Any) -> str:

@@ -1,15 +1,13 @@
 """Checks stored JSON against annotations. Anyone can compute a checksum, so it proves no sense."""
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
-from numbers import Integral
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, get_type_hints
 
 from torchcaps.runs.errors import damaged, too_new
+from torchcaps.validation import conforms
 
 _MAX_DEPTH = 16
 
@@ -54,35 +52,3 @@ def check_values(stored: Mapping[str, Any], kinds: Mapping[str, Any], path: Path
             raise damaged(path, f"{key!r} is missing or of the wrong type")
         if is_dataclass(kind):
             check_fields(stored[key], kind, path)
-
-
-def conforms(value: Any, kind: Any) -> bool:
-    """Whether a value from JSON is of the annotated type. Numbers must be finite.
-
-    A whole number must fit 64 bits, unless its type is `Integral`.
-
-    Example:
-        >>> conforms([0, 0.5], tuple[float, float]), conforms([True], list[int] | None)
-        (True, False)
-    """
-    origin, options = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        return any(conforms(value, option) for option in options)
-    if origin is Literal:
-        return value in options
-    if origin is tuple and options[-1] is not ...:
-        fits = isinstance(value, list) and len(value) == len(options)
-        return fits and all(map(conforms, value, options))
-    if origin in (list, tuple, Sequence):
-        return isinstance(value, list) and all(conforms(one, options[0]) for one in value)
-    if origin in (dict, Mapping):
-        return isinstance(value, dict) and all(conforms(one, options[1]) for one in value.values())
-    if kind is float and type(value) is float:
-        return math.isfinite(value)
-    if kind is Integral:
-        return type(value) is int
-    if kind in (int, float):
-        return type(value) is int and abs(value) < 2**64
-    if kind in (str, bool, NoneType):
-        return type(value) is kind
-    return isinstance(value, dict) if is_dataclass(kind) else True

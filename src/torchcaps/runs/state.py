@@ -7,7 +7,7 @@ from torchcaps.data import SPLITS
 from torchcaps.runs.checkpoint import TrainingState
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
-from torchcaps.runs.schema import conforms
+from torchcaps.validation import conforms
 
 _HEADING = re.compile(r"[a-z][a-z0-9_]*")
 
