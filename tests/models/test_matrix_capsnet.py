@@ -70,7 +70,7 @@ def test_sizes_that_cannot_work_are_refused():
         small(input_shape=(1, 16, 40))
     with pytest.raises(TorchcapsError, match="conv_types must be two numbers"):
         small(conv_types=[4])
-    with pytest.raises(TorchcapsError, match="smaller --image-size"):
+    with pytest.raises(TorchcapsError, match="smaller image_size="):
         check_memory("matrix-capsnet", {"input_shape": (1, 20_000, 20_000)}, batch_size=64)
 
 

@@ -74,7 +74,7 @@ def test_images_with_several_labels(tmp_path, model):
 
 def test_too_large_a_size_is_refused_before_any_image_has_it(monkeypatch):
     monkeypatch.setattr(ImagePreprocessing, "encode_dataset", lambda *_: pytest.fail("encoded"))
-    with pytest.raises(torchcaps.TorchcapsError, match="smaller --image-size"):
+    with pytest.raises(torchcaps.TorchcapsError, match="smaller image_size="):
         planned(noise((3, 16, 16)), image_size=10**6)
 
 

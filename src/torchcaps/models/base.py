@@ -82,7 +82,8 @@ class Model(nn.Module, ABC):
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
             examples, one called `small` does; and with `--finetune`, one called `finetune`.
-        shrink_hint: The options that make it smaller, for the error when it would not fit.
+        size_options: The options of `train` that make it smaller, for when it would not fit.
+        smaller_setting: An argument and a value that do so too.
         presets: Named sets of arguments, chosen by the argument `preset`.
     """
 
@@ -90,7 +91,8 @@ class Model(nn.Module, ABC):
     takes_backbone: ClassVar[bool] = False
     convolves_rows: ClassVar[bool] = False
     recipes: ClassVar[Mapping[str, Recipe]]
-    shrink_hint: ClassVar[str]
+    size_options: ClassVar[tuple[str, ...]] = ("batch_size",)
+    smaller_setting: ClassVar[tuple[str, Any] | None] = None
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     @abstractmethod

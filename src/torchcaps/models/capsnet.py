@@ -73,7 +73,7 @@ class CapsNet(ReconstructingModel):
             truncated normal, which suits their sizes only.
     """
 
-    shrink_hint = "a smaller --image-size or --batch-size, or --set primary_types=8"
+    smaller_setting = ("primary_types", 8)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(
             lr=6e-3,

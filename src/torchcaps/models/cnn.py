@@ -48,7 +48,7 @@ class CNN(ImageModel, Baseline):
     """
 
     convolves_rows = True
-    shrink_hint = "a smaller --image-size or --batch-size, or --set width=0.5"
+    smaller_setting = ("width", 0.5)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "sabour-mnist": {"layout": "plain", **_MNIST, "dropout": 0.5},
         "sabour-multimnist": {"layout": "plain", **_MULTIMNIST, "multi_label": True},

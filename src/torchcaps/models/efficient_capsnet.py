@@ -58,7 +58,6 @@ class EfficientCapsNet(ReconstructingModel):
         reconstruction_weight: Of the summed squared pixel error in the loss.
     """
 
-    shrink_hint = "a smaller --image-size or --batch-size"
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": _RECIPE,
         "small": replace(

@@ -15,6 +15,7 @@ class ImageModel(Model):
     """A model of float images of one shape, (channels, height, width)."""
 
     kind = "image"
+    size_options = ("image_size", "batch_size")
 
     def __init__(self, input_shape: Sequence[int]) -> None:
         super().__init__()

@@ -33,7 +33,7 @@ class LSTM(TextBaseline):
     """
 
     _directions: ClassVar[int] = 1
-    shrink_hint = "a smaller --batch-size or --max-length, or --set hidden=64"
+    smaller_setting = ("hidden", 64)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
         "paper": Recipe(

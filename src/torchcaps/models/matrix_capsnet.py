@@ -65,7 +65,7 @@ class MatrixCapsNet(ImageModel):
         batch_norm: Normalise the first convolution's output, and the capsule convolutions' poses.
     """
 
-    shrink_hint = "a smaller --image-size or --batch-size, or --set conv_types=8,8"
+    smaller_setting = ("conv_types", [8, 8])
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": _RECIPE,
         "small": replace(

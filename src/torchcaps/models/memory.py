@@ -10,7 +10,7 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from torchcaps.data.memory import available_bytes
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.models.base import Model
 
 # The weights bound a model's size, but not these. Each limit is far beyond any use.
@@ -48,7 +48,7 @@ def outline(name: str, constructor: type[Model], arguments: Mapping[str, Any]) -
         if "overflow" not in f"{type(error).__name__} {error}".lower():
             raise
         raise TorchcapsError(
-            f"this {name} is too large for any memory. Try {constructor.shrink_hint}."
+            f"this {name} is too large for any memory. {_how_to_shrink(constructor)}"
         ) from error
 
 
@@ -64,12 +64,13 @@ def check_room(
     if batch_size is not None:
         needed += model.working_bytes(batch_size)
     if needed > (available := available_bytes()):
-        raise TorchcapsError(
+        message = (
             f"this {name} has {parameters:,} parameters and needs about {needed / 1e9:,.1f} GB of "
             f"memory, but {available / 1e9:,.1f} GB are free."
-            + f" Try {model.shrink_hint}."
-            * (training or batch_size is None)
         )
+        if training or batch_size is None:  # A trained model cannot be made smaller.
+            message += f" {_how_to_shrink(type(model))}"
+        raise TorchcapsError(message)
     if batch_size is None:
         return
     for key, value in arguments.items():
@@ -79,5 +80,12 @@ def check_room(
     if math.prod(arguments.get("input_shape") or ()) > MAX_INPUT_VALUES:
         raise TorchcapsError(
             f"an input of {name} may have at most {MAX_INPUT_VALUES:,} values; its shape is "
-            f"{tuple(arguments['input_shape'])}. Train with a smaller --image-size."
+            f"{tuple(arguments['input_shape'])}. Train with a smaller {option('image_size')}."
         )
+
+
+def _how_to_shrink(model: type[Model]) -> str:
+    advice = f"Try a smaller {' or '.join(map(option, model.size_options))}"
+    if model.smaller_setting:
+        advice += f", or {option('set', dict([model.smaller_setting]))}"
+    return f"{advice}."

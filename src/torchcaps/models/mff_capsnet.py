@@ -80,7 +80,7 @@ class MFFCapsNet(ReconstructingModel):
     """
 
     convolves_rows = True
-    shrink_hint = "a smaller --image-size or --batch-size, or --set width=0.25"
+    smaller_setting = ("width", 0.25)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": replace(RECIPE, arguments=_NARROW),
         "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import torch
 from safetensors.torch import load
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.models.arguments import bind
 from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
@@ -105,7 +105,7 @@ def check_routing(name: str, routing: str) -> None:
     """Raise unless the model can route that way."""
     parameter = inspect.signature(model_class(name)).parameters.get("routing")
     if parameter is None:
-        raise TorchcapsError(f"{name} has no capsules to route. Leave out --routing.")
+        raise TorchcapsError(f"{name} has no capsules to route. Leave out {option('routing')}.")
     if routing not in (known := get_args(parameter.annotation)):
         raise TorchcapsError(f"{name} has no routing {routing!r}. Choose from: {', '.join(known)}.")
 

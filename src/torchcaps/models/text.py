@@ -106,6 +106,7 @@ class TextModel(Model):
     """A model of token ids. It has an `embedding`."""
 
     kind = "text"
+    size_options = ("batch_size", "max_length")
     embedding: WordVectors
 
     def load_vectors(self, vectors: Tensor, found: Tensor) -> None:

@@ -101,7 +101,7 @@ class CapsuleB(TextModel):
     """
 
     _kernel_sizes: ClassVar[tuple[int, ...]] = (3, 4, 5)
-    shrink_hint = "a smaller --batch-size or --max-length, or --set primary_types=2"
+    smaller_setting = ("primary_types", 2)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": PAPER, "code": CODE}
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,

@@ -43,7 +43,7 @@ class TextCNN(TextBaseline):
         negative_weight: Of the margin loss.
     """
 
-    shrink_hint = "a smaller --batch-size or --max-length, or --set filters=50"
+    smaller_setting = ("filters", 50)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
         "paper": Recipe(lr=1e-3, batch_size=25, schedule="constant", epochs=20),
