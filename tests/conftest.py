@@ -328,3 +328,11 @@ def vit(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vit")
     _save_encoder(folder, "vit")
     return folder
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What a test registers is forgotten after it."""
+    from torchcaps.models import registry
+
+    monkeypatch.setattr(registry, "_MODELS", dict(registry._MODELS))

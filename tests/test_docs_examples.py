@@ -197,7 +197,7 @@ def run(language, code):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name
 )
-def test_examples_run(page, stock, earlier_run, tmp_path, monkeypatch):
+def test_examples_run(page, stock, earlier_run, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(shutil.copytree(stock, tmp_path / "work"))
     torch.manual_seed(0)
     for language, code in examples(page):

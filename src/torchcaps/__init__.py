@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from torchcaps.comparison import compare
     from torchcaps.export import export_onnx
     from torchcaps.inference import Classifier, load
-    from torchcaps.models import create_model, list_models
+    from torchcaps.models import Model, Output, Recipe, create_model, list_models, register_model
     from torchcaps.training import train
 
 __version__ = "0.1.0"
 __all__ = [
     "Classifier",
+    "Model",
+    "Output",
+    "Recipe",
     "TorchcapsError",
     "TorchcapsWarning",
     "compare",
@@ -30,6 +33,7 @@ __all__ = [
     "list_models",
     "load",
     "nn",
+    "register_model",
     "train",
 ]
 
@@ -37,11 +41,15 @@ __all__ = [
 _MODULES = ("explain", "functional", "nn", "sklearn")
 _HOMES = {
     "Classifier": "inference",
+    "Model": "models",
+    "Output": "models",
+    "Recipe": "models",
     "compare": "comparison",
     "create_model": "models",
     "export_onnx": "export",
     "list_models": "models",
     "load": "inference",
+    "register_model": "models",
     "train": "training",
 }
 

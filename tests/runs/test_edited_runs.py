@@ -116,7 +116,7 @@ def test_each_file_cut_or_changed_is_named_and_left(
         ("config format_version", 2, "format version 2.*Upgrade"),
         ("config novelty", 1, "the setting 'novelty'.*Upgrade"),
         ("config kind", "video", "the kind of input 'video'.*Upgrade"),
-        ("config model", "capsnet-9", "the model 'capsnet-9'.*Upgrade"),
+        ("config model", "capsnet-9", "the model 'capsnet-9'.*--import.*later release"),
         ("config arguments novelty", 1, "the argument 'novelty' of text-cnn.*Upgrade"),
         ("config data_options novelty", 1, "the setting 'novelty'.*Upgrade"),
         ("config training recipe novelty", 1, "the setting 'novelty'.*Upgrade"),

@@ -12,6 +12,7 @@ from torchcaps.cli.compare import compare
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.explain import explain
 from torchcaps.cli.export import export
+from torchcaps.cli.imports import import_option
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
 from torchcaps.cli.reproduce import reproduce
@@ -25,11 +26,6 @@ def main() -> None:
     quiet_matplotlib_fallback()
 
 
-main.add_command(train)
-main.add_command(evaluate)
-main.add_command(predict)
-main.add_command(explain)
-main.add_command(compare)
-main.add_command(export)
-main.add_command(reproduce)
-main.add_command(bench)
+for _command in (train, evaluate, predict, explain, compare, export, reproduce, bench):
+    _command.params.append(import_option())
+    main.add_command(_command)

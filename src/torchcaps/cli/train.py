@@ -10,6 +10,7 @@ import click
 
 from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.evaluate import headline
+from torchcaps.cli.imports import import_flags
 from torchcaps.cli.messages import say
 from torchcaps.cli.options import data_options, training_options
 
@@ -50,5 +51,5 @@ def train(data: str, **options: Any) -> None:
     for split, figures in outcome.figures.items():
         click.echo(headline(split, figures))
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    command = ["torchcaps", "explain", str(outcome.classifier.run.path)]
+    command = ["torchcaps", "explain", str(outcome.classifier.run.path), *import_flags()]
     say(f"To see what it learned: {join(command)}")

@@ -158,6 +158,8 @@ def _findings(
     options: TrainOptions,
 ) -> dict[str, Any]:
     config = plans[CAPSULE].config
+    if "routing" not in config.arguments:  # A user's own model, of which there is no control.
+        results = {name: folds for name, folds in results.items() if name != UNIFORM}
     metric = Settings.of(config).criterion(config.multi_label)
     models = {
         name: {
@@ -181,7 +183,7 @@ def _findings(
     ours = others.pop(CAPSULE)
     differences = summary.differences(ours, others, sample, judged=not obstacles)
     best = max((name for name in others if name != UNIFORM), key=figures.__getitem__)
-    identical = plans[UNIFORM] is plans[CAPSULE]
+    identical = UNIFORM in results and plans[UNIFORM] is plans[CAPSULE]
     return {
         "metric": metric,
         "models": models,

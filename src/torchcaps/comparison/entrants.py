@@ -46,7 +46,8 @@ def check_model(name: str | None) -> None:
 def plan_networks(dataset: Dataset, split: Split, options: TrainOptions) -> dict[str, Plan]:
     """The plans by their names in the result. Each has its recipe's epochs as its budget.
 
-    A capsule model whose couplings are uniform already is the same object as its control.
+    A capsule model whose couplings are uniform already, or that takes no `routing`, is the same
+    object as its control.
     """
     options = replace(options, epochs=None, minutes=None)
     capsule = plan_run(dataset, options, split)
@@ -99,7 +100,7 @@ def train_plan(plan: Plan, options: TrainOptions, seed: int, budget: Budget) -> 
 
 def _with_uniform_couplings(plan: Plan) -> Plan:
     config = plan.config
-    if config.arguments["routing"] == UNIFORM:
+    if config.arguments.get("routing", UNIFORM) == UNIFORM:
         return plan
     arguments = resolve_arguments(config.model, {**config.arguments, "routing": UNIFORM})
     batch_size = min(Settings.of(config).recipe.batch_size, len(plan.split["train"]))

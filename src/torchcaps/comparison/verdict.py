@@ -92,6 +92,8 @@ def sentence(
     if obstacles:
         return f"No verdict, as {obstacles[0].reason}{f'; {same}' * identical}."
     rival = f"the best baseline, {baseline},"
+    if UNIFORM not in differences:
+        return f"In {METRICS[metric]}, {_clause(differences[baseline], 'your model', rival, 's')}."
     first = _clause(differences[baseline], "capsules", rival, "")
     second = _clause(differences[UNIFORM], "routing", "uniform couplings", "s")
     return f"In {METRICS[metric]}, {first}; {same if identical else second}."

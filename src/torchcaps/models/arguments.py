@@ -3,30 +3,46 @@
 import difflib
 import inspect
 from collections.abc import Mapping, Sequence
-from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from contextlib import suppress
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.validation import convert
+from torchcaps.validation import as_json, convert
 
 _NAMES = {
     int: "a whole number",
     float: "a number",
     bool: "true or false",
+    str: "text",
     dict: "a dict",
     NoneType: "null",
+    Any: "a value that JSON can hold",
 }
+_Parameter = inspect.Parameter
 
 
-def argument_names(constructor: type) -> set[str]:
-    return set(inspect.signature(constructor).parameters)
+def parameters_of(constructor: type) -> dict[str, _Parameter]:
+    """Those that a run can store. One whose default JSON cannot hold always keeps that default."""
+    try:
+        signature = inspect.signature(constructor, eval_str=True)
+    except NameError:  # An annotation names what is imported for type checkers only.
+        signature = inspect.signature(constructor)
+    found = {}
+    for key, one in signature.parameters.items():
+        if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY):
+            with suppress(TypeError):
+                as_json(None if one.default is one.empty else one.default)
+                found[key] = one
+    return found
 
 
 def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument of `constructor`, given or default, as a value that JSON can hold."""
-    parameters = inspect.signature(constructor).parameters
+    """Every argument of `constructor` that is given or has a default, as JSON can hold it."""
+    parameters = parameters_of(constructor)
     for key in arguments:
-        if key not in parameters:
+        # Data gives `fixed_words` to every model of text, and only word vectors need it.
+        if key not in parameters and not (key == "fixed_words" and "vocab_size" in parameters):
             near = difflib.get_close_matches(str(key), parameters, n=1)
             raise TorchcapsError(
                 f"{name} has no argument {key!r}{f' (did you mean {near[0]}?)' if near else ''}. "
@@ -34,16 +50,31 @@ def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str
             )
     bound = {}
     for key, parameter in parameters.items():
-        value = arguments.get(key, parameter.default)
-        if value is inspect.Parameter.empty:
-            raise TorchcapsError(f"{name} needs the argument {key}")
+        value, annotation = arguments.get(key, parameter.default), _annotation(parameter)
+        if value is parameter.empty:
+            continue
         try:
-            bound[key] = _converted(value, parameter.annotation)
+            bound[key] = _converted(value, annotation)
         except (TypeError, ValueError):
             raise TorchcapsError(
-                f"{name}'s {key} must be {_described(parameter.annotation)}; got {value!r}"
+                f"{name}'s {key} must be {_described(annotation)}; got {value!r}"
             ) from None
     return bound
+
+
+def check_complete(name: str, constructor: type, arguments: Mapping[str, Any]) -> None:
+    """Raise unless the result of `bind` is enough to build the model."""
+    for key in parameters_of(constructor):
+        if key not in arguments:
+            raise TorchcapsError(f"{name} needs the argument {key}")
+
+
+def _annotation(parameter: _Parameter) -> Any:
+    annotation = parameter.annotation
+    if annotation is parameter.empty or isinstance(annotation, str):
+        is_tuple = parameter.name == "input_shape" or isinstance(parameter.default, tuple)
+        return tuple if is_tuple else Any
+    return annotation | None if parameter.default is None else annotation
 
 
 def _converted(value: Any, annotation: Any) -> Any:
@@ -54,10 +85,12 @@ def _converted(value: Any, annotation: Any) -> Any:
         return convert(meant, annotation)
 
 
-def _described(kind: Any) -> str:
-    origin, options = get_origin(kind), get_args(kind)
-    if origin is Sequence:
+def _described(annotation: Any) -> str:
+    origin, options = get_origin(annotation), get_args(annotation)
+    if origin in (Sequence, list):
         return f"a list, each item {_described(options[0])}"
     if origin is Literal:
-        return f"one of {', '.join(options)}"
-    return " or ".join(map(_described, options)) if options else _NAMES[kind]
+        return f"one of {', '.join(map(str, options))}"
+    if origin in (Union, UnionType):
+        return " or ".join(map(_described, options))
+    return _NAMES.get(annotation) or inspect.formatannotation(annotation)

@@ -1,13 +1,16 @@
 """What every model offers, so that one loop can train them all."""
 
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.functional import margin_loss
 from torchcaps.models.recipe import Recipe
 
 
@@ -15,15 +18,15 @@ class Output(NamedTuple):
     """A model's answer.
 
     Attributes:
-        scores: (batch, classes). Capsule lengths, matrix capsules' activations, or a baseline's
-            probabilities.
+        scores: (batch, classes), from 0 to 1. Capsule lengths, matrix capsules' activations, or a
+            baseline's probabilities.
         capsules: (batch, classes, dim), or None for a baseline.
         reconstruction: The shape of the input images. None without a target or a decoder.
     """
 
     scores: Tensor
-    capsules: Tensor | None
-    reconstruction: Tensor | None
+    capsules: Tensor | None = None
+    reconstruction: Tensor | None = None
 
 
 class Trace(NamedTuple):
@@ -72,34 +75,57 @@ def class_length(classes: int) -> float:
     return min(0.6, 2.5 / classes)
 
 
+@functools.cache
+def _takes_target(forward: Callable[..., Output]) -> bool:
+    """A second parameter of another name, such as `mask`, is not for the labels."""
+    return list(inspect.signature(forward).parameters)[2:3] == ["target"]
+
+
 class Model(nn.Module, ABC):
     """A classifier whose constructor takes keyword arguments that JSON can hold.
 
+    A model of your own needs `kind`, `forward`, and an `__init__` that takes `num_classes` and
+    either `input_shape` or, for text, `vocab_size`. See `register_model`.
+
     Attributes:
-        kind: The input that it reads. `any` leaves that to its backbone.
+        kind: The input that it reads, such as `image` or `text`. `any` leaves that to a backbone.
         takes_backbone: Whether it is built on a pretrained encoder.
         convolves_rows: Whether it takes a signal as an image of height 1.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
-            examples, one called `small` does; and with `--finetune`, one called `finetune`.
+            examples, one called `small` does; and when fine-tuning, one called `finetune`.
         size_options: The options of `train` that make it smaller, for when it would not fit.
         smaller_setting: An argument and a value that do so too.
         presets: Named sets of arguments, chosen by the argument `preset`.
     """
 
-    kind: ClassVar[Literal["image", "text", "any"]]
+    kind: ClassVar[str]
     takes_backbone: ClassVar[bool] = False
     convolves_rows: ClassVar[bool] = False
-    recipes: ClassVar[Mapping[str, Recipe]]
+    recipes: ClassVar[Mapping[str, Recipe]] = {
+        "default": Recipe(lr=3e-3, batch_size=32, epochs=10, min_steps=500)
+    }
     size_options: ClassVar[tuple[str, ...]] = ("batch_size",)
     smaller_setting: ClassVar[tuple[str, Any] | None] = None
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     @abstractmethod
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
-        """Classify a batch. `target` holds class indices, or is multi-hot."""
+        """Classify a batch. `target` holds class indices, or is multi-hot.
 
-    @abstractmethod
+        Only a model with a decoder needs `target`. Others may leave the parameter out.
+        """
+
+    def training_output(self, inputs: Tensor, target: Tensor) -> Output:
+        """Call the model, with `target` if its `forward` takes one."""
+        out = self(inputs, target) if _takes_target(type(self).forward) else self(inputs)
+        if not isinstance(out, Output) or getattr(out.scores, "ndim", 0) < 2:
+            raise TorchcapsError(
+                f"{type(self).__name__}.forward must return torchcaps.Output(scores), with scores "
+                "of shape (batch, classes)."
+            )
+        return out
+
     def loss(
         self,
         out: Output,
@@ -109,7 +135,11 @@ class Model(nn.Module, ABC):
         *,
         class_weight: Tensor | None = None,
     ) -> Tensor:
-        """The mean loss of a batch. `progress` runs from 0 to 1 over the training."""
+        """The mean loss of a batch: by default, the margin loss of the scores.
+
+        `progress` runs from 0 to 1 over the training.
+        """
+        return margin_loss(out.scores, target, class_weight=class_weight)
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:

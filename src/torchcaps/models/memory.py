@@ -8,10 +8,13 @@ from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.parameter import is_lazy
 
 from torchcaps.data.memory import available_bytes
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.models.arguments import check_complete
 from torchcaps.models.base import Model
+from torchcaps.models.user import is_built_in
 
 # The weights bound a model's size, but not these. Each limit is far beyond any use.
 _LARGEST = {"iterations": 100, "stride": 100, "primary_stride": 100}
@@ -33,6 +36,7 @@ def refuse_if_too_large(
 
 def outline(name: str, constructor: type[Model], arguments: Mapping[str, Any]) -> Model:
     """The model on the meta device, where its tensors have shapes but no memory."""
+    check_complete(name, constructor, arguments)
     thread, tensors = threading.get_ident(), count(1)
 
     def tally(*_: object) -> None:
@@ -45,17 +49,22 @@ def outline(name: str, constructor: type[Model], arguments: Mapping[str, Any]) -
         with torch.device("meta"), register_module_parameter_registration_hook(tally):
             return constructor(**arguments)
     except (RuntimeError, TypeError, OverflowError) as error:
-        if "overflow" not in f"{type(error).__name__} {error}".lower():
+        if "overflow" in f"{type(error).__name__} {error}".lower():
+            raise TorchcapsError(
+                f"this {name} is too large for any memory. {_how_to_shrink(constructor)}"
+            ) from error
+        if is_built_in(constructor):
             raise
-        raise TorchcapsError(
-            f"this {name} is too large for any memory. {_how_to_shrink(constructor)}"
-        ) from error
+    with torch.random.fork_rng(devices=[]):  # A user's constructor may read its tensors' values.
+        return constructor(**arguments)
 
 
 def check_room(
     name: str, model: Model, arguments: Mapping[str, Any], *, batch_size: int | None, training: bool
 ) -> None:
     """Check an `outline`'s weights and, given a batch size, what it takes to run it."""
+    if any(map(is_lazy, model.parameters())):
+        raise TorchcapsError(f"{name} has lazy layers. Give each layer its sizes in __init__.")
     parameters = sum(parameter.numel() for parameter in model.parameters())
     needed = 4 * sum(tensor.numel() for tensor in chain(model.parameters(), model.buffers()))
     if training:  # A frozen encoder is not in the state dict, and is not copied.

@@ -1,15 +1,14 @@
 """Models by name."""
 
-import inspect
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import torch
 from safetensors.torch import load
 
 from torchcaps.errors import TorchcapsError, option
-from torchcaps.models.arguments import bind
+from torchcaps.models.arguments import bind, check_complete, parameters_of
 from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
 from torchcaps.models.capsule_head import CapsuleHeadModel
@@ -22,7 +21,9 @@ from torchcaps.models.mff_capsnet import MFFCapsNet
 from torchcaps.models.pretrained import fetch_backbone
 from torchcaps.models.text_capsules import CapsuleA, CapsuleB
 from torchcaps.models.text_cnn import TextCNN
+from torchcaps.models.user import check_class, defined_models, is_built_in
 
+_Class = TypeVar("_Class", bound=type[Model])
 _MODELS: dict[str, type[Model]] = {
     "bilstm": BiLSTM,
     "capsnet": CapsNet,
@@ -39,10 +40,69 @@ _MODELS: dict[str, type[Model]] = {
 # docs/start/training.md has the measurements behind these.
 _DEFAULTS = {"backbone": "capsule-head", "image": "mff-capsnet", "text": "capsule-b"}
 _BASELINES = {"image": "cnn", "text": "text-cnn"}
+HOW_TO_IMPORT = (
+    "For a model of your own, first import the module that registers it (on the command line, "
+    "--import MODULE)."
+)
+
+
+def register_model(name: str) -> Callable[[_Class], _Class]:
+    """A decorator that makes a subclass of `Model` known to `train`, `load` and the rest.
+
+    A run stores only the name and the arguments, so the class must be registered wherever the run
+    is opened. Defining it again, as a notebook does, replaces it.
+
+    Args:
+        name: What `create_model` and the option `model` call it.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise TorchcapsError('register_model needs a name, as in @register_model("mine").')
+
+    def register(model: _Class) -> _Class:
+        check_class(model)
+        known = _MODELS.get(name, model)
+        if (known.__module__, known.__name__) != (model.__module__, model.__name__):
+            raise TorchcapsError(
+                f"The name {name!r} is taken by {known.__module__}.{known.__name__}. "
+                "Choose another."
+            )
+        _MODELS[name] = model
+        return model
+
+    return register
+
+
+def model_name(model: str | type[Model]) -> str:
+    """The name of a model given by name or as a class. A new class gets its own name."""
+    if isinstance(model, str):
+        return model
+    check_class(model)
+    for name, known in _MODELS.items():
+        if known is model:
+            return name
+    register_model(model.__name__)(model)
+    return model.__name__
+
+
+def is_known(name: str) -> bool:
+    """Whether `model_class` has this name: a registered one, or that of a class of the user's."""
+    return name in _MODELS or any(model.__name__ == name for model in defined_models())
+
+
+def modules_to_import(name: str | None) -> list[str]:
+    """What a new process must import to know the model `name`, or any model if that is None."""
+    models = _MODELS.values() if name is None else [model_class(name)]
+    modules = {model.__module__ for model in models if not is_built_in(model)}
+    if name is not None and "__main__" in modules:
+        raise TorchcapsError(
+            f"Further processes cannot import {name} from a script or a notebook. Move it into a "
+            f"module of its own, or leave out {option('devices')}."
+        )
+    return sorted(modules - {"__main__"})
 
 
 def list_models() -> list[str]:
-    """The names that `create_model` and `--model` take."""
+    """The names that `create_model` and the option `model` take."""
     return sorted(_MODELS)
 
 
@@ -63,6 +123,7 @@ def create_model(name: str, **arguments: Any) -> Model:
         model.load_encoder(load(backbone.weights))
         return model
     resolved = resolve_arguments(name, arguments)
+    check_complete(name, constructor, resolved)
     if torch.get_default_device().type == "cpu":
         refuse_if_too_large(name, constructor, resolved, None)
     return constructor(**resolved)
@@ -70,8 +131,12 @@ def create_model(name: str, **arguments: Any) -> Model:
 
 def model_class(name: str) -> type[Model]:
     """The class behind a name."""
-    if name not in _MODELS:
-        raise TorchcapsError(f"unknown model {name!r}; the models are {', '.join(list_models())}")
+    if not is_known(name):
+        raise TorchcapsError(
+            f"unknown model {name!r}; the models are {', '.join(list_models())}. {HOW_TO_IMPORT}"
+        )
+    if name not in _MODELS:  # It was given to `train` as a class, in another process.
+        register_model(name)(next(one for one in defined_models() if one.__name__ == name))
     return _MODELS[name]
 
 
@@ -103,10 +168,11 @@ def text_arguments(
 
 def check_routing(name: str, routing: str) -> None:
     """Raise unless the model can route that way."""
-    parameter = inspect.signature(model_class(name)).parameters.get("routing")
+    parameter = parameters_of(model_class(name)).get("routing")
     if parameter is None:
         raise TorchcapsError(f"{name} has no capsules to route. Leave out {option('routing')}.")
-    if routing not in (known := get_args(parameter.annotation)):
+    known = get_args(parameter.annotation)
+    if get_origin(parameter.annotation) is Literal and routing not in known:
         raise TorchcapsError(f"{name} has no routing {routing!r}. Choose from: {', '.join(known)}.")
 
 

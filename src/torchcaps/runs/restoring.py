@@ -11,12 +11,15 @@ from torchcaps.data import PREPROCESSINGS, ImagePreprocessing, Preprocessing, Te
 from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError
 from torchcaps.kinds.subwords import SubwordPreprocessing
-from torchcaps.models import list_models, model_class, resolve_arguments
-from torchcaps.models.arguments import argument_names
+from torchcaps.models import model_class, resolve_arguments
+from torchcaps.models.arguments import parameters_of
 from torchcaps.models.memory import check_room, outline
+from torchcaps.models.registry import HOW_TO_IMPORT, is_known
+from torchcaps.models.user import is_built_in
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged, too_new
 from torchcaps.runs.schema import check_fields, check_values
+from torchcaps.validation import as_json
 
 _TEXT_SETTINGS: dict[type, dict[str, Any]] = {
     TextPreprocessing: {"tokeniser": int, "max_length": int, "fixed_words": int},
@@ -60,10 +63,18 @@ def _image_settings_are_valid(settings: Mapping[str, Any]) -> bool:
 
 def model_arguments(config: RunConfig, path: Path) -> dict[str, Any]:
     """The stored arguments, and the defaults of those that the model has gained since."""
-    if config.model not in list_models():
-        raise too_new(path, f"the model {config.model!r}")
+    if not is_known(config.model):
+        raise TorchcapsError(
+            f"{path} has the model {config.model!r:.100}, which is not registered. "
+            f"{HOW_TO_IMPORT} Otherwise it comes from a later release of torchcaps."
+        )
     # That includes `backbone`, with which `create_model` would look outside the run.
-    if unknown := config.arguments.keys() - argument_names(model_class(config.model)):
+    if unknown := config.arguments.keys() - parameters_of(model_class(config.model)).keys():
+        if not is_built_in(model_class(config.model)):
+            raise TorchcapsError(
+                f"{path} has the argument {min(unknown)!r:.100}, which {config.model} no longer "
+                "takes. Import the version of the model that was trained."
+            )
         raise too_new(path, f"the argument {min(unknown)!r} of {config.model}")
     try:
         return resolve_arguments(config.model, config.arguments)
@@ -87,7 +98,7 @@ def check_model(
     expected = {"num_classes": len(config.labels), "input_shape": None}
     expected |= preprocessing.model_arguments()
     for key, value in expected.items():
-        if arguments.get(key) != (list(value) if isinstance(value, tuple) else value):
+        if key in arguments and as_json(arguments[key]) != as_json(value):
             raise damaged(path, f"the model's {key} does not fit its labels or preprocessing")
     try:
         sketch = outline(config.model, constructor, arguments)

@@ -5,6 +5,8 @@ import pickle
 import signal
 import sys
 import warnings
+from contextlib import suppress
+from importlib import import_module
 
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
@@ -17,6 +19,9 @@ def main() -> int:
     from torchcaps.training.launch import carrying_out
 
     assignment = pickle.load(sys.stdin.buffer)  # from the process that started this one
+    for module in assignment.modules:
+        with suppress(ImportError):  # If the run needs it, opening the run says so.
+            import_module(module)
     print("ready", flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     try:

@@ -16,6 +16,7 @@ import torch
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.device import choose_device
+from torchcaps.models.registry import modules_to_import
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.process import borrowed_threads
 from torchcaps.training.team import PATIENCE, SILENCE, Team, joined
@@ -27,6 +28,7 @@ class Assignment(NamedTuple):
     """What a process that `--devices` started reads from its pipe.
 
     Attributes:
+        modules: Those that define the user's own models.
         job: The arguments of `training.api.take_part`.
     """
 
@@ -35,6 +37,7 @@ class Assignment(NamedTuple):
     device: torch.device
     threads: int
     meeting_place: str
+    modules: list[str]
     job: tuple[object, ...]
 
 
@@ -64,10 +67,12 @@ def assembled(
             yield Team(), device
     else:
         devices, threads = _devices(device, size), max(1, torch.get_num_threads() // size)
+        modules = modules_to_import(options.model)
         with tempfile.TemporaryDirectory() as folder:
             place = str(Path(folder, "meeting"))
             own, *others = (
-                Assignment(rank, size, devices[rank], threads, place, job) for rank in range(size)
+                Assignment(rank, size, devices[rank], threads, place, modules, job)
+                for rank in range(size)
             )
             with _started(others, folder), carrying_out(own) as team:
                 yield team, own.device
@@ -76,7 +81,7 @@ def assembled(
 @contextmanager
 def carrying_out(assignment: Assignment) -> Iterator[Team]:
     """Take one place in a team on this machine."""
-    rank, size, device, threads, place, _ = assignment
+    rank, size, device, threads, place, *_ = assignment
     store = torch.distributed.FileStore(place, size)
     meeting = {"store": store, "rank": rank, "world_size": size, "timeout": SILENCE}
     with (

@@ -24,4 +24,4 @@ class Objective:
     def loss(self, model: Model, examples: tuple[Tensor, ...], progress: float) -> Tensor:
         """The mean loss of these rows. On a GPU, `progress` may be a 0-dim tensor."""
         inputs, target = examples
-        return model.loss(model(inputs, target), inputs, target, progress)
+        return model.loss(model.training_output(inputs, target), inputs, target, progress)

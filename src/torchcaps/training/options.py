@@ -14,6 +14,7 @@ import torch
 from torchcaps.data import DataOptions
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
+from torchcaps.models import model_name
 
 # Beyond any use, and small enough that products of counts fit 64 bits.
 _LARGEST_COUNT = 10**12
@@ -80,8 +81,8 @@ class TrainOptions:
         self.minutes = _positive("minutes", self.minutes)
         self.lr = _positive("lr", self.lr)
         self.image_size = _size(self.image_size)
+        self.model = None if self.model is None else model_name(self.model)
         for name, expected, example in (
-            ("model", str, "a name"),
             ("recipe", str, "a name"),
             ("routing", str, "a name such as 'uniform'"),
             ("augment", str, "text such as 'shift=2,flip' or 'none'"),
