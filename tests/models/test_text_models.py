@@ -161,3 +161,8 @@ def test_bad_input(name):
         build(name)(torch.ones(2, 3))
     with pytest.raises(TorchcapsError, match="needs the argument vocab_size"):
         create_model(name)
+
+
+def test_the_code_preset_starts_its_ngrams_as_tensorflow_does():
+    model = create_model("capsule-a", vocab_size=9, embedding_dim=300, preset="code")
+    assert model.branches[0].ngrams.weight.abs().max().item() == pytest.approx(0.0142, abs=1e-4)

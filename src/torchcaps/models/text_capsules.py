@@ -224,7 +224,10 @@ class CapsuleB(TextModel):
                 if weight.shape[1] > 1:
                     weight -= weight.mean(1, keepdim=True)
                 continue
-            nn.init.xavier_uniform_(branch.ngrams.weight)
+            # TensorFlow counts a kernel's whole window, words by components, in both fans.
+            filters, terms = len(branch.ngrams.weight), branch.ngrams.weight[0].numel()
+            bound = math.sqrt(6 / (terms * (1 + filters)))
+            nn.init.uniform_(branch.ngrams.weight, -bound, bound)
             nn.init.xavier_uniform_(branch.primary.weight)
             for layer in filter(None, (branch.conv, branch.classes)):
                 out_caps, out_dim, in_dim = layer.weight.shape[-3:]
