@@ -31,6 +31,15 @@ def test_rotation_is_rigid_on_an_oblong_image():
     assert down.min() < -7 and down.max() > 7
 
 
+def test_elastic_bends_smoothly_by_its_amount_on_each_axis():
+    places = torch.stack(torch.meshgrid(torch.arange(41.0), torch.arange(81.0), indexing="ij"))
+    moves = (augment("elastic=2", places.expand(200, -1, -1, -1)) - places)[..., 5:-5, 5:-5]
+    at_knots = moves[..., 5::10, 15::20].abs().amax((0, 2, 3))
+    assert at_knots.tolist() == pytest.approx([2, 2], abs=0.02)
+    assert moves.diff(dim=2).abs().max() < 1  # No row overtakes its neighbour.
+    assert moves.std((2, 3)).min() > 0.3  # It is no mere shift.
+
+
 def test_scale_stays_within_its_bounds():
     images = torch.zeros(100, 1, 40, 40)
     images[..., 10:30, 10:30] = 1

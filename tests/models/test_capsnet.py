@@ -182,3 +182,18 @@ def test_the_cifar10_preset_ignores_the_light():
     images = torch.rand(2, 3, 32, 32)
     torch.testing.assert_close(model(images / 2 + 0.2).scores, model(images).scores)
     assert model(torch.zeros_like(images)).scores.isfinite().all()
+
+
+def test_smallnorb_ignores_an_images_brightness_and_contrast():
+    model = create_model("capsnet", preset="smallnorb", input_shape=(2, 30, 30), **SMALL)
+    images = torch.rand(2, 2, 30, 30)
+    torch.testing.assert_close(model(images / 2 + 0.3).scores, model(images).scores)
+
+
+def test_dropout_takes_whole_primary_capsules_and_only_in_training():
+    model, seen = create_model("capsnet", dropout=0.25, **SMALL), []
+    model.classes.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0] == 0))
+    for mode in (True, False):
+        model.train(mode)(torch.rand(20, 1, 28, 28))
+    assert torch.equal(seen[0].all(-1), seen[0].any(-1)) and not seen[1].any()
+    assert seen[0].float().mean().item() == pytest.approx(0.25, abs=0.03)

@@ -51,11 +51,24 @@ def test_few_images_get_more_epochs_and_a_smaller_network():
     assert (long.recipe_name, long.epochs, many.arguments["blocks"]) == ("default", 12, [3, 3, 2])
 
 
+def test_best_suits_the_data_and_holds_out_less_of_it():
+    few, many = noise((1, 16, 16)), noise((1, 16, 16), 20_000)
+    small, large = (planned(data, recipe="best")[1] for data in (few, many))
+    assert (small.recipe_name, small.recipe.batch_size) == ("best", 32)
+    assert (large.recipe_name, large.recipe.batch_size) == ("best", 128)
+    usual, best = (plan_run(many, TrainOptions(recipe=name)).split for name in (None, "best"))
+    assert (len(usual["validation"]), len(best["validation"])) == (2000, 1000)
+    assert np.array_equal(usual["test"], best["test"])
+    asked = TrainOptions.from_keywords({"recipe": "best", "val_fraction": 0.2})
+    assert len(plan_run(many, asked).split["validation"]) == 4000
+
+
 def test_only_cifar_is_flipped_unasked():
     own = noise((3, 32, 32))
     cifar = replace(own, source="cifar10")
     assert "flip" not in planned(own)[1].recipe.augment
     assert planned(cifar)[1].recipe.augment.endswith(",flip")
+    assert planned(cifar, recipe="best")[1].recipe.augment.endswith(",flip")
     assert planned(cifar, augment="shift=1")[1].recipe.augment == "shift=1"
 
 

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from torchcaps.models import Recipe
+from torchcaps.nn import PrimaryCaps2d
 from torchcaps.training.muon import orthogonalise
 from torchcaps.training.optimizer import Optimizer, learning_rate
 
@@ -84,3 +85,9 @@ def test_the_step_schedule_drops_tenfold():
     recipe = Recipe(lr=1, batch_size=1, schedule="steps", drops=(0.5, 0.8))
     rates = [learning_rate(recipe, 0, progress) for progress in (0, 0.49, 0.5, 0.9)]
     assert rates == pytest.approx([1, 1, 0.1, 0.01])
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_muon_takes_primary_capsules_only_if_the_recipe_says_so(asked):
+    layout = ours(PrimaryCaps2d(2, 2, 4, 3), muon=2.0, muon_primary=asked).layout()
+    assert ("0/momentum" in layout, "1/exp_avg" in layout) == (asked, True)

@@ -114,6 +114,19 @@ def test_balance_chooses_the_epoch_by_macro_f1(tmp_path, bars_folder, tiny, monk
     assert Run(tmp_path).checkpoint().state.best_epoch == 1
 
 
+@pytest.mark.parametrize(
+    ("recipe", "last", "kept"), [("default", 0.85, 1), ("best", 0.85, 2), ("best", 0.6, 1)]
+)
+def test_best_keeps_the_last_epoch_unless_it_is_clearly_worse(
+    tmp_path, bars_folder, tiny, monkeypatch, recipe, last, kept
+):
+    """Two standard errors of 0.9 on 12 examples are 0.2."""
+    first, later = iter([{"accuracy": 0.9, "macro_f1": 0.9}]), {"accuracy": last, "macro_f1": last}
+    monkeypatch.setattr("torchcaps.inference.metrics.summarise", lambda *_: next(first, later))
+    torchcaps.train(bars_folder, out=tmp_path, epochs=2, recipe=recipe, **tiny)
+    assert Run(tmp_path).checkpoint().state.best_epoch == kept
+
+
 def test_minutes_follow_the_clock_over_several_sittings(tmp_path, bars_folder, tiny, monkeypatch):
     """On a clock where each step takes two seconds and nothing else takes any."""
     capsnet, now, progresses = model_class("capsnet"), [0.0], []

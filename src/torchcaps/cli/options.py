@@ -55,8 +55,8 @@ training_options = _together(
     click.option(
         "--recipe",
         metavar="NAME",
-        help="How to train: default, paper, or another of the model's, which a wrong name lists. "
-        "Default: chosen to suit the data.",
+        help="How to train: default, best, paper, or another of the model's, which a wrong name "
+        "lists. Default: chosen to suit the data.",
     ),
     click.option("--batch-size", type=int, metavar="N", help="Default: the recipe's."),
     click.option(
@@ -83,8 +83,8 @@ training_options = _together(
     click.option(
         "--augment",
         metavar="LIST",
-        help="none; for images any of shift=2, rotate=10, scale=0.1, brightness=0.2, contrast=0.2 "
-        "and flip, joined by commas; for text dropout=0.1.",
+        help="none; for images any of shift=2, rotate=10, scale=0.1, elastic=1, brightness=0.2, "
+        "contrast=0.2 and flip, joined by commas; for text dropout=0.1.",
     ),
     click.option(
         "--balance",

@@ -1,4 +1,4 @@
-"""Random shifts, turns, zooms, flips and changes of light on whole batches of images."""
+"""Random shifts, turns, zooms, bends, flips and changes of light on whole batches of images."""
 
 import math
 from collections.abc import Sequence
@@ -7,15 +7,17 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample, pad
+from torch.nn.functional import affine_grid, grid_sample, interpolate, pad
 
 from torchcaps.errors import TorchcapsError
 
+_KNOTS = 5  # On each side of the grid that `elastic` moves.
 # Name: (the amount of the bare name, the largest amount, what an amount must be).
 _AMOUNTS = {
     "shift": (2, 10_000, "a whole number of pixels"),
     "rotate": (10, 180, "0 to 180 degrees"),
     "scale": (0.1, 0.9, "a share from 0 to 0.9"),
+    "elastic": (1, 100, "0 to 100 pixels"),
     "flip": (1, 1, "0 or 1"),
     "brightness": (0.2, 1, "a share from 0 to 1"),
     "contrast": (0.2, 1, "a share from 0 to 1"),
@@ -32,9 +34,10 @@ class ImageAugmentation:
     """Each image gets its own amounts, uniform within these bounds.
 
     Attributes:
-        shift: Pixels each way. Without `rotate` and `scale` they are whole, as in Sabour et al.
+        shift: Pixels each way. Without the next three they are whole, as in Sabour et al.
         rotate: Degrees each way.
         scale: The share by which an image may grow or shrink.
+        elastic: Pixels each way by which the points of a coarse grid move, bending the image.
         flip: Mirror half of the images from left to right.
         brightness: What may be added to all of an image's values, or taken from them.
         contrast: The share by which each channel's distances from its mean may grow or shrink.
@@ -49,6 +52,7 @@ class ImageAugmentation:
     brightness: float = 0.0
     contrast: float = 0.0
     fill: float = 0.0
+    elastic: float = 0.0
 
     @classmethod
     def parse(cls, description: str) -> Self:
@@ -65,7 +69,7 @@ class ImageAugmentation:
             if name not in _AMOUNTS:
                 raise TorchcapsError(
                     f"--augment does not know {name!r}. Give none, or a list such as "
-                    "shift=2,rotate=10,scale=0.1,flip,brightness=0.2,contrast=0.2."
+                    "shift=2,rotate=10,scale=0.1,elastic=1,flip,brightness=0.2,contrast=0.2."
                 )
             default, largest, expected = _AMOUNTS[name]
             convert = type(getattr(cls, name))
@@ -85,7 +89,7 @@ class ImageAugmentation:
         if self.flip:
             mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
             images = torch.where(mirrored, images.flip(3), images)
-        if self.rotate or self.scale:
+        if self.rotate or self.scale or self.elastic:
             return self._warp(images, generator)
         return self._shift(images, generator) if self.shift else images
 
@@ -117,4 +121,10 @@ class ImageAugmentation:
         )
         matrix = torch.stack(rows, dim=1).view(batch, 2, 3).to(images)
         grid = affine_grid(matrix, list(images.shape), align_corners=False)
+        if self.elastic:
+            moves = uniform((batch, 2, _KNOTS, _KNOTS), generator, images).to(images) * 2 - 1
+            moves[:, 0] *= 2 * self.elastic / width
+            moves[:, 1] *= 2 * self.elastic / height
+            bends = interpolate(moves, (height, width), mode="bicubic", align_corners=True)
+            grid = grid + bends.permute(0, 2, 3, 1)
         return grid_sample(images - self.fill, grid, align_corners=False) + self.fill

@@ -24,10 +24,11 @@ Split = dict[str, np.ndarray]
 
 _TEST_FRACTION = 0.15
 _VAL_FRACTION = 0.1
-_MAX_VALIDATION = 5000
 
 
-def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
+def draw_split(
+    dataset: Dataset, options: DataOptions, seed: int, max_validation: int = 5000
+) -> Split:
     """Complete the data's splits, stratified by class and with no group in two of them."""
     nothing = np.empty(0, dtype=np.int64)
     split = {name: dataset.splits.get(name, nothing) for name in SPLITS}
@@ -45,7 +46,7 @@ def draw_split(dataset: Dataset, options: DataOptions, seed: int) -> Split:
             "validation",
             "--val-fraction",
             options.val_fraction,
-            min(_VAL_FRACTION * total, _MAX_VALIDATION),
+            min(_VAL_FRACTION * total, max_validation),
         ),
     ):
         if fraction == 0 and name == "validation":

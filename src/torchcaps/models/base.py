@@ -94,6 +94,7 @@ class Model(nn.Module, ABC):
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
             examples, one called `small` does; and when fine-tuning, one called `finetune`.
+            `best-scratch` and `best-small` likewise take the place of `best`.
         size_options: The options of `train` that make it smaller, for when it would not fit.
         smaller_setting: An argument and a value that do so too.
         presets: Named sets of arguments, chosen by the argument `preset`.

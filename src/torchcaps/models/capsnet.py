@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.baseline import make_dropout
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
@@ -27,6 +29,18 @@ _PAPER = Recipe(
     epochs=640,
     augment="shift=2",
     arguments=_AS_IN_CODE,
+)
+_BEST = Recipe(
+    lr=3e-3,
+    batch_size=128,
+    betas=(0.9, 0.99),
+    muon=3.0,
+    weight_decay=0.05,
+    epochs=25,
+    augment="shift=2,rotate=8,scale=0.1",
+    max_validation=1000,
+    prefer_last=True,
+    arguments={"conv_channels": 128, "primary_types": 16, "reconstruction_weight": 0.002},
 )
 
 
@@ -61,6 +75,7 @@ class CapsNet(ReconstructingModel):
         primary_dim: Components of a primary capsule.
         primary_kernel_size: The primary capsules' kernel.
         primary_stride: The primary capsules' stride.
+        dropout: The share of primary capsules that each training example loses.
         class_dim: Components of a class capsule.
         routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
@@ -83,6 +98,7 @@ class CapsNet(ReconstructingModel):
             min_steps=200,
             augment="shift=1",
         ),
+        "best": _BEST,
         "paper": _PAPER,
         "paper-multimnist": replace(_PAPER, decay_steps=20_000, epochs=1000, augment="none"),
         "paper-cifar10": _paper_recipe(
@@ -101,7 +117,7 @@ class CapsNet(ReconstructingModel):
             "decoder": False,
         },
         "svhn": {"conv_channels": 64, "primary_types": 16, "primary_dim": 6, "class_dim": 8},
-        "smallnorb": {"crop": 32 / 48},
+        "smallnorb": {"crop": 32 / 48, "standardise": True},
     }
 
     def __init__(
@@ -119,6 +135,7 @@ class CapsNet(ReconstructingModel):
         primary_dim: int = 8,
         primary_kernel_size: int = 9,
         primary_stride: int = 2,
+        dropout: float = 0.0,
         class_dim: int = 16,
         routing: RoutingName = "dynamic",
         iterations: int = 3,
@@ -159,7 +176,7 @@ class CapsNet(ReconstructingModel):
             (side + 2 * self._pads[1] - primary_kernel_size) // primary_stride + 1
             for side in self._map
         ]
-        self.standardise = standardise
+        self.standardise, self.dropout = standardise, make_dropout(dropout)
         self.reconstruction_weight = reconstruction_weight
         self.conv = nn.Conv2d(channels, conv_channels, kernel_size, padding=self._pads[0])
         # The authors' code divides by the number of types, as one step of uniform routing would.
@@ -206,7 +223,10 @@ class CapsNet(ReconstructingModel):
             nn.init.zeros_(self.conv.bias)
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
-        return self._output(self.classes(self._primary_capsules(inputs)), target)
+        primary = self._primary_capsules(inputs)
+        if self.training and self.dropout.p:
+            primary = primary * self.dropout(torch.ones_like(primary[..., :1]))
+        return self._output(self.classes(primary), target)
 
     def loss(
         self,

@@ -11,22 +11,38 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder, TransposedDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
+from torchcaps.models.residual import (
+    BEST_RECIPE,
+    BEST_SMALL_RECIPE,
+    IMAGE_SIDES,
+    RECIPE,
+    SMALL_RECIPE,
+    NormReLU,
+    Trunk,
+    scaled,
+)
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps, PrimaryCaps2d
 from torchcaps.ops.sizes import check_positive
 
-_STAGE_CHANNELS = (64, 128, 256)
 _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.
 _DECODER_CHANNELS = (64, 64, 32, 16)
 _DENSE_DECODER = (512, 1024)
 _SE_REDUCTION = 16
 _PRIMARY_GAIN = 2.0
 _NARROW = {"width": 0.25, "primary_types": 8}
+# The first stage has the largest map, so its channels cost the most and buy the least.
+_BEST = {
+    "channels": (64, 256, 512),
+    "width": 0.25,
+    "primary_types": 4,
+    "reconstruction_weight": 1e-4,
+}
 
 
 class _Branch(nn.Module):
@@ -61,6 +77,7 @@ class MFFCapsNet(ReconstructingModel):
     Args:
         num_classes: The number of class capsules.
         input_shape: (channels, height, width), or (channels, 1, length) for signals.
+        channels: Of the three stages.
         width: Multiplies the channels of the trunk and the decoder.
         blocks: Residual blocks in each of the three stages.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
@@ -84,6 +101,8 @@ class MFFCapsNet(ReconstructingModel):
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": replace(RECIPE, arguments=_NARROW),
         "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
+        "best": replace(BEST_RECIPE, arguments=_BEST),
+        "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
         "paper": Recipe(
             lr=1e-3,
             batch_size=128,
@@ -102,6 +121,7 @@ class MFFCapsNet(ReconstructingModel):
         *,
         num_classes: int = 10,
         input_shape: Sequence[int] = (3, 32, 32),
+        channels: Sequence[int] = (64, 128, 256),
         width: float = 1.0,
         blocks: Sequence[int] = (3, 3, 2),
         halvings: int | None = None,
@@ -125,7 +145,9 @@ class MFFCapsNet(ReconstructingModel):
             primary_dim=primary_dim,
             class_dim=class_dim,
         )
-        channels = [scaled(count, width) for count in _STAGE_CHANNELS]
+        if len(channels) != 3 or min(channels) < 1:
+            raise TorchcapsError(f"channels must be 3 positive numbers; got {list(channels)}")
+        channels = [scaled(count, width) for count in channels]
         self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
         # With weights for each place, it would learn by heart where in a signal an event lay. So
         # there a branch averages over each step, and all places share their matrices.

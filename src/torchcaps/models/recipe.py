@@ -18,11 +18,15 @@ class Recipe:
         warmup: Share of the budget over which the rate rises, for `linear` and `cosine`.
         betas: Adam's two decay rates.
         muon: Train 2-D convolutions by Muon, at this multiple of the rate. 0 leaves them to Adam.
+        muon_primary: Whether those include the convolutions of primary capsules.
         weight_decay: On parameters with more than one axis.
         decoupled: False adds the decay to Adam's gradient, as older papers do.
         epochs: The default budget. None: as many epochs as `min_steps` takes.
         min_steps: Small data sets get more epochs by default, enough for this many steps.
         augment: Default of `--augment`, such as `shift=2,rotate=10`, or `none`.
+        max_validation: Hold out no more examples than this, unless the user gives a share.
+        prefer_last: Keep the last epoch unless validation is clearly for another. On few
+            examples the best figure is mostly luck, and annealed weights are the better bet.
         arguments: Model arguments that belong to the recipe. `--set` overrides them.
     """
 
@@ -36,9 +40,12 @@ class Recipe:
     drops: Sequence[float] = ()
     betas: tuple[float, float] = (0.9, 0.999)
     muon: float = 0.0
+    muon_primary: bool = False
     weight_decay: float = 0.0
     decoupled: bool = True
     epochs: int | None = None
     min_steps: int = 0
     augment: str = "none"
+    max_validation: int = 5000
+    prefer_last: bool = False
     arguments: Mapping[str, Any] = field(default_factory=dict)

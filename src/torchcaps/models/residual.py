@@ -27,6 +27,9 @@ RECIPE = Recipe(
     epochs=12,
     augment="shift=2",
 )
+BEST_RECIPE = replace(
+    RECIPE, weight_decay=0.1, epochs=10, min_steps=5000, max_validation=1000, prefer_last=True
+)
 SMALL_RECIPE = replace(
     RECIPE,
     batch_size=32,
@@ -35,6 +38,7 @@ SMALL_RECIPE = replace(
     augment="shift=3,rotate=10,scale=0.15",
     arguments={"blocks": (1, 1, 1)},
 )
+BEST_SMALL_RECIPE = replace(SMALL_RECIPE, epochs=60, min_steps=1500, prefer_last=True)
 
 
 def scaled(channels: int, width: float) -> int:

@@ -67,7 +67,7 @@ class Trainer:
         self._plan, self._model, self._writer = plan, model, writer
         self._settings = Settings.of(plan.config)
         self._device = next(model.parameters()).device
-        self._team = team
+        self._team, self._objective = team, objective
         self._store = on_device(plan.store, self._device)
         self._optimizer = Optimizer(model, self._settings.recipe)
         self._take_step = Step(
@@ -198,17 +198,26 @@ class Trainer:
                 "lr": state.lr,
                 "train_loss": loss,
                 **{f"val_{name}": value for name, value in figures.items()},
+                **self._objective.figures(self._model, self._plan.preprocessing),
             }
         )
         # Ties go to the later epoch, and so does everything when there is no validation.
         criterion = self._settings.criterion(self._plan.config.multi_label)
         merits = [row.get(f"val_{criterion}", 0) for row in state.history]
-        if merits[-1] >= max(merits):
+        if merits[-1] >= max(merits) - self._luck(max(merits)):
             state.best_epoch, self._best = state.epoch, self._snapshot()
             state.thresholds = None if tuned is None else tuned.tolist()
             state.calibration = self._calibrate(scores)
         shown = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
         logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown and f"; validation {shown}")
+
+    def _luck(self, merit: float) -> float:
+        """How far an epoch may lie behind the best and still be kept: two standard errors."""
+        if not self._settings.recipe.prefer_last:
+            return 0.0
+        examples = len(self._plan.split["validation"]) + 4  # Agresti and Coull's, never 0 wide.
+        share = (merit * (examples - 4) + 2) / examples
+        return 2 * math.sqrt(share * (1 - share) / examples)
 
     def _validate(self) -> tuple[dict[str, float], np.ndarray | None, Tensor | None]:
         """The validation figures, the thresholds tuned for several labels, and the scores."""

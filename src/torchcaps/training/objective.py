@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchcaps.data import Preprocessing
 from torchcaps.models import Model
 
 
@@ -25,3 +26,7 @@ class Objective:
         """The mean loss of these rows. On a GPU, `progress` may be a 0-dim tensor."""
         inputs, target = examples
         return model.loss(model.training_output(inputs, target), inputs, target, progress)
+
+    def figures(self, model: Model, preprocessing: Preprocessing) -> dict[str, float]:
+        """Further columns of the history, measured after each epoch. They choose nothing."""
+        return {}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchcaps.models import Recipe
+from torchcaps.nn import PrimaryCaps2d
 from torchcaps.training.muon import Muon
 
 
@@ -22,8 +23,8 @@ class Optimizer:
     def __init__(self, model: nn.Module, recipe: Recipe) -> None:
         device = next(model.parameters()).device
         members: dict[tuple[bool, float, float], list[Tensor]] = defaultdict(list)
-        for parameter, convolves, factor in _trained(model, 1.0, set()):
-            muon = convolves and recipe.muon > 0
+        for parameter, owner, factor in _trained(model, 1.0, set()):
+            muon = recipe.muon > 0 and parameter.ndim > 1 and _takes_muon(owner, recipe)
             decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
             members[muon, decay, factor * (recipe.muon if muon else 1)].append(parameter)
         on_gpu = device.type == "cuda"
@@ -97,16 +98,21 @@ class Optimizer:
         return sorted(pairs, key=lambda pair: pair[1].ndim <= 1)
 
 
+def _takes_muon(module: nn.Module, recipe: Recipe) -> bool:
+    if isinstance(module, nn.Conv2d):
+        return module.groups == 1
+    return recipe.muon_primary and isinstance(module, PrimaryCaps2d)
+
+
 def _trained(
     module: nn.Module, factor: float, seen: set[int]
-) -> Iterator[tuple[Tensor, bool, float]]:
-    """Each trained parameter once, whether it is a full convolution's, and its rate's factor."""
+) -> Iterator[tuple[Tensor, nn.Module, float]]:
+    """Each trained parameter once, the module that holds it, and its rate's factor."""
     factor *= getattr(module, "lr_factor", 1.0)
-    convolves = isinstance(module, nn.Conv2d) and module.groups == 1
     for parameter in module.parameters(recurse=False):
         if parameter.requires_grad and id(parameter) not in seen:
             seen.add(id(parameter))
-            yield parameter, convolves and parameter.ndim > 1, factor
+            yield parameter, module, factor
     for child in module.children():
         yield from _trained(child, factor, seen)
 

@@ -104,21 +104,27 @@ def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None
     if options.routing is not None:
         check_routing(name, options.routing)
     seed = options.seed or 0
-    split = split or draw_split(dataset, options.data, seed)
-    train = split["train"]
-
-    recipe_name = options.recipe or _default_recipe(model, options, len(train))
+    recipe_name = options.recipe or "default"
     if recipe_name not in model.recipes:
         raise TorchcapsError(
             f"{name} has no recipe {recipe_name!r}. Choose from: {', '.join(model.recipes)}."
         )
+    max_validation = model.recipes[recipe_name].max_validation
+    split = split or draw_split(dataset, options.data, seed, max_validation)
+    train = split["train"]
+
+    if options.recipe in (None, "best"):
+        variant = _suited_recipe(model, options, len(train))
+        recipe_name = options.recipe or variant
+    else:
+        variant = recipe_name
     changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
     recipe = replace(
-        model.recipes[recipe_name],
+        model.recipes[variant],
         **{key: value for key, value in changes.items() if value is not None},
     )
-    unasked = options.augment is None and options.recipe is None and recipe.augment != "none"
-    if unasked and dataset.source in MIRRORABLE:
+    unasked = options.augment is None and options.recipe in (None, "best")
+    if unasked and recipe.augment != "none" and dataset.source in MIRRORABLE:
         recipe = replace(recipe, augment=f"{recipe.augment},flip")
     if options.augment is None and dataset.kind == "signal":  # Its samples may be unlike columns.
         recipe = replace(recipe, augment="none")
@@ -199,13 +205,16 @@ def _choose_model(dataset: Dataset, options: TrainOptions) -> str:
     return name
 
 
-def _default_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:
+def _suited_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:
+    """The form of `default`, or of `best`, that suits the data: `small`, or `best-small`."""
     suits = {
         "finetune": bool(options.finetune),
         "scratch": options.vectors is None,
         "small": examples < SMALL_RECIPE_EXAMPLES,
     }
-    return next((name for name in suits if suits[name] and name in model.recipes), "default")
+    prefix = f"{options.recipe}-" if options.recipe else ""
+    names = (prefix + case for case in suits if suits[case])
+    return next((name for name in names if name in model.recipes), options.recipe or "default")
 
 
 def _mention_imbalance(dataset: Dataset, train: np.ndarray, settings: Settings) -> None:
