@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from torchcaps import TorchcapsError
 from torchcaps.data import TextPreprocessing, read_dataset
 from torchcaps.data.idx import read_idx
-from torchcaps.data.tables import read_texts
+from torchcaps.data.tables.inputs import read_texts
 from torchcaps.data.text.vectors import read_vectors
 from torchcaps.data.text.vocabulary import build_vocabulary
 

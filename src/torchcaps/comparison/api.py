@@ -18,9 +18,9 @@ from torchcaps.comparison.measure import DISTORTIONS
 from torchcaps.comparison.noise import LEVEL, Sample
 from torchcaps.comparison.rounds import Results, distinct, run_rounds
 from torchcaps.data import Dataset, Split, read_dataset
+from torchcaps.data.messages import counted, warn
 from torchcaps.data.paths import as_path
 from torchcaps.data.splits import group_numbers
-from torchcaps.data.tables.messages import counted, warn
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.inference.device import choose_device, choose_precision
 from torchcaps.inference.selection import Data

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchcaps.data import Dataset, Split
-from torchcaps.data.tables.messages import warn
+from torchcaps.data.messages import warn
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import (
     baseline_model,

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from torchcaps.data import DataOptions, Dataset, Split, draw_split
+from torchcaps.data.messages import counted, some, warn
 from torchcaps.data.splits import group_numbers
-from torchcaps.data.tables.messages import counted, some, warn
 from torchcaps.data.targets import class_counts, strata
 from torchcaps.errors import TorchcapsError
 from torchcaps.training.api import quiet

@@ -12,7 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
+
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,40 +50,46 @@ class DataOptions:
     group_pattern: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "text_column", _columns(self.text_column, "--text-column"))
-        object.__setattr__(self, "label_column", _columns(self.label_column, "--label-column"))
+        object.__setattr__(self, "text_column", _columns(self.text_column, "text_column"))
+        object.__setattr__(self, "label_column", _columns(self.label_column, "label_column"))
         separator = self.label_separator
         if separator is not None and not (isinstance(separator, str) and separator):
             raise TorchcapsError(
-                f"--label-separator must be what stands between labels, or none; got {separator!r}."
+                f"{option('label_separator')} must be what stands between labels, or none; got "
+                f"{separator!r}."
             )
         if self.sheet is not None and not _is_name_or_number(self.sheet):
-            raise TorchcapsError(f"--sheet must be a name or a number from 1; got {self.sheet!r}.")
+            raise TorchcapsError(
+                f"{option('sheet')} must be a name or a number from 1; got {self.sheet!r}."
+            )
         if self.encoding is not None:
             try:
                 "".encode(codecs.lookup(self.encoding).name)  # Refuses codecs such as zip.
             except (LookupError, TypeError, ValueError) as error:
                 raise TorchcapsError(
-                    f"--encoding {self.encoding!r} is unknown. Try utf-8, cp1252 or gb18030."
+                    f"{option('encoding')} {self.encoding!r} is unknown. Try utf-8, cp1252 or "
+                    "gb18030."
                 ) from error
         for name in ("val_fraction", "test_fraction"):
             if (share := getattr(self, name)) is None:
                 continue
             if not (isinstance(share, Real) and 0 <= float(share) < 1):
                 raise TorchcapsError(
-                    f"--{name.replace('_', '-')} must be at least 0 and below 1; got {share!r}."
+                    f"{option(name)} must be at least 0 and below 1; got {share!r}."
                 )
             object.__setattr__(self, name, float(share))  # As a run must store it.
         if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
             raise TorchcapsError(
-                "--val-fraction and --test-fraction leave nothing to train on; lower them."
+                f"{option('val_fraction')} and {option('test_fraction')} leave nothing to train "
+                "on; lower them."
             )
         if self.group_pattern is not None:
             try:
                 re.compile(self.group_pattern)
             except (re.error, TypeError) as error:
                 raise TorchcapsError(
-                    f"--group-pattern {self.group_pattern!r} is no regular expression: {error}."
+                    f"{option('group_pattern')} {self.group_pattern!r} is no regular expression: "
+                    f"{error}."
                 ) from error
 
 
@@ -89,12 +97,14 @@ def _is_name_or_number(value: object) -> bool:
     return bool(value.strip()) if isinstance(value, str) else type(value) is int and value >= 1
 
 
-def _columns(given: object, flag: str) -> tuple[str | int, ...] | None:
+def _columns(given: object, name: str) -> tuple[str | int, ...] | None:
     if given is None:
         return None
     columns: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not all(map(_is_name_or_number, columns)):
-        raise TorchcapsError(f"{flag} takes names of columns, or numbers from 1; got {given!r}.")
+        raise TorchcapsError(
+            f"{option(name)} takes names of columns, or numbers from 1; got {given!r}."
+        )
     return columns or None
 
 
@@ -134,6 +144,11 @@ class Dataset:
         """Whether an example may have any number of labels."""
         return self.targets.ndim == 2
 
+    @property
+    def lists_files(self) -> bool:
+        """Whether the inputs are the paths of images that are yet to be decoded."""
+        return self.kind == "image" and isinstance(self.inputs, list)
+
     def __len__(self) -> int:
         return len(self.targets)
 
@@ -162,6 +177,12 @@ class Dataset:
         for indices in (self.targets, *(self.splits[name] for name in splits)):
             digest.update(indices.astype("<i8").tobytes())
         return digest.hexdigest()
+
+
+def members_of_splits(split_of: Sequence[str] | np.ndarray) -> dict[str, np.ndarray]:
+    """`Dataset.splits`, from the split of each example."""
+    names = np.asarray(split_of)
+    return {split: np.flatnonzero(names == split) for split in SPLITS if split in names}
 
 
 def _content(one: np.ndarray | str) -> bytes:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.tables.cells import label_key
-from torchcaps.data.tables.decoding import TextFile, read_document
+from torchcaps.data.labels import encode_labels, label_key
+from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.tables.decoding import TextFile, report_encoding
 from torchcaps.data.tables.folder import SPLIT_WORDS, holds_tables, visible
-from torchcaps.data.tables.labels import encode_labels
-from torchcaps.data.tables.messages import counted, logger, some, warn
 from torchcaps.errors import TorchcapsError
 
 
@@ -29,31 +28,29 @@ def holds_documents(path: Path) -> bool:
     )
 
 
-def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """Each file is one text, and its folder's name the label."""
     texts: list[str] = []
     names, examples = [], []
     members: dict[str, list[int]] = {}
-    guesses: Counter[str] = Counter()
+    encodings: dict[str, str] = {}
     for split, folder in _class_folders(path):
         documents = list(filter(_is_document, _files(folder)))
         if not documents or not label_key(folder.name):
             warn(f"Ignoring {folder}, which is no named folder of .txt files.")
             continue
         for document in documents:
-            file = TextFile(document, options.encoding)
-            if file.guessed:
-                guesses[file.encoding] += 1
+            file = TextFile(document, options.encoding, hint.get("encodings"))
+            if not options.encoding and file.encoding != "utf-8":
+                encodings[file.checksum] = file.encoding
             members.setdefault(split, []).append(len(texts))
-            texts.append(read_document(file))
+            texts.append(file.document())
             names.append(document.relative_to(path).as_posix())
             examples.append([folder.name])
     if not texts:
         raise TorchcapsError(f"{path} has no .txt files in folders named after their classes.")
-    for encoding, count in guesses.items():
-        logger.info(
-            "Reading %s as %s; --encoding overrides that.", counted(count, "file"), encoding
-        )
+    for encoding, count in Counter(encodings.values()).items():
+        report_encoding(counted(count, "file"), encoding)
     everything = {file.relative_to(path).as_posix() for file in _files(path)}
     if ignored := sorted(everything.difference(names)):
         warn(
@@ -61,7 +58,7 @@ def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any] | N
             f"{some(ignored)}."
         )
 
-    several = bool(hint and hint.get("multi_label"))
+    several = bool(hint.get("multi_label"))
     labels, targets = encode_labels(examples, several=several, source=path.resolve().name)
     splits = {split: np.array(indices, dtype=np.int64) for split, indices in members.items()}
     logger.info(
@@ -77,6 +74,7 @@ def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any] | N
         labels=labels,
         splits=splits,
         names=names,
+        reading={"encodings": encodings},
     )
 
 

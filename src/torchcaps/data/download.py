@@ -1,18 +1,16 @@
 """Fetch a file from the first mirror that has the right content."""
 
-import gzip
 import hashlib
 import logging
 import tempfile
 import urllib.request
-import zlib
 from collections.abc import Callable, Sequence
 from http.client import HTTPException
 from pathlib import Path
 
 from tqdm import tqdm
 
-from torchcaps.data.idx import open_unpacked
+from torchcaps.data.packing import open_unpacked
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -68,7 +66,7 @@ def _fetch(url: str, path: Path, md5: str, checksum: Callable[[Path], str]) -> s
                 if file.tell() > MAX_BYTES:
                     return "far larger than expected"
         return None if checksum(path) == md5 else "wrong checksum"
-    except (EOFError, gzip.BadGzipFile, zlib.error):
+    except TorchcapsError:
         return "truncated or damaged"
     except (OSError, HTTPException) as error:
         return str(getattr(error, "reason", error))

@@ -1,15 +1,14 @@
 """The idx file format of MNIST: one array, big-endian, gzipped or not."""
 
-import gzip
 import math
 import struct
-import zlib
 from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
 
-from torchcaps.data.memory import MAX_PACKING, available_bytes, check_packing
+from torchcaps.data.memory import available_bytes
+from torchcaps.data.packing import MAX_PACKING, check_packing, open_unpacked
 from torchcaps.errors import TorchcapsError
 
 MAX_BYTES = 4 * 2**30
@@ -18,24 +17,10 @@ _MAX_AXES = 4
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def open_unpacked(path: Path) -> BufferedIOBase:
-    """Open a file, unpacking it if it is gzipped. Browsers unpack files and keep the `.gz`."""
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if packed else path.open("rb")
-
-
 def read_idx(path: Path) -> np.ndarray:
     """The array in an idx file, in this machine's byte order."""
-    try:
-        with open_unpacked(path) as file:
-            return _parse(file, path)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise TorchcapsError(
-            f"{path} is truncated or damaged ({error}). Copy or download it again."
-        ) from error
-    except OSError as error:
-        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
+    with open_unpacked(path) as file:
+        return _parse(file, path)
 
 
 def _parse(file: BufferedIOBase, path: Path) -> np.ndarray:

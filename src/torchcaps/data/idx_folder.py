@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def holds_idx(path: Path) -> bool:
     return any(_parse_name(file.name) for file in (_files(path) if path.is_dir() else [path]))
 
 
-def read_idx_folder(path: Path, options: DataOptions) -> Dataset:
+def read_idx_folder(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """Read a folder's idx files. Given one file, read the collection that it belongs to."""
     return read_idx_files(_find(path), source=str(path.resolve()))
 

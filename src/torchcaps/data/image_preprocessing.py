@@ -18,8 +18,8 @@ from torchcaps.data.images import decoding, ranges
 from torchcaps.data.images.inputs import gather_images
 from torchcaps.data.images.loading import in_threads
 from torchcaps.data.images.stored import StoredImages, check_room
+from torchcaps.data.messages import warn
 from torchcaps.data.preprocessing import Augmentation, Item, Preprocessing, Store
-from torchcaps.data.tables.messages import warn
 from torchcaps.errors import TorchcapsError
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow.

@@ -16,7 +16,7 @@ from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
 from torchcaps.data.images.cifar import read_cifar10
 from torchcaps.data.named_texts import TEXT_SETS
-from torchcaps.data.tables.texts import read_table_files
+from torchcaps.data.tables.examples import read_table_files
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 _IDX_FILES = {
@@ -111,7 +111,7 @@ def _text_set(
     name: str, options: DataOptions | None = None, hint: Mapping[str, Any] | None = None
 ) -> Dataset:
     files = TEXT_SETS[name].locate(text_set_folder(name))
-    return read_table_files(files, options or DataOptions(), hint, source=name)
+    return read_table_files(files, options or DataOptions(), hint or {}, source=name)
 
 
 def _digits() -> Dataset:

@@ -12,8 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.tables.cells import label_key
-from torchcaps.data.tables.messages import counted, some
+from torchcaps.data.labels import label_key
+from torchcaps.data.messages import counted, some
 from torchcaps.data.tables.words import name_key
 from torchcaps.data.targets import class_counts, has_class, strata
 from torchcaps.errors import TorchcapsError, TorchcapsWarning

@@ -6,9 +6,9 @@ from itertools import tee
 from typing import Any
 
 from torchcaps.data import DataOptions, Item, Preprocessing
+from torchcaps.data.messages import counted, warn
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables import is_table
-from torchcaps.data.tables.messages import counted, warn
+from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.selection import given_options
 from torchcaps.runs import Run

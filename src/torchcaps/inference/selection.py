@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, draw_split, read_dataset, read_recorded
+from torchcaps.data.labels import label_key
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables import label_key
 from torchcaps.data.targets import class_counts, has_class
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.runs import Run

@@ -5,7 +5,7 @@ import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, read_dataset
-from torchcaps.data.images.table import listed_images
+from torchcaps.data.tables.inputs import listed_images
 
 FILES = [f"images/图 {n}.png" for n in range(6)]
 LABELS = ["rare", "cat", "dog", "cat", "dog", "cat"]
@@ -98,7 +98,7 @@ def test_accents_in_either_form(tree, table, on_disk, in_table):
 @pytest.mark.parametrize(("header", "gap"), [("image,label,site", ",,"), ("image,patient", ",")])
 def test_another_column_does_not_pass_for_missing_labels(table, header, gap):
     path = table(header, [f"{file}{gap}{100 + n % 2}" for n, file in enumerate(FILES)])
-    with pytest.raises(TorchcapsError, match="--label-column"):
+    with pytest.raises(TorchcapsError, match="label_column="):
         read_dataset(path)
 
 

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 from torchcaps import TorchcapsError
 from torchcaps.data import read_dataset
-from torchcaps.data.tables import limits, read_text_file, read_texts
+from torchcaps.data.tables import limits
+from torchcaps.data.tables.decoding import read_text_file
+from torchcaps.data.tables.inputs import read_texts
 
 
 @pytest.mark.parametrize(

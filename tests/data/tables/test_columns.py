@@ -8,7 +8,7 @@ import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, read_dataset
-from torchcaps.data.tables import read_texts
+from torchcaps.data.tables.inputs import read_texts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -57,9 +57,9 @@ def test_a_rating_is_the_label_if_nothing_else_is(save, texts, clutter):
 
 def test_unclear_choices_list_the_columns(save, read, reviews, texts, labels):
     path = save(table(a=texts, b=texts[::-1], mood=labels, shift=["day", "night"] * 12))
-    with pytest.raises(TorchcapsError, match=r"--text-column.*1 'a', 2 'b', 3 'mood', 4 'shift'"):
+    with pytest.raises(TorchcapsError, match=r"text_column=.*1 'a', 2 'b', 3 'mood', 4 'shift'"):
         read(path)
-    with pytest.raises(TorchcapsError, match=r"'mood', 'shift'.*--label-column"):
+    with pytest.raises(TorchcapsError, match=r"'mood', 'shift'.*label_column="):
         read(path, text_column="a")
     with pytest.raises(TorchcapsError, match="has no column 'moood'"):
         read(path, text_column="a", label_column="moood")
@@ -89,7 +89,7 @@ def test_options_survive_json():
     "bad", [{"text_column": 0}, {"label_separator": ""}, {"sheet": 1.5}, {"encoding": "zip"}]
 )
 def test_bad_options_name_their_flag(bad):
-    with pytest.raises(TorchcapsError, match=next(iter(bad)).replace("_", "-")):
+    with pytest.raises(TorchcapsError, match=f"{next(iter(bad))}="):
         DataOptions(**bad)
 
 
@@ -130,7 +130,7 @@ def test_lists_of_labels(save, read, mark):
 def test_names_with_commas_and_slashes_stay_whole(save, read, names, caplog):
     with caplog.at_level(logging.INFO, "torchcaps"):
         assert [label for _, label in read(save(labelled(names * 3)))] == names * 3
-    assert "give --label-separator" in caplog.text
+    assert "give label_separator=" in caplog.text
 
 
 def test_separator_by_option_by_hint_and_by_brackets(save, read):

@@ -9,7 +9,9 @@ import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import read_dataset
-from torchcaps.data.tables import is_table, read_text_file, read_texts
+from torchcaps.data.tables.decoding import read_text_file
+from torchcaps.data.tables.inputs import read_texts
+from torchcaps.data.tables.table import is_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 HEADER = ["text", "label"]
@@ -141,7 +143,7 @@ def test_short_files_in_old_encodings(save, read, encoding, texts):
 def test_encoding_option(save, read):
     path = save("text,label\nfine,a\nvýborně,b\n", encoding="cp1250")
     assert read(path, encoding="cp1250")[1] == ["výborně", "b"]
-    with pytest.raises(TorchcapsError, match=r"line 3 is not utf-8 text.*--encoding"):
+    with pytest.raises(TorchcapsError, match=r"line 3 is not utf-8 text.*encoding="):
         read(path, encoding="utf-8")
 
 

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
 from torchcaps.data.images.array_files import ArrayFile, is_array_file, list_arrays
-from torchcaps.data.images.labels import encode_names
 from torchcaps.data.images.stored import StoredImages, check_room
-from torchcaps.data.tables import label_key
+from torchcaps.data.labels import encode_names, label_key
+from torchcaps.data.messages import counted, logger, some, warn
 from torchcaps.data.tables.folder import SPLIT_WORDS, holds_tables, visible
-from torchcaps.data.tables.messages import counted, logger, some, warn
 from torchcaps.errors import TorchcapsError
 
-_SPLITS = ("train", "validation", "test")
 _IMAGES = {"x", "xs", "images", "image", "imgs", "img", "data", "inputs", "features"}
 _LABELS = {"y", "ys", "labels", "label", "targets", "target", "lbls"}
 _CLASS_NAMES = {"classes", "class_names", "label_names", "target_names"}
@@ -43,7 +41,7 @@ def holds_arrays(path: Path) -> bool:
     return bool(files)
 
 
-def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """Read an .npz, a folder of arrays, or one array together with those beside it."""
     arrays = _gather(path)
     parts = _parts(arrays, path)
@@ -66,7 +64,7 @@ def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any] | None
         inputs=_store([part.images for part in parts]),
         targets=targets,
         labels=labels,
-        splits={part.split: np.flatnonzero(splits == part.split) for part in parts},
+        splits=members_of_splits(splits),
         columns={
             name: [cell for part in parts for cell in _strings(part.columns[name].read())]
             for name in shared
@@ -150,7 +148,7 @@ def _parts(arrays: list[ArrayFile], path: Path) -> list[_Part]:
             warn(f"Ignoring {image_arrays(group)[0]}, since other arrays are named as the splits.")
         elif part := _part(split or "train", group, optional=split == "test" and len(groups) > 1):
             parts.append(part)
-    return sorted(parts, key=lambda part: _SPLITS.index(part.split))
+    return sorted(parts, key=lambda part: SPLITS.index(part.split))
 
 
 def _part(split: str, group: list[ArrayFile], *, optional: bool) -> _Part | None:

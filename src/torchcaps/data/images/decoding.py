@@ -5,19 +5,18 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import ExifTags, Image, ImageFile, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from torchcaps.data.images.files import refuse_medical
+from torchcaps.data.messages import some, warn
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables.messages import some, warn
 from torchcaps.errors import TorchcapsError
 
 MAX_PIXELS = 64_000_000
@@ -26,15 +25,6 @@ _MOST_PREVIEWS = 16
 # Pillow hands EPS to Ghostscript, an interpreter that a stranger's file should not reach.
 _REFUSED_FORMATS = {"EPS"}
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def decode_image(image: Any, channels: int) -> np.ndarray:
@@ -48,7 +38,7 @@ def decode_image(image: Any, channels: int) -> np.ndarray:
         with quiet_pillow():
             return decode_file(as_path(image, "An image"), lambda path: warn_of_frames([path]))
     if isinstance(image, Image.Image):
-        return _from_pil(image, getattr(image, "filename", "") or "The image")
+        return _from_pil(image, getattr(image, "filename", "") or "The image", shared=True)
     return _from_array(image, channels)
 
 
@@ -169,7 +159,8 @@ def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
     return tiles
 
 
-def _from_pil(image: Image.Image, name: str) -> np.ndarray:
+def _from_pil(image: Image.Image, name: str, *, shared: bool = False) -> np.ndarray:
+    """An image that is `shared` with the caller stays as it is."""
     if image.width * image.height > MAX_PIXELS:
         raise too_large(name)
     # Pillow opens some 16-bit formats as 32-bit, and its own conversion clips at 255.
@@ -177,7 +168,11 @@ def _from_pil(image: Image.Image, name: str) -> np.ndarray:
     # A TIFF states its type. Were its values to decide, like files would get different scales.
     typed = image.format == "TIFF"
     try:
-        image = _upright(image)
+        image.load()  # This turns a TIFF, and removes its tag.
+        image = image.copy() if shared else image
+        # It turns the image first, and may then fail on flaws in the other metadata.
+        with suppress(Exception):
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):
             pixels = np.array(image)
             if sixteen_bits or (not typed and pixels.min() >= 0 and 255 < pixels.max() <= 65535):
@@ -193,18 +188,8 @@ def _from_pil(image: Image.Image, name: str) -> np.ndarray:
     return _checked(pixels[None] if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0), name)
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Unlike `ImageOps.exif_transpose`, this does not fail on flaws in the other metadata."""
-    image.load()  # This turns a TIFF, and removes its tag.
-    try:
-        turn = _UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]
-    except Exception:  # There is none, or the EXIF data is beyond reading.
-        return image
-    return image.transpose(turn)
-
-
 def _from_array(image: Any, channels: int) -> np.ndarray:
-    is_tensor = isinstance(image, torch.Tensor)
+    is_tensor = hasattr(image, "detach")  # Readers load no torch.
     if is_tensor:
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
     try:

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
 from torchcaps.data.images.files import find_images, is_image, is_stray, refuse_medical, walk
-from torchcaps.data.images.labels import encode_names
-from torchcaps.data.images.loading import load_images
-from torchcaps.data.images.table import read_any_tables
-from torchcaps.data.tables import is_table, label_key
+from torchcaps.data.labels import encode_names, label_key
+from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.tables.examples import read_tables
 from torchcaps.data.tables.folder import SPLIT_WORDS, split_of, visible
-from torchcaps.data.tables.messages import counted, logger, some, warn
+from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError
 
 _GLANCE = 200  # Files by which a folder is judged.
@@ -36,14 +35,14 @@ def holds_images(path: Path) -> bool:
     return _mostly_images(path) if path.is_dir() else is_image(path)
 
 
-def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """Each image's label is the name of its class's folder, at whatever depth it lies in it."""
     if not path.is_dir():
         refuse_medical(path)
         raise TorchcapsError(f"{path} is one image. Give a folder with a folder for each class.")
     if tables := [file.name for file in visible(path) if is_table(file)]:
         if options.label_column or options.text_column or options.group_column:
-            return read_any_tables(path, options, hint)
+            return read_tables(path, options, hint)
         logger.info(
             "Labels are the names of the folders. To take them from %s, give that as DATA.",
             " or ".join(tables[:3]),
@@ -73,7 +72,7 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
     _warn_if_ambiguous(path, filled)
     if empty := [folder.relative_to(path) for folder in classes if not found[str(folder)]]:
         warn(f"Ignoring {counted(len(empty), 'folder')} without images: {some(empty)}.")
-    if len(filled) == 1 and hint is None and _folders(filled[0]):
+    if len(filled) == 1 and not hint and _folders(filled[0]):
         logger.info("If the folders in %s are the classes, give it as DATA.", filled[0])
 
     files = [file for folder in filled for file in found[str(folder)]]
@@ -84,16 +83,14 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
     names = [[folder.name] for folder in filled]
     labels, numbers = encode_names(names, siblings, several=False, source=path.name)
     splits = np.repeat([classes[folder] for folder in filled], counts)
-    return load_images(
-        Dataset(
-            kind="image",
-            source=str(path),
-            inputs=files,
-            targets=np.repeat(numbers, counts),
-            labels=labels,
-            splits={split: np.flatnonzero(splits == split) for split in classes.values()},
-            names=[os.path.relpath(file, path).replace(os.sep, "/") for file in files],
-        )
+    return Dataset(
+        kind="image",
+        source=str(path),
+        inputs=files,
+        targets=np.repeat(numbers, counts),
+        labels=labels,
+        splits=members_of_splits(splits),
+        names=[os.path.relpath(file, path).replace(os.sep, "/") for file in files],
     )
 
 

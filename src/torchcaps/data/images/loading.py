@@ -17,7 +17,7 @@ from torchcaps.data.dataset import Dataset
 from torchcaps.data.images.decoding import decode_file, quiet_pillow, reduce, warn_of_frames
 from torchcaps.data.images.files import refuse_medical
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.tables.messages import counted, logger, warn
+from torchcaps.data.messages import counted, logger, warn
 from torchcaps.data.targets import class_counts
 from torchcaps.errors import TorchcapsError
 
@@ -64,7 +64,7 @@ def load_images(listed: Dataset) -> Dataset:
         warn("\n  ".join([heading, *problems[:_MAX_NAMED], *more]))
     if stacks:
         warn_of_frames(sorted(stacks))
-    dataset = replace(_only(listed, readable), kind="image", inputs=images)
+    dataset = replace(_only(listed, readable), inputs=images)
     logger.info(
         "Read %s with %s.", counted(len(dataset), "image"), counted(len(dataset.labels), "label")
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchcaps.data.dataset import Dataset
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.tables.messages import warn
+from torchcaps.data.messages import warn
 from torchcaps.errors import TorchcapsError
 
 Span = tuple[float, float]

@@ -1,21 +1,8 @@
 """Tables as people save them.
 
-`decoding` turns bytes into lines; `delimited`, `records` and `workbook` turn a format into rows;
-`table` finds the header and, with `widths`, gives every format one shape. Above that, `columns`
-finds text and labels, `parts` reads each split by them, `label_cells` and `labels` make targets,
-and `texts` puts a `Dataset` together.
+`table.open_table` gives a file of any format as a `Table`, with the help of `decoding`,
+`delimited`, `records`, `workbook`, `header` and `widths`. None of these knows of labels.
+
+What the columns mean is decided after that, by `columns`, `image_paths` and `label_cells`.
+`examples` makes a `Dataset` of them, and `inputs` streams the rows that `predict` is given.
 """
-
-from torchcaps.data.tables.cells import label_key
-from torchcaps.data.tables.decoding import read_text_file
-from torchcaps.data.tables.table import Table, is_table, open_table
-from torchcaps.data.tables.texts import read_texts
-
-__all__ = [
-    "Table",
-    "is_table",
-    "label_key",
-    "open_table",
-    "read_text_file",
-    "read_texts",
-]

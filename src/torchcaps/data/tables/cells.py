@@ -6,7 +6,6 @@ import re
 import warnings
 
 from torchcaps.data.images.files import has_image_suffix
-from torchcaps.data.unicode import normal_form
 
 Row = tuple[int, list[str]]
 """The number that a spreadsheet or an editor shows for a row, and its cells."""
@@ -23,28 +22,6 @@ class Unreadable(list[str]):
 SEPARATORS = "|;；、,，/"
 """What may stand between labels, those first that are rarest within names."""
 
-_YES = {
-    "1",
-    "yes",
-    "y",
-    "true",
-    "t",
-    "x",
-    "✓",
-    "✔",
-    "√",
-    "是",
-    "有",
-    "对",
-    "ja",
-    "oui",
-    "sí",
-    "wahr",
-}
-_NO = {"", "0", "no", "n", "false", "f", "-", "否", "无", "不是", "nein", "non", "falsch"}
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
-_SPACE = re.compile(r"(?<!\d) | (?!\d)")
-_WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _NUMBER = re.compile(r"[-+(]?[$€£¥]? ?\d[\d.,' \xa0]*(?:e[-+]?\d+)? ?[%)$€]?", re.IGNORECASE)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -55,28 +32,6 @@ _DATE = re.compile(
 )
 _ADDRESS = re.compile(r"(?:https?://|www\.|@)\S+|[^\s@]+@[^\s@]+")
 _CODE = re.compile(r"(?=\D*\d)[-\w#.:/]+", re.ASCII)
-
-
-def tidy_label(label: str) -> str:
-    """Without needless spaces, and 1 for 1.0."""
-    label = " ".join(normal_form("NFC", _INVISIBLE.sub("", label)).split())
-    whole = _WHOLE.fullmatch(label)
-    return whole[1] if whole else label
-
-
-def label_key(label: str) -> str:
-    """The form under which two spellings of a label are the same.
-
-    >>> label_key(" Sci Tech") == label_key("scitech"), label_key("1.0") == label_key("1")
-    (True, True)
-    """
-    return _SPACE.sub("", tidy_label(normal_form("NFKC", label)).casefold())
-
-
-def as_flag(cell: str) -> bool | None:
-    """Whether a cell says yes or no. None if it says something else."""
-    key = label_key(cell)
-    return True if key in _YES else False if key in _NO else None
 
 
 def as_list(cell: str) -> list[str] | None:

@@ -6,22 +6,21 @@ from functools import cached_property
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.messages import quoted, some, warn
 from torchcaps.data.tables import words
-from torchcaps.data.tables.cells import Row
-from torchcaps.data.tables.messages import quoted, some, warn
 from torchcaps.data.tables.profile import Profile, profile
 from torchcaps.data.tables.table import Table
 from torchcaps.data.tables.words import name_key, says
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 
 
 class Columns:
-    """The columns of a table, judged by some or all of its rows. Results are indices."""
+    """The columns of a table, judged by the rows at hand. Results are indices."""
 
-    def __init__(self, table: Table, rows: Sequence[Row]) -> None:
+    def __init__(self, table: Table) -> None:
         self.table = table
         self.names = table.names
-        self._rows = rows
+        self._rows = table.at_hand
 
     def cells(self, column: int) -> list[str]:
         return [cells[column] if column < len(cells) else "" for _, cells in self._rows]
@@ -34,7 +33,7 @@ class Columns:
 
     def choose_text(self, options: DataOptions, hint: Mapping[str, Any]) -> list[int]:
         if options.text_column:
-            return self.find(options.text_column, "--text-column")
+            return self.find(options.text_column, "text_column")
         if found := self.hinted(hint, "text_columns"):
             return found
         labels = {self._find(one) for one in self._listed(options.label_column or ())}
@@ -46,11 +45,11 @@ class Columns:
         self, options: DataOptions, hint: Mapping[str, Any], text: Sequence[int]
     ) -> list[int]:
         if options.label_column:
-            found = self.find(options.label_column, "--label-column")
+            found = self.find(options.label_column, "label_column")
             if both := set(found) & set(text):
                 raise TorchcapsError(
                     f"The column {self.names[min(both)]!r} of {self.table.path} cannot be both "
-                    "text and label. Change --text-column or --label-column."
+                    f"text and label. Change {option('text_column')} or {option('label_column')}."
                 )
             return found
         found = self.hinted(hint, "label_columns")
@@ -59,11 +58,11 @@ class Columns:
         taken = {*text, self._find(options.group_column or "")}
         return self._guess_labels([column for column in self.profiles if column not in taken])
 
-    def find(self, wanted: Sequence[str | int], flag: str) -> list[int]:
+    def find(self, wanted: Sequence[str | int], name: str) -> list[int]:
         found = []
         for one in self._listed(wanted):
             if (column := self._find(one)) is None:
-                raise self.ask(f"has no column {one!r}", flag)
+                raise self.ask(f"has no column {one!r}", name)
             found.append(column)
         return list(dict.fromkeys(found))
 
@@ -86,6 +85,10 @@ class Columns:
         if missing and len(missing) < len(wanted) and not quiet:
             warn(f"{self.table.path.name} lacks the column {some(missing)}, which was used before.")
         return [column for column in places.values() if column is not None]
+
+    def joined(self, cells: list[str], columns: Sequence[int]) -> str:
+        """The text of a row."""
+        return "\n".join(filter(None, (cells[c].strip() for c in columns if c < len(cells))))
 
     def describe(self, columns: Sequence[int]) -> str:
         names = [self.names[column] for column in columns]
@@ -125,7 +128,7 @@ class Columns:
         if not worded and len(free) == 1:
             return free
         if not worded:
-            raise self.ask("has no column that looks like text", "--text-column")
+            raise self.ask("has no column that looks like text", "text_column")
 
         def size(column: int) -> float:
             """Words in all, with repeated cells counted once."""
@@ -150,13 +153,13 @@ class Columns:
         long = [column for column in long if profiles[column].words >= 2 or not repeated(column)]
         pool = exact or named or long or [column for column in worded if not repeated(column)]
         if not pool and len(free) > 1:
-            raise self.ask("has no column that looks like text", "--text-column")
+            raise self.ask("has no column that looks like text", "text_column")
         pool = pool or worded
         best, *others = sorted(pool, key=size, reverse=True)
         if rivals := [column for column in others if 2 * size(column) > size(best)]:
             raise self.ask(
                 f"has several columns that could be the text, {self.describe([best, *rivals])}",
-                "--text-column",
+                "text_column",
                 " (several, with commas between, are joined)",
             )
         titles = [
@@ -175,7 +178,7 @@ class Columns:
         exact = [column for column in free if name_key(names[column]) in words.LABEL]
         blank = [name for column, name in enumerate(names) if column not in profiles]
         if not exact and any(name_key(name) in ("label", "labels") for name in blank):
-            raise self.ask("has no labels in its label column", "--label-column")
+            raise self.ask("has no labels in its label column", "label_column")
         free = [
             column for column in free if profiles[column].kind not in ("date", "address", "file")
         ]
@@ -225,11 +228,11 @@ class Columns:
         if not candidates and len(free) == 1 and not says(names[free[0]], words.ASIDE):
             candidates = free if profiles[free[0]].repeats or few else []
         if not candidates:
-            raise self.ask("has no column that looks like labels", "--label-column")
+            raise self.ask("has no column that looks like labels", "label_column")
         if len(candidates) > 1 and (one_per_label or not self._equivalent(candidates)):
             raise self.ask(
                 f"has several columns that could be the label, {self.describe(candidates)}",
-                "--label-column",
+                "label_column",
                 " (several, with commas between, for one column per label)",
             )
         return [min(candidates, key=lambda column: profiles[column].kind == "number")]
@@ -242,8 +245,8 @@ class Columns:
         combinations = len(set(zip(*cells, strict=True)))
         return all(len(set(column)) == combinations for column in cells)
 
-    def ask(self, problem: str, flag: str, note: str = "") -> TorchcapsError:
-        """An error that lists the columns, and asks for `flag`."""
+    def ask(self, problem: str, wanted: str, note: str = "") -> TorchcapsError:
+        """An error that lists the columns, and asks for the option `wanted`."""
         listing = []
         for column, name in enumerate(self.names):
             example = next(filter(None, map(str.strip, self.cells(column))), "")
@@ -252,7 +255,7 @@ class Columns:
             elif example:
                 listing.append(f"{name} (such as {quoted(example)})")
         return TorchcapsError(
-            f"{self.table.path} {problem}. Give {flag} a name or number{note}. "
+            f"{self.table.path} {problem}. Give {option(wanted)} a name or number{note}. "
             f"Its columns are: {some(listing, 40)}."
         )
 

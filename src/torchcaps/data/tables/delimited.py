@@ -1,28 +1,30 @@
 """CSV and its kin: finding the delimiter and the quoting, and reading the rows.
 
-`csv.Sniffer` looks at a sample, and takes a stray quote mark for the start of a cell that
-swallows the rows after it. Here each way of quoting is tried on the whole file, and the one that
-gives the most even rows wins.
+A sniffer looks at a sample, and takes a stray quote mark for the start of a cell that swallows the
+rows after it. CleverCSV also cuts at the | within lists of labels. Here each way of quoting is
+tried on the whole file, and the one that gives the most even rows wins.
 """
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product, starmap
+from typing import Any
 
+from torchcaps.data.messages import warn
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
 from torchcaps.data.tables.decoding import TextFile
-from torchcaps.data.tables.messages import warn
 from torchcaps.data.tables.words import KNOWN, TEXT, name_key
 from torchcaps.errors import TorchcapsError
 
 # Two code points that Unicode keeps out of texts.
 _NO_DELIMITER, _OWN_QUOTE = "\ufdd0", "\ufdd1"
 _DELIMITERS = "\t;,|"
+_DECLARABLE = _DELIMITERS + ":~^"
 _QUOTES = ('""', "''", "“”", "‘’", "«»", "„“")
 _SAMPLE_LINES = 300
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
@@ -82,11 +84,14 @@ class _Trial:
     unclosed_row: int = 0
 
 
-def find_dialect(file: TextFile) -> Dialect:
+def find_dialect(file: TextFile, stored: Mapping[str, Any] | None = None) -> Dialect:
+    """`stored` is what an earlier reading found in the same content."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+    if stored is not None:
+        return _restored(stored, file)
     sample = _sample(file)
     declared = _DECLARATION.fullmatch(next(file.lines(), ""))
-    if declared and declared[1] in _DELIMITERS + ":~^":
+    if declared and declared[1] in _DECLARABLE:
         delimiter = declared[1]
     else:
         delimiter = _find_delimiter(sample, tabs_expected=".tsv" in file.path.suffixes)
@@ -119,6 +124,15 @@ def find_dialect(file: TextFile) -> Dialect:
 def delimited_rows(file: TextFile, dialect: Dialect) -> Iterator[Row]:
     """Numbered as in a spreadsheet, where a cell with line breaks takes one row."""
     return enumerate(dialect.reader(_lines(file)), 1)
+
+
+def _restored(stored: Mapping[str, Any], file: TextFile) -> Dialect:
+    switch = (False, True)
+    values = product(_DECLARABLE + _NO_DELIMITER, ("", *_QUOTES), switch, switch, (None, "\\"))
+    for dialect in starmap(Dialect, values):
+        if vars(dialect) == stored and (dialect.quotes or not dialect.loose):
+            return dialect
+    raise TorchcapsError(f"The run has an unknown dialect for {file.path}. Upgrade torchcaps.")
 
 
 def _lines(file: TextFile) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from torchcaps.data.tables.messages import logger, some
+from torchcaps.data.messages import logger, some
 from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError
 

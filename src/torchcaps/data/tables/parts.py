@@ -1,131 +1,93 @@
-"""The tables of a data set's splits, all read by the columns of the first."""
+"""The tables of one data set, all read by the columns of the first."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torchcaps.data.dataset import DataOptions
-from torchcaps.data.tables import limits
-from torchcaps.data.tables.cells import Row
+from torchcaps.data.messages import logger, quoted, some, warn
 from torchcaps.data.tables.columns import Columns
-from torchcaps.data.tables.messages import logger, quoted, some, warn
-from torchcaps.data.tables.table import Table, open_hinted
-from torchcaps.errors import TorchcapsError
-
-PathFinder = Callable[[Columns, DataOptions, Mapping[str, Any]], int | None]
-"""Finds the column of a table that lists image files in place of texts."""
+from torchcaps.data.tables.image_paths import path_column
+from torchcaps.data.tables.table import Table
+from torchcaps.errors import TorchcapsError, option
 
 
-@dataclass(frozen=True)
-class Part:
-    """One file: its rows, and where its text and labels are."""
+class Part(NamedTuple):
+    """One table, and the columns of its inputs and labels."""
 
     split: str
-    rows: list[Row]
     columns: Columns
-    text: list[int]
+    inputs: list[int]
     labels: list[int]
 
-    def others(self) -> dict[str, int]:
-        names = self.columns.names
-        return {name: column for column, name in enumerate(names) if column not in self.text}
 
-
-def read_parts(
-    files: Mapping[str, Path],
-    options: DataOptions,
-    hint: Mapping[str, Any],
-    find_paths: PathFinder | None,
-) -> tuple[list[Part], dict[str, Any]]:
-    """The file of each split, and the choices made, as in `Dataset.reading`."""
-    (split, path), *later = files.items()
-    table = open_hinted(path, options, hint)
-    rows = _all_rows(table)
-    columns = Columns(table, rows)
-    paths = find_paths(columns, options, hint) if find_paths else None
-    text = columns.choose_text(options, hint) if paths is None else [paths]
-    labels = columns.choose_labels(options, hint, text)
+def first_part(
+    split: str, table: Table, options: DataOptions, hint: Mapping[str, Any]
+) -> tuple[Part, dict[str, Any]]:
+    """With the choices made, as in `Dataset.reading`."""
+    columns = Columns(table)
+    paths = path_column(columns, options, hint)
+    inputs = columns.choose_text(options, hint) if paths is None else [paths]
+    labels = columns.choose_labels(options, hint, inputs)
     logger.info(
-        "%s: %s from %s, labels from %s; --text-column and --label-column override that.",
-        path.name,
-        "text" if paths is None else "images",
-        columns.describe(text),
-        columns.describe(labels),
+        f"{table.path.name}: {'text' if paths is None else 'images'} from "
+        f"{columns.describe(inputs)}, labels from {columns.describe(labels)}; "
+        f"{option('text_column')} and {option('label_column')} override that."
     )
     # Columns that go by number here keep the names that they had before: they may be classes.
-    names = table.names
     inherited = not table.header and columns.hinted(hint, "label_columns") == labels
-    if inherited:
-        names = hint["columns"]
+    names = hint["columns"] if inherited else table.names
     reading = {
         "header": table.header or (inherited and bool(hint.get("header"))),
         "sheet": table.sheet,
         "columns": list(names),
-        "text_columns": [names[column] for column in text],
+        "text_columns": [names[column] for column in inputs],
         "label_columns": [names[column] for column in labels],
+        "paths": paths is not None,
     }
-    if paths is not None:
-        reading["paths"] = True
-    parts = [Part(split, rows, columns, text, labels)]
-    for split, other in later:
-        if part := _read_alike(split, other, options, reading, path):
-            parts.append(part)
-    return parts, reading
+    return Part(split, columns, inputs, labels), reading
 
 
-def _read_alike(
-    split: str, path: Path, options: DataOptions, reading: Mapping[str, Any], first: Path
-) -> Part | None:
-    table = open_hinted(path, options, reading)
-    rows = _all_rows(table)
-    columns = Columns(table, rows)
+def later_part(split: str, table: Table, reading: Mapping[str, Any], first: str) -> Part | None:
+    """None for a test table without labels."""
+    columns = Columns(table)
+    keys = ("text_columns", "label_columns")
     if not reading["header"] and len(table.names) == len(reading["columns"]):
-        text = columns.find([int(name) for name in reading["text_columns"]], "--text-column")
-        labels = columns.find([int(name) for name in reading["label_columns"]], "--label-column")
+        inputs, labels = ([reading["columns"].index(name) for name in reading[k]] for k in keys)
     else:
-        text = columns.hinted(reading, "text_columns", quiet=True)
-        labels = columns.hinted(reading, "label_columns", quiet=True)
+        inputs, labels = (columns.hinted(reading, key, quiet=True) for key in keys)
     unlabelled = not any(any(map(str.strip, columns.cells(column))) for column in labels)
-    if text and unlabelled and split == "test":
-        label = some([quoted(name) for name in reading["label_columns"]])
-        warn(f"Ignoring {path.name}, which has no labels in a column {label} as {first.name} has.")
+    if inputs and unlabelled and split == "test":
+        warn(
+            f"Ignoring {table.path.name}, which has no labels in a column "
+            f"{_listed(reading['label_columns'])} as {first} has."
+        )
         return None
-    for found, key in ((text, "text_columns"), (labels, "label_columns")):
+    for found, key in zip((inputs, labels), keys, strict=True):
         if len(found) < len(reading[key]):
             raise TorchcapsError(
-                f"{path} needs the column {some([quoted(name) for name in reading[key]], 12)} of "
-                f"{first.name}, but has {some([quoted(name) for name in table.names], 12)}. "
-                "Give all splits the same columns."
+                f"{table.path} needs the column {_listed(reading[key])} of {first}, but has "
+                f"{_listed(table.names)}. Give all splits the same columns."
             )
-    return Part(split, rows, columns, text, labels)
+    return Part(split, columns, inputs, labels)
 
 
-def _all_rows(table: Table) -> list[Row]:
-    rows = []
-    for row in table.rows:
-        rows.append(row)
-        if len(rows) * len(table.names) > limits.MAX_CELLS:
-            raise TorchcapsError(
-                f"{table.path} passes the limit of {limits.MAX_CELLS:,} cells in row {row[0]}. "
-                "Remove the columns that hold neither text nor labels."
-            )
-    if not rows:
-        raise TorchcapsError(f"{table.path} has a header, but no rows. Add one for each example.")
-    return rows
+def other_columns(parts: Sequence[Part]) -> dict[str, list[str]]:
+    """The cells of the columns beside the inputs that every table has, unless all are empty."""
+    others = [
+        {name: place for place, name in enumerate(part.columns.names) if place not in part.inputs}
+        for part in parts
+    ]
+    columns = {
+        name: [
+            cell.strip()
+            for part, places in zip(parts, others, strict=True)
+            for cell in part.columns.cells(places[name])
+        ]
+        for name in others[0]
+        if all(name in places for places in others)
+    }
+    return {name: cells for name, cells in columns.items() if any(cells)}
 
 
-def other_columns(parts: list[Part], kept: list[int]) -> dict[str, list[str]]:
-    """Those beside the text that every file has."""
-    others = [part.others() for part in parts]
-    columns = {}
-    for name in others[0]:
-        if all(name in other for other in others):
-            cells = [
-                cell
-                for part, other in zip(parts, others, strict=True)
-                for cell in part.columns.cells(other[name])
-            ]
-            if any(cells):
-                columns[name] = [cells[row].strip() for row in kept]
-    return columns
+def _listed(names: Sequence[str]) -> str:
+    return some([quoted(name) for name in names], 12)

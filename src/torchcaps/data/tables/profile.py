@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchcaps.data.images.files import has_image_suffix
-from torchcaps.data.tables.cells import SEPARATORS, as_flag, as_list, kind_of, label_key
+from torchcaps.data.labels import as_flag, label_key
+from torchcaps.data.tables.cells import SEPARATORS, as_list, kind_of
 
 _SAMPLE_CELLS = 2000
 _CELL_CHARACTERS = 300

@@ -1,20 +1,21 @@
 """A file of any format as named columns and a stream of rows. Nothing here knows of labels."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.messages import logger, quoted, some, warn
+from torchcaps.data.packing import open_unpacked
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row, Unreadable
-from torchcaps.data.tables.decoding import TextFile
-from torchcaps.data.tables.delimited import delimited_rows, find_dialect
+from torchcaps.data.tables.decoding import TextFile, report_encoding
+from torchcaps.data.tables.delimited import Dialect, delimited_rows, find_dialect
 from torchcaps.data.tables.header import find_start
-from torchcaps.data.tables.messages import logger, quoted, some, warn
 from torchcaps.data.tables.records import (
     FASTTEXT_COLUMNS,
     fasttext_rows,
@@ -34,28 +35,36 @@ _HEAD_ROWS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """An open table.
+    """Named columns and their rows.
 
     Attributes:
         names: Of the columns, all different. A column without a name goes by its number from 1.
             In JSON Lines the list grows when `rows` meets a new key.
         header: Whether the file names its columns.
-        head: The first of `rows`.
-        rows: Those with data, as wide as `names` is by then. They can be read once.
-        typed: Reads the file again, and gives every row as it stands there. Of JSON Lines, a row
-            is one cell that holds the line.
+        rows: Those with data, as wide as `names` is by then. A stream can be gone through once.
+        at_hand: All of `rows`, or the first of a stream.
+        typed: Gives every row again, as it stands in the file. Of JSON Lines, a row is one cell
+            that holds the line.
         heading: The header among those rows, if there is one.
+        checksum, encoding, dialect, sheet: How the file was read, where they apply.
     """
 
     path: Path
     names: list[str]
     header: bool
-    head: list[Row]
-    rows: Iterator[Row]
+    rows: Iterable[Row]
+    at_hand: list[Row]
     typed: Callable[[], Iterator[Row]]
     heading: Row | None = None
     is_json: bool = False
+    checksum: str = ""
+    encoding: str | None = None
+    dialect: Dialect | None = None
     sheet: str | None = None
+
+
+def has_table_suffix(path: Path) -> bool:
+    return _suffix(path) in _SUFFIXES and path.is_file()
 
 
 def is_table(path: Path) -> bool:
@@ -64,12 +73,10 @@ def is_table(path: Path) -> bool:
     The name decides, except that a .txt file is a table if its lines have fastText's labels or
     equally many tabs.
     """
-    if not path.is_file():
-        return False
-    if (suffix := _suffix(path)) not in _OTHER_TEXT_SUFFIXES:
-        return suffix in _SUFFIXES
+    if _suffix(path) not in _OTHER_TEXT_SUFFIXES or not path.is_file():
+        return has_table_suffix(path)
     try:
-        lines = _first_lines(TextFile(path))
+        lines = _first_lines(TextFile(path, stream=True))
     except TorchcapsError:
         return False
     tabs = Counter(line.lstrip().count("\t") for line in lines)
@@ -78,72 +85,69 @@ def is_table(path: Path) -> bool:
     return is_fasttext(lines) or even >= max(2, 0.8 * len(lines))
 
 
-def open_table(
-    path: Path,
-    options: DataOptions,
-    expected: Collection[str] = (),
-    sheet: str | None = None,
-    *,
-    lenient: bool = False,
-) -> Table:
-    """Open a table, whose content rather than its name tells the format.
+def read_table(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Table:
+    """A whole table in memory. `hint` is an earlier `Dataset.reading`."""
+    table, rows = _open(path, options, hint, stream=False), []
+    for row in table.rows:
+        rows.append(row)
+        if len(rows) * len(table.names) > limits.MAX_CELLS:
+            raise TorchcapsError(
+                f"{path} passes the limit of {limits.MAX_CELLS:,} cells in row {row[0]}. "
+                "Remove the columns that hold neither text nor labels."
+            )
+    if not rows:
+        raise TorchcapsError(f"{path} has a header, but no rows. Add one for each example.")
+    return replace(table, rows=rows, at_hand=rows, typed=rows.__iter__)
 
-    Args:
-        expected: Names that its header may have.
-        sheet: The sheet to prefer, if `options` names none.
-        lenient: A faulty row is `Unreadable`, and the rest go on.
-    """
-    try:
-        with path.open("rb") as raw:
-            magic = raw.read(4)
-    except OSError as error:
-        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+def stream_table(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Table:
+    """A table whose rows are read as they are taken. A faulty row is `Unreadable`."""
+    return _open(path, options, hint, stream=True)
+
+
+def _open(path: Path, options: DataOptions, hint: Mapping[str, Any], *, stream: bool) -> Table:
+    """The content rather than the name tells the format."""
+    given = [str(name) for name in (*(options.text_column or ()), *(options.label_column or ()))]
+    expected = [*given, *",".join(given).split(",")]
+    if hint.get("header"):
+        expected += hint.get("columns", ())
+    with open_unpacked(path) as raw:
+        magic = raw.read(4)
     if magic == b"\xd0\xcf\x11\xe0":
         raise TorchcapsError(
             f"{path} is an old Office file, or has a password. Save it as plain xlsx or CSV."
         )
     if magic == b"PK\x03\x04":
-        sheet, rows = read_sheet(path, options.sheet, sheet)
-        return _from_grid(path, rows.__iter__, expected, lenient, sheet=sheet)
+        sheet, rows = read_sheet(path, options.sheet, hint.get("sheet"))
+        return replace(_from_grid(path, rows.__iter__, expected, stream), sheet=sheet)
 
-    file = TextFile(path, options.encoding)
-    file.report_guess()
+    file = TextFile(path, options.encoding, hint.get("encodings"), stream=stream)
+    if not options.encoding:
+        report_encoding(path.name, file.encoding)
     lines = _first_lines(file)
     starts = ["".join(line[:200].split()) for line in lines]
-    as_json = _suffix(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
-    names: list[str] = []
-    as_json = as_json or (bool(starts) and starts[0].startswith('{"'))
-    if as_json:
-        records = json_rows(file, names, lenient=lenient)
+    named_json = _suffix(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
+    if named_json or (starts and starts[0].startswith('{"')):
+        names: list[str] = []
+        table = from_records(path, names, json_rows(file, names, lenient=stream))
+        table = replace(table, typed=partial(json_lines, file), is_json=True)
     elif is_fasttext(lines):
-        names, records = list(FASTTEXT_COLUMNS), fasttext_rows(file)
+        table = from_records(path, list(FASTTEXT_COLUMNS), fasttext_rows(file))
+        table = replace(table, typed=partial(fasttext_rows, file))
     else:
-        dialect = find_dialect(file)
+        dialect = find_dialect(file, hint.get("dialects", {}).get(file.checksum))
         grid = partial(delimited_rows, file, dialect)
-        return _from_grid(path, grid, expected, lenient, delimiter=dialect.delimiter)
+        table = _from_grid(path, grid, expected, stream, dialect.delimiter)
+        table = replace(table, dialect=dialect)
+    return replace(table, checksum=file.checksum, encoding=file.encoding)
+
+
+def from_records(path: Path, names: list[str], records: Iterator[Row]) -> Table:
+    """A table whose columns have names beyond doubt."""
     if not (head := _head(records)):
         raise _empty(path)
-    typed = partial(json_lines if as_json else fasttext_rows, file)
-    return Table(
-        path=path,
-        names=names,
-        header=True,
-        head=head,
-        rows=chain(head, records),
-        typed=typed,
-        is_json=as_json,
-    )
-
-
-def open_hinted(
-    path: Path, options: DataOptions, hint: Mapping[str, Any], *, lenient: bool = False
-) -> Table:
-    """Open a table, with what the options and an earlier reading say of its header and sheet."""
-    given = [str(name) for name in (*(options.text_column or ()), *(options.label_column or ()))]
-    expected = [*given, *",".join(given).split(",")]
-    if hint.get("header"):
-        expected += hint.get("columns", ())
-    return open_table(path, options, expected, hint.get("sheet"), lenient=lenient)
+    rows = chain(head, records)
+    return Table(path=path, names=names, header=True, rows=rows, at_hand=head, typed=head.__iter__)
 
 
 def _suffix(path: Path) -> str:
@@ -176,9 +180,7 @@ def _from_grid(
     typed: Callable[[], Iterator[Row]],
     expected: Collection[str],
     lenient: bool,
-    *,
     delimiter: str = "",
-    sheet: str | None = None,
 ) -> Table:
     rows = (row for row in typed() if any(map(str.strip, row[1])))
     if not (head := _head(rows)):
@@ -218,11 +220,10 @@ def _from_grid(
         path=path,
         names=names,
         header=has_header,
-        head=head,
+        at_hand=head,
         rows=chain(head, even),
         typed=typed,
         heading=heading,
-        sheet=sheet,
     )
 
 

@@ -6,12 +6,12 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from torchcaps.data.messages import logger, quoted, some, warn
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
-from torchcaps.data.tables.messages import logger, quoted, some, warn
 from torchcaps.data.tables.words import name_key
 from torchcaps.data.tables.workbook_guard import check_size, repack
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 
 
 def read_sheet(path: Path, sheet: str | int | None, prefer: str | None) -> tuple[str, list[Row]]:
@@ -48,7 +48,7 @@ def _choose(book: Any, path: Path, sheet: str | int | None, prefer: str | None) 
         if str(sheet) in map(str, range(1, len(names) + 1)):
             return book.get_sheet_by_index(int(sheet) - 1)
         raise TorchcapsError(
-            f"{path} has no sheet {sheet!r}. Give --sheet one of: "
+            f"{path} has no sheet {sheet!r}. Give {option('sheet')} one of: "
             f"{some([quoted(name) for name in names], 30)}."
         )
     shapes = {}
@@ -60,18 +60,20 @@ def _choose(book: Any, path: Path, sheet: str | int | None, prefer: str | None) 
             if cells > limits.MAX_CELLS:
                 raise TorchcapsError(
                     f"The sheets of {path} pass the limit of {limits.MAX_CELLS:,} cells. "
-                    "Choose one with --sheet."
+                    f"Choose one with {option('sheet')}."
                 )
             if one.height:
                 shapes[one.name] = (one.name == prefer, one.height, one.width)
                 if best is None or shapes[one.name][:2] > shapes[best.name][:2]:
                     best = one
     if best is None:
-        raise TorchcapsError(f"{path} is empty: no visible sheet has a cell. Check --sheet.")
+        raise TorchcapsError(
+            f"{path} is empty: no visible sheet has a cell. Check {option('sheet')}."
+        )
     if others := [name for name in shapes if name != best.name]:
         message = (
             f"Reading the sheet {best.name!r} of {path.name}, and not "
-            f"{some([quoted(name) for name in others])}; --sheet overrides that."
+            f"{some([quoted(name) for name in others])}; {option('sheet')} overrides that."
         )
         # A sheet as wide as the chosen one may well hold more of the data.
         if any(shapes[name][2] == best.width for name in others):

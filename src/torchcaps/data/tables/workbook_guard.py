@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 from xml.parsers import expat
 
-from torchcaps.data.memory import check_packing
+from torchcaps.data.packing import check_packing
 from torchcaps.data.tables import limits
 from torchcaps.errors import TorchcapsError
 

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torchcaps.data import tables
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.paths import as_path
 from torchcaps.data.preprocessing import Item
+from torchcaps.data.tables.decoding import read_text_file
+from torchcaps.data.tables.inputs import read_texts
+from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -22,10 +24,10 @@ def gather_texts(argument: str, options: DataOptions, reading: Mapping[str, Any]
         raise TorchcapsError(f'{argument} does not exist. To classify a text, give --text "...".')
     if path.is_dir():
         yield from (_read(str(file), file, options) for file in _text_files(path))
-    elif _is_text_file(path) and not (options.text_column or tables.is_table(path)):
+    elif _is_text_file(path) and not (options.text_column or is_table(path)):
         yield _read(argument, path, options)
-    elif _is_text_file(path) or tables.is_table(path):
-        rows = tables.read_texts(path, options, reading)
+    elif _is_text_file(path) or is_table(path):
+        rows = read_texts(path, options, reading)
         yield from (Item(argument, text, row.problem, row) for row, text in rows)
     else:
         raise TorchcapsError(f"{path} is neither a table nor a .txt file, and this run reads text.")
@@ -37,7 +39,7 @@ def _is_text_file(path: Path) -> bool:
 
 def _read(name: str, path: Path, options: DataOptions) -> Item:
     try:
-        return Item(name, tables.read_text_file(path, options.encoding))
+        return Item(name, read_text_file(path, options.encoding))
     except TorchcapsError as error:
         return Item(name, error=str(error))
     except OSError as error:

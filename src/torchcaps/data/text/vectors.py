@@ -20,7 +20,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 import numpy as np
 
-from torchcaps.data.memory import check_packing
+from torchcaps.data.packing import check_packing
 from torchcaps.data.text.tokens import normalise
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 

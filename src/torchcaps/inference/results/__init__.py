@@ -11,11 +11,10 @@ from contextlib import closing
 from typing import Any
 
 from torchcaps.data import DataOptions, Item
+from torchcaps.data.messages import counted
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables import is_table
-from torchcaps.data.tables.messages import counted
-from torchcaps.data.tables.places import Place
-from torchcaps.data.tables.table import open_hinted
+from torchcaps.data.tables.inputs import Place
+from torchcaps.data.tables.table import is_table, stream_table
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.classifier import Classifier
 from torchcaps.inference.predictions import Prediction, cell_names
@@ -62,7 +61,7 @@ def save_predictions(
                 raise TorchcapsError(f"No input got an answer, so {out} was not written.")
             if not rows and named and is_table(table := as_path(named[0], "INPUT")):
                 reading = classifier.run.config.reading
-                merger.begin(open_hinted(table, DataOptions(**options), reading), named[0])
+                merger.begin(stream_table(table, DataOptions(**options), reading), named[0])
             merger.end()
             results.save()
     failed = f" and {counted(rows - answered, 'error')}" if rows > answered else ""

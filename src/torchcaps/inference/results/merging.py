@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from torchcaps.data.tables import Table
 from torchcaps.data.tables.cells import Row
-from torchcaps.data.tables.places import Place
+from torchcaps.data.tables.inputs import Place
+from torchcaps.data.tables.table import Table
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.predictions import Prediction
 

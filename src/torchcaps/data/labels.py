@@ -7,13 +7,40 @@ from itertools import chain
 
 import numpy as np
 
+from torchcaps.data.messages import quoted, some, warn
 from torchcaps.data.tables import limits
-from torchcaps.data.tables.cells import as_flag, label_key, tidy_label
-from torchcaps.data.tables.messages import quoted, some, warn
-from torchcaps.errors import TorchcapsError
+from torchcaps.data.unicode import normal_form
+from torchcaps.errors import TorchcapsError, option
 
+_YES = {*"1ytx✓✔√是有对", "yes", "true", "ja", "oui", "sí", "wahr"}
+_NO = {*"0nf-否无", "", "no", "false", "不是", "nein", "non", "falsch"}
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_SPACE = re.compile(r"(?<!\d) | (?!\d)")
+_WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "?"}
 _STOPS = ".,;:!?。、"
+
+
+def tidy_label(label: str) -> str:
+    """Without needless spaces, and 1 for 1.0."""
+    label = " ".join(normal_form("NFC", _INVISIBLE.sub("", label)).split())
+    whole = _WHOLE.fullmatch(label)
+    return whole[1] if whole else label
+
+
+def label_key(label: str) -> str:
+    """The form under which two spellings of a label are the same.
+
+    >>> label_key(" Sci Tech") == label_key("scitech"), label_key("1.0") == label_key("1")
+    (True, True)
+    """
+    return _SPACE.sub("", tidy_label(normal_form("NFKC", label)).casefold())
+
+
+def as_flag(cell: str) -> bool | None:
+    """Whether a cell says yes or no. None if it says something else."""
+    key = label_key(cell)
+    return True if key in _YES else False if key in _NO else None
 
 
 def cased_letters(files: Iterable[Collection[str]]) -> list[str]:
@@ -86,11 +113,44 @@ def encode_labels(
     if len(examples) * len(labels) > limits.MAX_TARGETS:
         raise TorchcapsError(
             f"{source} has {len(labels):,} labels for {len(examples):,} examples, whose product "
-            f"is beyond the limit of {limits.MAX_TARGETS:,}. Check --label-column."
+            f"is beyond the limit of {limits.MAX_TARGETS:,}. Check {option('label_column')}."
         )
     targets = np.zeros((len(examples), len(labels)), dtype=bool)
     rows = np.repeat(np.arange(len(examples)), [len(example) for example in examples])
     targets[rows, [index[label] for label in chain.from_iterable(examples)]] = True
+    return labels, targets
+
+
+def encode_names(
+    examples: Sequence[Sequence[str]],
+    side_by_side: Iterable[Iterable[str]],
+    *,
+    several: bool,
+    source: str,
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """`encode_labels`, but A and a are two classes if they stand in one group of `side_by_side`.
+
+    Folders train/Cat and test/cat are one class. Folders A and a, as of letters, are meant as two.
+    """
+    spellings = defaultdict(set)
+    for group, names in enumerate(side_by_side):
+        for name in names:
+            spellings[group, label_key(name)].add(tidy_label(name))
+    twins = {" and ".join(map(quoted, sorted(one))) for one in spellings.values() if len(one) > 1}
+    if not twins:
+        return encode_labels(examples, several=several, source=source)
+    warn(
+        f"Keeping {some(sorted(twins), 3)} as different classes of {source}. "
+        "If they are the same, spell them alike."
+    )
+    tidy = {name: tidy_label(name) for name in {name for example in examples for name in example}}
+    labels = tuple(sorted(set(tidy.values())))
+    index = {label: number for number, label in enumerate(labels)}
+    if not several:
+        return labels, np.array([index[tidy[name]] for name, *_ in examples], dtype=np.int64)
+    targets = np.zeros((len(examples), len(labels)), dtype=bool)
+    for row, example in zip(targets, examples, strict=True):
+        row[[index[tidy[name]] for name in example]] = True
     return labels, targets
 
 

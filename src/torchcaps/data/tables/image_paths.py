@@ -1,24 +1,17 @@
-"""Tables that list image files, with labels to train on or without them to classify."""
+"""Which column of a table lists image files, and where those files are."""
 
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import DataOptions
 from torchcaps.data.images.files import has_image_suffix
-from torchcaps.data.images.loading import load_images
+from torchcaps.data.messages import logger, quoted, some
 from torchcaps.data.tables import words
 from torchcaps.data.tables.columns import Columns
-from torchcaps.data.tables.folder import SPLIT_WORDS, split_files, split_of, visible
-from torchcaps.data.tables.messages import logger, quoted, some
-from torchcaps.data.tables.places import Place, answered_rows
-from torchcaps.data.tables.table import open_hinted
-from torchcaps.data.tables.texts import read_table_files
+from torchcaps.data.tables.folder import split_of, visible
 from torchcaps.errors import TorchcapsError
 
 _OMITTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG")
@@ -26,42 +19,7 @@ _SAMPLE_ROWS = 20
 _MAX_FOLDERS = 50
 
 
-def read_any_tables(path: Path, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
-    """Read one table, or one for each split: as images if they list some, otherwise as texts."""
-    files = split_files(path) if path.is_dir() else {"train": path}
-    source = str(path.resolve())
-    listed = read_table_files(files, options, hint, source=source, find_paths=_path_column)
-    if not listed.reading.get("paths"):
-        return listed
-    paths: list[str] = []
-    for split, members in listed.splits.items():
-        cells = [listed.inputs[index] for index in members]
-        folder = _image_folder(files[split], cells)
-        paths += [_locate(folder, cell) if cell else "" for cell in cells]
-    names = [cell.replace("\\", "/") or listed.name(row) for row, cell in enumerate(listed.inputs)]
-    splits = _marked_splits(listed) if len(files) == 1 else listed.splits
-    return load_images(replace(listed, inputs=paths, names=names, splits=splits))
-
-
-def listed_images(
-    path: Path, options: DataOptions, hint: Mapping[str, Any]
-) -> Iterator[tuple[Place, Path | None]]:
-    """The file in each row of a table, with the row's place from 1. None for a blank cell."""
-    table = open_hinted(path, options, hint, lenient=True)
-    if not table.head:
-        return
-    columns = Columns(table, table.head)
-    column = _path_column(columns, options, hint, expected=True)
-    if column is None:
-        raise columns.ask("has no column of image files", "--text-column")
-    logger.info("%s: images from %s.", path.name, columns.describe([column]))
-    folder = _image_folder(path, columns.cells(column))
-    for place, cells in answered_rows(table):
-        cell = cells[column].strip() if column < len(cells) else ""
-        yield place, Path(_locate(folder, cell)) if cell else None
-
-
-def _path_column(
+def path_column(
     columns: Columns, options: DataOptions, hint: Mapping[str, Any], *, expected: bool = False
 ) -> int | None:
     """The column of image files, unless the table is rather one of texts."""
@@ -76,7 +34,7 @@ def _path_column(
     files = [column for column, one in profiles.items() if one.kind == "file"]
     prose = [column for column, one in profiles.items() if one.kind == "words" and one.words >= 3]
     if options.text_column:
-        first, *more = columns.find(options.text_column, "--text-column")
+        first, *more = columns.find(options.text_column, "text_column")
         listing = expected or first in files or (first not in prose and exists(first))
         return first if listing and not more else None
     hinted = columns.hinted(hint, "text_columns", quiet=True)
@@ -98,7 +56,7 @@ def _path_column(
         files = [c for c in files if not words.says(names[c], words.DERIVED_IMAGE)] or files
     if len(files) > 1:
         problem = f"has several columns that could be the images, {columns.describe(files)}"
-        raise columns.ask(problem, "--text-column")
+        raise columns.ask(problem, "text_column")
     return files[0] if files else None
 
 
@@ -107,7 +65,7 @@ def _sample(cells: Sequence[str]) -> list[str]:
     return filled[:: len(filled) // _SAMPLE_ROWS + 1]
 
 
-def _image_folder(table: Path, cells: Sequence[str]) -> Path:
+def image_folder(table: Path, cells: Sequence[str]) -> Path:
     """What the paths start from: the table's folder or, if they are not there, one in it.
 
     It is one folder for all rows, lest a missing file be replaced by a namesake.
@@ -130,7 +88,7 @@ def _best_folders(table: Path, cells: Sequence[str]) -> list[Path]:
     sample = _sample(cells)
 
     def count(folder: Path) -> int:
-        return sum(_is_file(_locate(folder, cell)) for cell in sample)
+        return sum(_is_file(locate(folder, cell)) for cell in sample)
 
     if count(table.parent):
         return [table.parent]
@@ -140,7 +98,7 @@ def _best_folders(table: Path, cells: Sequence[str]) -> list[Path]:
     return [folder for folder in folders if counts[folder] == most > 0]
 
 
-def _locate(folder: Path, cell: str) -> str:
+def locate(folder: Path, cell: str) -> str:
     """A cell's file, which may be written with Windows' backslashes or without its extension."""
     cell = cell.replace("\\", "/")
     spellings = [cell]
@@ -158,22 +116,3 @@ def _is_file(path: str) -> bool:
         return Path(path).is_file()
     except OSError:  # Too long a name, or a folder that may not be entered.
         return False
-
-
-def _marked_splits(listed: Dataset) -> Mapping[str, np.ndarray]:
-    """Those that a column named split gives, if there is one."""
-    column = next((name for name in listed.columns if words.name_key(name) == "split"), None)
-    if column is None or column in listed.reading["label_columns"]:
-        return listed.splits
-    cells = listed.columns[column]
-    marks = np.array([SPLIT_WORDS.get(cell.lower(), "") for cell in cells])
-    if (marks == "").all():
-        return listed.splits
-    if (marks == "").any():
-        row = int((marks == "").argmax())
-        raise TorchcapsError(
-            f"{listed.name(row)} has {quoted(cells[row])} in the column {column!r}. "
-            "Write train, val or test there, or rename the column."
-        )
-    logger.info("Splits are from the column %r.", column)
-    return {split: np.flatnonzero(marks == split) for split in ("train", "validation", "test")}

@@ -1,0 +1,86 @@
+"""The rows of a table that `predict` answers, and the way back from each to the file."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from torchcaps.data.dataset import DataOptions
+from torchcaps.data.messages import counted, logger, warn
+from torchcaps.data.tables.cells import Unreadable
+from torchcaps.data.tables.columns import Columns
+from torchcaps.data.tables.image_paths import image_folder, locate, path_column
+from torchcaps.data.tables.table import Table, stream_table
+from torchcaps.errors import option
+
+
+class Place(int):
+    """A row's place among those with data, from 1.
+
+    Attributes:
+        number: What a spreadsheet or an editor calls the row.
+        problem: Why it cannot be read, if so.
+    """
+
+    table: Table
+    number: int
+    problem: str | None
+
+    @classmethod
+    def of(cls, place: int, table: Table, number: int, problem: str | None) -> Self:
+        self = cls(place)
+        self.table, self.number, self.problem = table, number, problem
+        return self
+
+
+def read_texts(
+    path: Path, options: DataOptions | None = None, hint: Mapping[str, Any] | None = None
+) -> Iterator[tuple[Place, str]]:
+    """The texts of a table with or without labels, each with its place among the rows, from 1.
+
+    Only a workbook is held in memory. `hint` is an earlier `Dataset.reading`.
+    """
+    options, hint = options or DataOptions(), hint or {}
+    table = stream_table(path, options, hint)
+    if not table.at_hand:
+        return
+    columns = Columns(table)
+    text = columns.choose_text(options, hint)
+    logger.info(
+        f"{path.name}: text from {columns.describe(text)}; {option('text_column')} overrides that."
+    )
+    yield from ((place, columns.joined(cells, text)) for place, cells in _answered_rows(table))
+
+
+def listed_images(
+    path: Path, options: DataOptions, hint: Mapping[str, Any]
+) -> Iterator[tuple[Place, Path | None]]:
+    """The file in each row of a table, with the row's place from 1. None for a blank cell."""
+    table = stream_table(path, options, hint)
+    if not table.at_hand:
+        return
+    columns = Columns(table)
+    column = path_column(columns, options, hint, expected=True)
+    if column is None:
+        raise columns.ask("has no column of image files", "text_column")
+    logger.info("%s: images from %s.", path.name, columns.describe([column]))
+    folder = image_folder(path, columns.cells(column))
+    for place, cells in _answered_rows(table):
+        cell = columns.joined(cells, [column])
+        yield place, Path(locate(folder, cell)) if cell else None
+
+
+def _answered_rows(table: Table) -> Iterator[tuple[Place, list[str]]]:
+    """The cells of each row with its place, and a warning if empty rows shift the places."""
+    start, skipped, first = table.at_hand[0][0], 0, 0
+    for place, (number, cells) in enumerate(table.rows):
+        skipped = number - start - place
+        if skipped and not first:
+            first = start + place
+        problem = cells.problem if isinstance(cells, Unreadable) else None
+        yield Place.of(place + 1, table, number, problem), cells
+    if skipped:
+        warn(
+            f"{table.path.name} has {counted(skipped, 'row')} without data among the others, first "
+            f"row {first}. Such rows get no answer and are not counted; "
+            f"{option('out')} keeps them in place."
+        )
