@@ -1,5 +1,6 @@
 """From what the user typed as DATA to the reader that understands it."""
 
+from dataclasses import replace
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,9 +20,10 @@ from torchcaps.data.tables.folder import holds_split_tables, holds_tables, visib
 from torchcaps.data.tables.table import has_table_suffix
 from torchcaps.errors import TorchcapsError
 
-IN_MEMORY = "the data given to fit"
+IN_MEMORY = "the data in memory"
 """The `Dataset.source` of what no file holds."""
 
+_READING_VERSION = 2  # A reading without one is of the first release.
 # The first whose test accepts a path reads it.
 _READERS = (
     (has_table_suffix, read_tables),
@@ -55,6 +57,7 @@ def read_dataset(
             data has the same columns.
     """
     dataset = list_dataset(data, options or DataOptions(), hint or {})
+    dataset = replace(dataset, reading={**dataset.reading, "version": _READING_VERSION})
     return load_images(dataset) if dataset.lists_files else dataset
 
 
@@ -80,17 +83,6 @@ def list_dataset(
     if path.is_dir() and not visible(path):
         problem = f"{path} is empty, and so holds no data"
     raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {_FORMS}.")
-
-
-def read_recorded(
-    source: str, options: DataOptions, *, hint: Mapping[str, Any] | None = None
-) -> Dataset:
-    """Read a `Dataset.source` again, whatever the current folder holds."""
-    if source == IN_MEMORY:
-        raise TorchcapsError("The run was fitted to data in memory, which it does not keep.")
-    if source in NAMED:
-        return read_named(source, options, hint)
-    return read_dataset(Path(source), options, hint=hint)
 
 
 def source_name(data: str | os.PathLike[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchcaps.data import SPLITS, DataOptions, Dataset, draw_split, read_dataset, read_recorded
+from torchcaps.data import SPLITS, DataOptions, Dataset, draw_split, read_again, read_recorded
 from torchcaps.data.labels import label_key
 from torchcaps.data.paths import as_path
 from torchcaps.data.targets import class_counts, has_class
@@ -60,7 +60,8 @@ def select(
         # The run's sheet or encoding suit its own file, even when moved, but perhaps no other.
         namesake = as_path(data, "DATA").resolve().name == Path(run.config.source).name
         base = recorded if namesake else DataOptions()
-        dataset = read_dataset(data, replace(base, **given), hint=run.config.reading)
+        own = run.config.fingerprint if namesake and given.keys() <= splitting.keys() else None
+        dataset = read_again(data, replace(base, **given), run.config.reading, own, may_differ=True)
     if dataset.kind != run.config.kind:
         raise TorchcapsError(
             f"{run.path} takes {run.config.kind} input, but {dataset.source} is {dataset.kind}."
@@ -114,8 +115,9 @@ def _warn_of_seen(run: Run, dataset: Dataset, indices: np.ndarray) -> None:
 def _read_own(run: Run, options: DataOptions) -> Dataset:
     source = run.config.source
     logger.info("Reading the run's data, %s.", source)
+    own = run.config.fingerprint if options == run.data_options() else None
     try:
-        dataset = read_recorded(source, options, hint=run.config.reading)
+        dataset = read_recorded(source, options, hint=run.config.reading, fingerprint=own)
     except TorchcapsError as error:
         raise TorchcapsError(f"{error}\nIf the run's data has moved, give it as DATA.") from error
     if dataset.fingerprint != run.config.fingerprint:

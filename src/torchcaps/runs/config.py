@@ -23,6 +23,8 @@ _READING: dict[str, Any] = {
     **dict.fromkeys(("columns", "text_columns", "label_columns"), list[str]),
     **dict.fromkeys(("label_separators", "whole_labels", "cased_labels"), list[str]),
     "sheet": str | None,
+    "encodings": dict[str, str],
+    "dialects": dict[str, Any],
 }
 
 

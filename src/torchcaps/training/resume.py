@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_dataset
+from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_again
 from torchcaps.data.text.vocabulary import vectors_for
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import check_memory, resolve_arguments
@@ -44,7 +44,7 @@ def plan_resumption(
     if isinstance(data, Dataset):
         dataset = data
     else:
-        dataset = read_dataset(data, run.data_options(), hint=run.config.reading)
+        dataset = read_again(data, run.data_options(), run.config.reading, run.config.fingerprint)
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "

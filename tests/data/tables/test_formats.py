@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -211,3 +212,28 @@ def test_rows_that_get_no_answer_are_named(save):
     path = save([["text"], ["too salty"], [""], [""], ["rude staff"], [""]])
     with pytest.warns(TorchcapsWarning, match=r"2 rows .* first row 3\."):
         assert list(read_texts(path)) == [(1, "too salty"), (2, "rude staff")]
+
+
+def test_an_accent_after_megabytes_of_ascii(save, read):
+    rows = [[f"plain meal number {n} " * 50, "ab"[n % 2]] for n in range(1200)]
+    assert read(save([HEADER, *rows, ["un café très réussi", "a"]], encoding="cp1252"))[-1] == [
+        "un café très réussi",
+        "a",
+    ]
+
+
+def test_the_stored_encoding_and_dialect_hold_for_the_same_content_only(save, read):
+    path = save('text;label\n"très bon, merci";a\n"trop salé";b\n', encoding="cp1252")
+    hint = json.loads(json.dumps(read_dataset(path).reading))
+    ((file, encoding),) = hint["encodings"].items()
+    assert (encoding, hint["dialects"][file]["delimiter"]) == ("cp1252", ";")
+    hint["encodings"][file], hint["dialects"][file]["quotes"] = "cp1250", ""
+    assert read(path, hint)[0] == ['"trčs bon, merci"', "a"]
+    assert read(save('text,label\n"très bon",a\n', "new.csv"), hint) == [["très bon", "a"]]
+
+
+def test_a_table_is_read_once(save, reviews, monkeypatch):
+    path, opened, plain = save([HEADER, *reviews]), [], Path.open
+    monkeypatch.setattr(Path, "open", lambda *a, **k: opened.append(a[0]) or plain(*a, **k))
+    read_dataset(path)
+    assert opened == [path] * 2  # The first time for four bytes, which tell the format.

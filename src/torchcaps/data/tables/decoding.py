@@ -1,5 +1,6 @@
 """From the bytes of a file, gzipped or not, to lines of text."""
 
+import re
 import codecs
 import io
 import zlib
@@ -16,11 +17,13 @@ from torchcaps.data.tables import limits
 from torchcaps.errors import TorchcapsError, option
 
 ENCODINGS = (
-    *("cp1252", "gb18030", "latin-1", "cp950", "cp932", "euc_jp", "cp949", "cp1250", "cp1251"),
+    *("cp1252", "gb18030", "cp950", "cp932", "euc_jp", "cp949", "cp1250", "cp1251"),
     *("koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "utf-8", "utf-8-sig"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
 )
 """Those that are detected. Rarer ones would win by chance on files with few accents."""
+# Latin text in GB18030, which chardet rules out for its lack of Chinese.
+_GB18030_ACCENT = re.compile(rb"\x810[\x81-\xfe]\d")
 _PIECE_BYTES = 2**20
 _SAMPLE_BYTES = 2**17
 
@@ -142,6 +145,8 @@ class TextFile:
                 f"{self.path} is neither text nor a workbook: it starts with {sample[:8]!r}. "
                 f"Save it as CSV or xlsx; if it is text, check {option('encoding')}."
             )
+        if found["confidence"] < 0.01 and _GB18030_ACCENT.search(sample):
+            return "gb18030"
         return codecs.lookup(found["encoding"]).name
 
     def _first_undecodable(self) -> int:
