@@ -6,8 +6,8 @@ import torch
 from scipy import sparse
 
 import torchcaps
+from torchcaps.data.example_shape import ExampleShape
 from torchcaps.sklearn import CapsuleClassifier
-from torchcaps.sklearn._inputs import Layout
 
 pytestmark = pytest.mark.filterwarnings("error::torchcaps.TorchcapsWarning")
 
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("error::torchcaps.TorchcapsWarning")
 )
 def test_what_a_shape_means(given, input_shape, kind, arranged):
     X = np.arange(2 * np.prod(given)).reshape(2, *given)
-    layout = Layout.of(X, input_shape)
+    layout = ExampleShape.of(X, input_shape)
     found = layout.arrange(X)
     assert (layout.kind, found.shape[1:]) == (kind, arranged)
     step = arranged[0] if (input_shape or given)[-1] == 3 else 1
@@ -175,6 +175,6 @@ def test_bad_data(small, X, y, message):
 
 def test_axes_are_never_scrambled():
     with pytest.raises(ValueError, match="axes in their order"):
-        Layout.of(np.zeros((2, 50, 3)), (3, 50))
+        ExampleShape.of(np.zeros((2, 50, 3)), (3, 50))
     with pytest.raises(ValueError, match=r"shape \(8, 9\), but .* fitted to \(8, 8\)"):
-        Layout.of(np.zeros((2, 8, 8)), None).arrange(np.zeros((2, 8, 9)))
+        ExampleShape.of(np.zeros((2, 8, 8)), None).arrange(np.zeros((2, 8, 9)))

@@ -15,6 +15,8 @@ import numpy as np
 from torchcaps.errors import TorchcapsError, option
 
 SPLITS = ("train", "validation", "test")
+IN_MEMORY = "the data in memory"
+"""The `Dataset.source` of what no file holds."""
 
 
 @dataclass(frozen=True, kw_only=True)

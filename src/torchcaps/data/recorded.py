@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import IN_MEMORY, DataOptions, Dataset
 from torchcaps.data.messages import some, warn
 from torchcaps.data.named import NAMED, read_named
 from torchcaps.data.paths import as_path
-from torchcaps.data.sources import IN_MEMORY, read_dataset
+from torchcaps.data.sources import read_dataset
 from torchcaps.data.tables.decoding import ENCODINGS
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 

@@ -1,17 +1,17 @@
 """From what the user typed as DATA to the reader that understands it."""
 
-from dataclasses import replace
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import IN_MEMORY, DataOptions, Dataset
 from torchcaps.data.documents import holds_documents, read_documents
 from torchcaps.data.idx_folder import holds_idx, read_idx_folder
 from torchcaps.data.images.arrays import holds_arrays, read_arrays
 from torchcaps.data.images.folders import holds_image_classes, holds_images, read_image_folders
 from torchcaps.data.images.loading import load_images
+from torchcaps.data.in_memory import read_in_memory
 from torchcaps.data.messages import logger
 from torchcaps.data.named import NAMED, data_home, read_named
 from torchcaps.data.paths import as_path
@@ -19,9 +19,6 @@ from torchcaps.data.tables.examples import read_tables
 from torchcaps.data.tables.folder import holds_split_tables, holds_tables, visible
 from torchcaps.data.tables.table import has_table_suffix
 from torchcaps.errors import TorchcapsError
-
-IN_MEMORY = "the data in memory"
-"""The `Dataset.source` of what no file holds."""
 
 _READING_VERSION = 2  # A reading without one is of the first release.
 # The first whose test accepts a path reads it.
@@ -45,26 +42,32 @@ _FORMS = (
 
 
 def read_dataset(
-    data: str | os.PathLike[str],
-    options: DataOptions | None = None,
-    *,
-    hint: Mapping[str, Any] | None = None,
+    data: Any, options: DataOptions | None = None, *, hint: Mapping[str, Any] | None = None
 ) -> Dataset:
-    """Read a path, or a data set by name. Readable data at a path wins over a name.
+    """Read labelled examples.
 
     Args:
+        data: A path, or the name of a data set; readable data at a path wins over a name. Or data
+            in memory: `(X, y)` as arrays, tensors or lists, a data frame, a torch Dataset of
+            pairs, or a dict of such splits. A `Dataset` is returned as it is.
         hint: An earlier `Dataset.reading`. It decides what `options` leaves open, as far as the
             data has the same columns.
     """
+    if isinstance(data, Dataset):
+        return data
     dataset = list_dataset(data, options or DataOptions(), hint or {})
-    dataset = replace(dataset, reading={**dataset.reading, "version": _READING_VERSION})
     return load_images(dataset) if dataset.lists_files else dataset
 
 
-def list_dataset(
-    data: str | os.PathLike[str], options: DataOptions, hint: Mapping[str, Any]
-) -> Dataset:
+def list_dataset(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """`read_dataset`, but the inputs of image files are still their paths."""
+    read = _read_files if isinstance(data, str | os.PathLike) else read_in_memory
+    dataset = read(data, options, hint)
+    reading = {**dataset.reading, "kind": dataset.kind, "version": _READING_VERSION}
+    return replace(dataset, reading=reading)
+
+
+def _read_files(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     path = as_path(data, "DATA")
     name = data.lower() if isinstance(data, str) else None
     try:
@@ -85,7 +88,10 @@ def list_dataset(
     raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {_FORMS}.")
 
 
-def source_name(data: str | os.PathLike[str]) -> str:
+def source_name(data: Any) -> str:
     """A short name for the data, fit to name a folder."""
+    data = data.source if isinstance(data, Dataset) else data
+    if not isinstance(data, str | os.PathLike) or data == IN_MEMORY:
+        return "data"
     path = as_path(data, "DATA").resolve()
     return (path.name if path.is_dir() else path.name.partition(".")[0]) or "data"

@@ -25,6 +25,7 @@ _READING: dict[str, Any] = {
     "sheet": str | None,
     "encodings": dict[str, str],
     "dialects": dict[str, Any],
+    "kind": str,
 }
 
 

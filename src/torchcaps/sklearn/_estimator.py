@@ -2,28 +2,29 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchcaps.data.example_shape import ExampleShape
+from torchcaps.data.in_memory import read_pair
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference import Classifier
-from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
-from torchcaps.sklearn._inputs import GROUPS, Labels, Layout, make_dataset, read_examples
+from torchcaps.sklearn._inputs import checked_examples, checked_labels, group_cells
 from torchcaps.sklearn._messages import reworded_errors, training_messages
 from torchcaps.sklearn._run import KeptRun
-from torchcaps.training.api import run_training
-from torchcaps.training.options import TrainOptions
+from torchcaps.training.api import train
 
 # Training borrows torch's global generator, so fits on joblib's threads must take turns.
 _TRAINING = threading.Lock()
@@ -107,24 +108,36 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         for name in ("_run", "classes_", "history_", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
-        examples, labels = read_examples(X), Labels.of(y)
-        layout = Layout.of(examples, self.input_shape)
-        dataset = make_dataset(layout.kind, layout.arrange(examples), labels, groups)
+        examples, (labels, classes) = checked_examples(X), checked_labels(y)
+        # The columns of a data frame name the labels.
+        named = labels.ndim == 2 and hasattr(y, "columns")
+        dataset = read_pair(
+            examples,
+            y if named else labels,
+            input_shape=self.input_shape,
+            hint={"kind": "text"} if isinstance(examples, list) else None,
+        )
+        if groups is not None:
+            check_consistent_length(labels, groups)
+            dataset = replace(dataset, columns={"groups": group_cells(groups)})
         self._check_columns(X, examples, reset=True)
         with (
             _TRAINING,
             training_messages(verbose=bool(self.verbose)),
             TemporaryDirectory(prefix="torchcaps-") as folder,
         ):
-            options = self._options(Path(folder), grouped=groups is not None)
-            outcome = run_training(dataset, options)
-            run = KeptRun(outcome.classifier, self.device)
+            grouping = None if groups is None else "groups"
+            classifier = train(dataset, out=folder, group_column=grouping, **self._options())
+            checkpoint = classifier.run.checkpoint()
+            assert checkpoint is not None
+            run = KeptRun(classifier, self.device)
+        self._layout = ExampleShape.of(examples, self.input_shape)
         self._capsule_dim = 0
-        with suppress(TorchcapsError):  # A baseline has no capsules.
-            first = apply_model(outcome.classifier.model, outcome.store, np.arange(1), "capsules")
-            self._capsule_dim = first.shape[-1]
-        self._layout, self._label_type, self._run = layout, labels.dtype, run
-        self.classes_, self.history_ = labels.classes, outcome.state.history
+        with suppress(TorchcapsError), warnings.catch_warnings(action="ignore"):
+            # A baseline has no capsules.
+            self._capsule_dim = classifier.capsules(self._as_inputs(examples[:1])).shape[-1]
+        self._label_type, self._run = labels.dtype, run
+        self.classes_, self.history_ = classes, checkpoint.state.history
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -176,7 +189,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
                     "input_features should have length equal to the number of features "
                     f"({self.n_features_in_}); got {len(input_features)}."
                 )
-        labels, axes = self._classifier().labels, range(self._capsule_dim)
+        labels, axes = self.classifier_.labels, range(self._capsule_dim)
         return np.array([f"capsule_{one}_{axis}" for one in labels for axis in axes], dtype=object)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -186,9 +199,15 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             self._run.save(path, overwrite=overwrite)
 
     @property
+    def classifier_(self) -> Classifier:
+        """The trained `torchcaps.Classifier`."""
+        check_is_fitted(self)
+        return self._run.classifier(self.device)
+
+    @property
     def model_(self) -> Model:
         """The trained PyTorch model."""
-        return self._classifier().model
+        return self.classifier_.model
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_run")
@@ -203,7 +222,8 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         tags.non_deterministic = self.minutes is not None
         return tags
 
-    def _options(self, out: Path, *, grouped: bool) -> TrainOptions:
+    def _options(self) -> dict[str, Any]:
+        """The keywords of `train`."""
         keywords = {
             name: value.item() if isinstance(value, np.generic) else value  # As grids give them.
             for name, value in self.get_params(deep=False).items()
@@ -211,29 +231,24 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         }
         if not isinstance(self.model_args, Mapping | None):
             raise TorchcapsError(f"model_args must be a dict; got {self.model_args!r}.")
-        keywords |= {
-            "out": out,
+        return keywords | {
             "set": self.model_args,
             "seed": _seed(self.random_state),
             "progress": bool(self.verbose),
             "test_fraction": 0,
-            "group_column": GROUPS if grouped else None,
         }
-        return TrainOptions.from_keywords(keywords)
-
-    def _classifier(self) -> Classifier:
-        check_is_fitted(self)
-        with reworded_errors():
-            return self._run.classifier(self.device)
 
     def _prepare(self, X: Any) -> tuple[Classifier, Any]:
         """The classifier, and `X` as its input."""
-        classifier, examples = self._classifier(), read_examples(X)
+        classifier, examples = self.classifier_, checked_examples(X)
         self._check_columns(X, examples, reset=False)
+        return classifier, self._as_inputs(examples)
+
+    def _as_inputs(self, examples: np.ndarray | list[str]) -> Any:
         inputs = self._layout.arrange(examples)
         if self._layout.kind == "image":  # A tensor's channels are first, where shapes leave doubt.
-            inputs = (torch.from_numpy(image.copy()) for image in inputs)
-        return classifier, inputs
+            return (torch.from_numpy(image.copy()) for image in inputs)
+        return inputs
 
     def _check_columns(self, X: Any, examples: np.ndarray | list[str], *, reset: bool) -> None:
         """Note, or compare, their number and names. A list of texts has neither."""

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, renamed_options
 
 # These concern figures on the validation split, which the estimator does not report.
 _OF_FIGURES = re.compile("The validation split has|There is only one image of")
@@ -44,7 +44,8 @@ def reworded(message: str) -> str:
 @contextmanager
 def reworded_errors() -> Iterator[None]:
     try:
-        yield
+        with renamed_options(seed="random_state", set="model_args", out="path"):
+            yield
     except TorchcapsError as error:
         error.args = (reworded(str(error)),)
         raise

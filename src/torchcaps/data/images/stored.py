@@ -90,10 +90,12 @@ class StoredImages:
     Attributes:
         files: The file of each image, if they come from files. Those of `decoding.reduce`'s
             size may then be reduced copies.
+        has_alpha: Whether a second or fourth channel is transparency, as in image files.
     """
 
     def __init__(self) -> None:
         self.files: list[str] = []
+        self.has_alpha = False
         self._spool = _Spool()
         # Flat arrays, since a tuple per image would take ten times the memory.
         self._offsets = array("q")
@@ -141,7 +143,7 @@ class StoredImages:
     def shape(self) -> tuple[int, int, int, int]:
         """As of an array: with the channels that suit all images, and their median size."""
         channels = np.array(self._shapes[::3]).max()
-        if self.files:  # Their second or fourth channel is transparency.
+        if self.files or self.has_alpha:
             channels = 3 if channels >= 3 else 1
         height, width = np.median(self.sizes, axis=0).round()
         return len(self), int(channels), int(height), int(width)

@@ -14,7 +14,7 @@ from torchcaps.data.tables.folder import SPLIT_WORDS, split_files
 from torchcaps.data.tables.image_paths import image_folder, locate
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
 from torchcaps.data.tables.parts import Part, first_part, later_part, other_columns
-from torchcaps.data.tables.table import read_table
+from torchcaps.data.tables.table import Table, read_table
 from torchcaps.data.tables.words import name_key
 from torchcaps.errors import TorchcapsError, option
 
@@ -28,11 +28,23 @@ def read_tables(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Da
 def read_table_files(
     files: Mapping[str, Path], options: DataOptions, hint: Mapping[str, Any], *, source: str
 ) -> Dataset:
-    """Read a table for each split. The first decides the columns of all."""
+    """Read a table for each split."""
     (split, path), *later = files.items()
-    first, reading = first_part(split, read_table(path, options, hint), options, hint)
-    tables = ((split, read_table(other, options, {**hint, **reading})) for split, other in later)
-    parts = (later_part(split, table, reading, path.name) for split, table in tables)
+    first = read_table(path, options, hint)
+    alike = {**hint, "sheet": first.sheet}
+    if first.header:  # Its names help to find the header of the others.
+        alike |= {"header": True, "columns": first.names}
+    tables = [(split, read_table(other, options, alike)) for split, other in later]
+    return table_examples([(split, first), *tables], options, hint, source)
+
+
+def table_examples(
+    tables: Sequence[tuple[str, Table]], options: DataOptions, hint: Mapping[str, Any], source: str
+) -> Dataset:
+    """The examples in tables, each of a split. The first decides the columns of all."""
+    (split, table), *later = tables
+    first, reading = first_part(split, table, options, hint)
+    parts = (later_part(split, other, reading, table.path.name) for split, other in later)
     return _examples([first, *filter(None, parts)], reading, options, hint, source)
 
 

@@ -24,7 +24,7 @@ def fasttext_rows(file: TextFile) -> Iterator[Row]:
     for number, line in enumerate(file.lines(), 1):
         if line.strip():
             labels = [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)]
-            yield number, [_cell(labels or None), _FASTTEXT_LABEL.sub("", line)]
+            yield number, [as_cell(labels or None), _FASTTEXT_LABEL.sub("", line)]
 
 
 def json_rows(file: TextFile, names: list[str], *, lenient: bool = False) -> Iterator[Row]:
@@ -87,15 +87,22 @@ def _fields(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
         if isinstance(value, dict):
             yield from _fields(value, f"{prefix}{key}.")
         else:
-            yield _cell(prefix + key), _cell(value)
+            yield as_cell(prefix + key), as_cell(value)
 
 
-def _cell(value: object) -> str:
-    if value is None or value != value:  # Python writes a missing value as NaN.
+def as_cell(value: Any) -> str:
+    """A value of a record, as a CSV file would hold it."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    # Python writes a missing value as NaN, and pandas has two more.
+    if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
         return ""
     if isinstance(value, _Spelt):
         return value.text
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | tuple | set):
+        text = json.dumps([*value], ensure_ascii=False, default=str)
+    else:
+        text = json.dumps(value) if isinstance(value, bool) else str(value)
     # An emoji that was cut in half leaves a surrogate, which could not be printed or saved.
     return text if text.isascii() else text.encode(errors="replace").decode()
 
