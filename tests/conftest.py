@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 SHARED = Path(__file__).parents[2] / "shared"
 TINY = {"conv_channels": 8, "primary_types": 2, "decoder_widths": [16]}
@@ -260,18 +261,43 @@ def shared_data():
     return SHARED / "data"
 
 
+class _Kernels(TorchDispatchMode):
+    """Within it, `names` gathers those of our operators that run."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "torchcaps":
+            self.names.add(operator.overloadpacket.__name__)
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.fixture(scope="session")
+def watch_kernels():
+    return _Kernels
+
+
 @pytest.fixture(scope="session")
 def agree():
-    """Checks output and all gradients of `fast` against `exact` in float64."""
+    """Checks output and all gradients of `fast` against `exact` in float64.
+
+    It fails unless `fast` runs a kernel forward and backward, and `exact` runs none.
+    """
 
     def check(fast, exact, tensors, tolerance):
-        results = []
+        results, ran = [], []
         for function, dtype in ((fast, torch.float32), (exact, torch.float64)):
             inputs = [None if t is None else t.detach().to(dtype).requires_grad_() for t in tensors]
-            out = function(*inputs)
-            upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1))
-            wanted = [tensor for tensor in inputs if tensor is not None]
-            results.append([out, *torch.autograd.grad(out, wanted, upstream.to(dtype))])
+            with _Kernels() as kernels:
+                out = function(*inputs)
+                upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1))
+                wanted = [tensor for tensor in inputs if tensor is not None]
+                results.append([out, *torch.autograd.grad(out, wanted, upstream.to(dtype))])
+            ran.append(kernels.names)
+        assert any(f"{name}_backward" in ran[0] for name in ran[0]), "the kernel did not run"
+        assert not ran[1], "the reference ran a kernel"
         for found, expected in zip(*results, strict=True):
             assert found.shape == expected.shape
             assert (found - expected).norm() <= tolerance * expected.norm() + 1e-6

@@ -10,7 +10,7 @@ from torchcaps.ops import squash as _squash
 from torchcaps.ops.attention import reference as _attention
 from torchcaps.ops.backend import Backend
 from torchcaps.ops.routing import checks as _checks
-from torchcaps.ops.routing.settings import CountScaling, Settings
+from torchcaps.ops.routing.settings import CountScaling, RoutingSettings
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
 __all__ = ["dynamic_routing", "margin_loss", "routing_coupling", "spread_loss", "squash", "votes"]
@@ -83,7 +83,7 @@ def dynamic_routing(
         >>> dynamic_routing(torch.randn(2, 32, 8), torch.randn(32, 10, 16, 8)).shape
         torch.Size([2, 10, 16])
     """
-    settings = Settings(iterations, leaky, amend, squash_constant, count_scaling)
+    settings = RoutingSettings(iterations, leaky, amend, squash_constant, count_scaling)
     _checks.check_arguments(capsules, weight, vote_bias, bias)
     mask = _checks.full_mask(mask, capsules)
     return _routing.route(
@@ -109,7 +109,7 @@ def routing_coupling(
 
     A child's couplings sum to one, or to less with `leaky` or `amend`, or to zero if masked.
     """
-    settings = Settings(iterations, leaky, amend, squash_constant, count_scaling)
+    settings = RoutingSettings(iterations, leaky, amend, squash_constant, count_scaling)
     _checks.check_arguments(capsules, weight, vote_bias, bias)
     mask = _checks.full_mask(mask, capsules)
     return _routing.couplings(

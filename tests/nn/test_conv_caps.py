@@ -64,7 +64,9 @@ def test_kernels_agree_with_the_reference(agree, axes, sizes, switches, iteratio
     own = () if shared else (torch.Size(kernel).numel() * types,)
     weight = 0.1 * torch.randn(*own, out_types, out_dim, in_dim)
     biases = [0.05 * torch.randn(weight.shape[:-1]), 0.1 * torch.randn(out_types, out_dim)]
-    options = routing.Settings(iterations, zhao, zhao, count_scaling="sqrt" if scaled else "none")
+    options = routing.RoutingSettings(
+        iterations, zhao, zhao, count_scaling="sqrt" if scaled else "none"
+    )
     mask = torch.rand(x.shape[:-1]) < 0.7 if masked else None
 
     def route(backend, x, weight, vote_bias=None, bias=None):

@@ -124,7 +124,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", ["self-attention", "inverted", "random"])
 @pytest.mark.parametrize("kind", LAYERS)
 @each_sharing
-def test_the_kernels_agree_with_the_reference(name, kind, shared):
+def test_the_kernels_agree_with_the_reference(name, kind, shared, watch_kernels):
     torch.manual_seed(0)
     make, shape = LAYERS[kind]
     layer = shaken(make(shared, routing=ROUTINGS[name](backend="fused"), vote_bias=True))
@@ -134,7 +134,10 @@ def test_the_kernels_agree_with_the_reference(name, kind, shared):
     results = []
     for module, dtype in ((layer, torch.float32), (twin, torch.float64)):
         leaf = x.to(dtype).requires_grad_()
-        out = module(leaf, mask)
+        with watch_kernels() as seen:
+            out = module(leaf, mask)
+        # Random couplings of shared weights are a pooling, which needs no kernel.
+        assert ("attend" in seen.names) == (module is layer and not (shared and name == "random"))
         upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(dtype)
         results.append([out, *torch.autograd.grad(out, [leaf, *module.parameters()], upstream)])
     for fast, plain in zip(*results, strict=True):

@@ -60,7 +60,7 @@ trial._unsupported = lambda device: None
 
 _library = torch.library.Library("torchcaps", "IMPL")
 for _name, _kernel in {
-    "route": fused._gpu().forward,
+    "route": fused._forward_cuda,
     "route_backward": fused._backward_cuda,
     "squash": squash._forward_cuda,
     "squash_backward": squash._backward_cuda,

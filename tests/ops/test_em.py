@@ -5,10 +5,10 @@ import torch
 
 from torchcaps import TorchcapsError, nn
 from torchcaps.ops import em
-from torchcaps.ops.em.problem import Operands, Settings
+from torchcaps.ops.em.problem import EMSettings, Operands
 from torchcaps.ops.routing.windows import WHOLE, Window
 
-SETTINGS = Settings(3, 0.5, 0.1)
+SETTINGS = EMSettings(3, 0.5, 0.1)
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def routed(backend, settings=SETTINGS, **options):
 )
 @pytest.mark.parametrize("extras", [False, True])
 def test_kernels_equal_the_reference(agree, shape, window, matrices, out_caps, iterations, extras):
-    options = {"settings": Settings(iterations, 0.5, 0.1), "window": window}
+    options = {"settings": EMSettings(iterations, 0.5, 0.1), "window": window}
     tensors = operands(shape, matrices, out_caps)
     if extras:
         mask = torch.rand(shape) < 0.7

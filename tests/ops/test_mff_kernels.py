@@ -4,23 +4,11 @@ import copy
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchcaps.models.mff_capsnet import MFFCapsNet
 from torchcaps.ops.backend import use_backend
 
 FORWARD = {"norm_relu", "winograd_conv", "unfolded_conv"}
-
-
-class Operators(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.ours = set()
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "torchcaps":
-            self.ours.add(operator.overloadpacket.__name__)
-        return operator(*args, **(kwargs or {}))
 
 
 @pytest.fixture
@@ -31,14 +19,18 @@ def setting(monkeypatch):
     return model, torch.rand(16, 3, 32, 32), torch.arange(16) % 10
 
 
-def step(model, images, target):
-    with Operators() as seen:
-        out = model(images, target)
-        model.loss(out, images, target).backward()
-    return out, seen.ours
+@pytest.fixture
+def step(watch_kernels):
+    def take(model, images, target):
+        with watch_kernels() as seen:
+            out = model(images, target)
+            model.loss(out, images, target).backward()
+        return out, seen.names
+
+    return take
 
 
-def test_a_training_step_agrees_with_float64(setting):
+def test_a_training_step_agrees_with_float64(setting, step):
     model, images, target = setting
     exact = copy.deepcopy(model).double()
     (found, operators), (expected, none) = step(*setting), step(exact, images.double(), target)
@@ -54,20 +46,22 @@ def test_a_training_step_agrees_with_float64(setting):
 
 
 @torch.no_grad()
-def test_evaluation_agrees_with_the_reference(setting):
+def test_evaluation_agrees_with_the_reference(setting, watch_kernels):
     model, images, _ = setting
     model(images)
-    found = model.eval()(images).scores
+    with watch_kernels() as seen:
+        found = model.eval()(images).scores
+    assert seen.names >= {"norm_relu", "winograd_conv"}
     with use_backend("reference"):
         torch.testing.assert_close(found, model(images).scores, rtol=1e-4, atol=1e-5)
 
 
-def test_the_reference_backend_runs_no_kernel(setting):
+def test_the_reference_backend_runs_no_kernel(setting, step):
     with use_backend("reference"):
         assert not step(*setting)[1]
 
 
-def test_autocast_leaves_the_trunk_to_torch(setting):
-    with torch.autocast("cpu"), Operators() as seen:
+def test_autocast_leaves_the_trunk_to_torch(setting, watch_kernels):
+    with torch.autocast("cpu"), watch_kernels() as seen:
         setting[0].trunk(setting[1])
-    assert not seen.ours
+    assert not seen.names

@@ -31,12 +31,15 @@ def both(channels, training):
 
 
 @pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize(
-    "shape", [(1, 8, 1, 3), (3, 24, 7, 5), (9, 16, 24, 22), (3, 136, 11, 9), (4, 5, 6, 6)]
-)
+@pytest.mark.parametrize("shape", [(1, 8, 1, 3), (3, 24, 7, 5), (9, 16, 24, 22), (3, 136, 11, 9)])
 def test_agrees_with_torch(agree, shape, training):
     agree(*both(shape[1], training), tensors_of(shape), 1e-5)
     agree(*both(shape[1], training), [*tensors_of(shape), torch.rand(shape[1])], 1e-4)
+
+
+def test_channels_that_fill_no_vector_go_to_torch():
+    tensors, (fast, exact) = tensors_of((4, 5, 6, 6)), both(5, True)
+    assert torch.equal(fast(*tensors), exact(*tensors))
 
 
 def test_the_kernel_runs_and_takes_any_layout():

@@ -25,6 +25,11 @@ def test_kernel_agrees_with_reference(agree, dim):
     )
 
 
+def test_a_comparison_fails_if_the_kernel_did_not_run(agree):
+    with pytest.raises(AssertionError, match="did not run"):
+        agree(F.squash, reference.squash, [torch.randn(3, 8)], 1e-6)
+
+
 @pytest.mark.parametrize("count", [1, 10_000])
 @pytest.mark.parametrize("length", [0, 1e-20, 1e4])
 def test_gradients_are_finite(count, length):

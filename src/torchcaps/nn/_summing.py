@@ -10,14 +10,14 @@ from torchcaps.nn.routing import Routing
 from torchcaps.ops.attention import Votes
 from torchcaps.ops.backend import Backend, check_backend, full_precision
 from torchcaps.ops.routing.checks import check_arguments, full_mask
-from torchcaps.ops.routing.settings import COUNT_POWERS, Settings
+from torchcaps.ops.routing.settings import COUNT_POWERS, RoutingSettings
 from torchcaps.ops.routing.windows import WHOLE, Window
 
 
 class SummingRouting(Routing):
     """Checks arguments, and handles masks, windows and types. A subclass writes `_route`."""
 
-    def __init__(self, settings: Settings, backend: Backend) -> None:
+    def __init__(self, settings: RoutingSettings, backend: Backend) -> None:
         super().__init__()
         self.settings, self.backend = settings, check_backend(backend)
 

@@ -10,7 +10,7 @@ from torchcaps.nn._summing import SummingRouting
 from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.ops.attention import Votes
 from torchcaps.ops.backend import Backend
-from torchcaps.ops.routing.settings import CountScaling, Settings
+from torchcaps.ops.routing.settings import CountScaling, RoutingSettings
 from torchcaps.ops.squash import squash
 
 # Shared weights take any number of children, so the kept couplings repeat. A prime keeps them
@@ -62,7 +62,7 @@ class RandomRouting(SummingRouting):
         count_scaling: CountScaling = "none",
         backend: Backend = "auto",
     ) -> None:
-        settings = Settings(1, squash_constant=squash_constant, count_scaling=count_scaling)
+        settings = RoutingSettings(1, squash_constant=squash_constant, count_scaling=count_scaling)
         super().__init__(settings, backend)
 
     def build(self, in_caps: int | None, in_dim: int, out_caps: int, out_dim: int) -> None:

@@ -10,7 +10,7 @@ from torchcaps.nn.routing import Routing
 from torchcaps.ops import routing
 from torchcaps.ops.backend import Backend, check_backend
 from torchcaps.ops.routing.checks import check_arguments, full_mask
-from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, Settings
+from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, RoutingSettings
 from torchcaps.ops.routing.windows import WHOLE, Window
 
 
@@ -28,7 +28,7 @@ class DynamicRouting(Routing):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        self.settings = Settings(iterations, leaky, amend, squash_constant, count_scaling)
+        self.settings = RoutingSettings(iterations, leaky, amend, squash_constant, count_scaling)
         self.backend = check_backend(backend)
 
     def forward(

@@ -12,7 +12,7 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.nn._summing import SummingRouting
 from torchcaps.ops.attention import Votes
 from torchcaps.ops.backend import Backend
-from torchcaps.ops.routing.settings import CountScaling, Settings
+from torchcaps.ops.routing.settings import CountScaling, RoutingSettings
 from torchcaps.ops.squash.reference import with_length
 
 # The norm undoes the weights' scale, which sets only how sharp the first couplings are.
@@ -43,7 +43,7 @@ class InvertedDotProductRouting(SummingRouting):
         count_scaling: CountScaling = "none",
         backend: Backend = "auto",
     ) -> None:
-        super().__init__(Settings(iterations, count_scaling=count_scaling), backend)
+        super().__init__(RoutingSettings(iterations, count_scaling=count_scaling), backend)
         self._reads_out = readout
 
     def for_classes(self) -> Self:

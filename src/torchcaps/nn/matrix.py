@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops import em
 from torchcaps.ops.backend import Backend, check_backend
-from torchcaps.ops.em.problem import POSE, SIDE, Operands, Settings
+from torchcaps.ops.em.problem import POSE, SIDE, EMSettings, Operands
 from torchcaps.ops.routing.checks import check_floating, full_mask
 from torchcaps.ops.sizes import Size, check_fits, check_positive, make_window
 
@@ -178,7 +178,7 @@ class _EMLayer(nn.Module, ABC):
         x = self._checked(x)
         x, options = self._arrange(x, full_mask(mask, x.activations[..., None]))
         iterations = self.iterations if self.routing == "em" else 1
-        options["settings"] = Settings(iterations, self.inverse_temperature, self.variance_floor)
+        options["settings"] = EMSettings(iterations, self.inverse_temperature, self.variance_floor)
         if (fixed := self.fixed_prior) is not None:
             options["prior"] = torch.randn_like(fixed) if self.training else fixed
         return Operands(*x, self.weight, self.beta_a, self.beta_u), options

@@ -10,7 +10,7 @@ from torchcaps.nn._scale import expected_square, solve_std
 from torchcaps.nn._summing import SummingRouting
 from torchcaps.ops.attention import Votes
 from torchcaps.ops.backend import Backend
-from torchcaps.ops.routing.settings import CountScaling, Settings
+from torchcaps.ops.routing.settings import CountScaling, RoutingSettings
 from torchcaps.ops.squash.reference import exponential_squash
 
 
@@ -33,7 +33,7 @@ class SelfAttentionRouting(SummingRouting):
     prior: Tensor
 
     def __init__(self, *, count_scaling: CountScaling = "none", backend: Backend = "auto") -> None:
-        super().__init__(Settings(1, count_scaling=count_scaling), backend)
+        super().__init__(RoutingSettings(1, count_scaling=count_scaling), backend)
 
     def build(self, in_caps: int | None, in_dim: int, out_caps: int, out_dim: int) -> None:
         if in_caps == 1:

@@ -1,5 +1,6 @@
-"""Whether an operation runs on its fused kernel or on its plain reference."""
+"""The dispatcher: whether an operation runs on its fused kernel or on its plain reference."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,14 +9,18 @@ from typing import Any, Literal, cast, get_args
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.ops import torch_private
+from torchcaps.ops.gpu import trial
+
+logger = logging.getLogger("torchcaps.ops")
 
 Backend = Literal["auto", "reference", "fused"]
 _BACKENDS = get_args(Backend)
 _FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _CPU = torch.device("cpu")
+_warned: set[tuple[str, str]] = set()
 
 
 class _Preference(threading.local):
@@ -51,21 +56,59 @@ def resolve(backend: str = "auto") -> Backend:
     return _preference.backend if chosen == "auto" else chosen
 
 
-def is_exporting() -> bool:
-    """`torch.compiler.is_exporting`, which in torch 2.11 is true under `torch.compile` too."""
-    return torch.compiler._is_exporting_flag
+def takes_kernel(
+    operation: str,
+    tensors: Sequence[Tensor | None],
+    *,
+    backend: str | None = None,
+    has_gpu_kernel: bool = False,
+    pays: Callable[[], bool] | None = None,
+    obstacle: Callable[[], str | None] | None = None,
+) -> bool:
+    """Whether to run the kernel. If not, the logger `torchcaps.ops` is told why.
+
+    Args:
+        operation: Its name in messages.
+        tensors: All that the kernel would read. The first one's device chooses the kernel.
+        backend: The caller's choice, for an operation that offers one. Under "fused" it runs its
+            kernel at any size, or raises. Without one, it falls back as under "auto".
+        has_gpu_kernel: Whether there is a kernel for CUDA as well as the CPU.
+        pays: Whether the kernel is the faster at these sizes.
+        obstacle: Any reason of the operation's own against its kernel. It is asked last, as it
+            may build kernels.
+    """
+    chosen = resolve("auto" if backend is None else backend)
+    insists = chosen == "fused" and backend is not None
+    reason: str | None
+    if chosen == "reference":
+        reason = 'the backend is "reference"'
+    elif torch_private.is_exporting() or torch.jit.is_tracing():
+        # Before any comparison of sizes, which would bound those that the graph leaves free.
+        reason = "an exported graph must hold standard operators only"
+    elif not insists and pays is not None and not pays():
+        reason = "plain PyTorch is as fast at these sizes"
+    else:
+        reason = _common_obstacle(tensors, has_gpu_kernel) or (obstacle() if obstacle else None)
+    if not reason:
+        return True
+    if insists:
+        raise TorchcapsError(f'the "fused" backend cannot run: {reason}. Use "auto".')
+    if not torch.compiler.is_compiling():  # Logging would break the graph.
+        level = logging.DEBUG
+        if chosen == "fused" and (operation, reason) not in _warned:
+            _warned.add((operation, reason))
+            level = logging.WARNING
+        logger.log(level, "%s runs without its kernel: %s.", operation, reason)
+    return False
 
 
-def obstacle(*tensors: Tensor | None, device: torch.device = _CPU) -> str | None:
-    """Why the fused kernels for `device` cannot take these tensors, or None if they can."""
-    if is_exporting() or torch.jit.is_tracing():
-        return "an exported graph must hold standard operators only"
+def _common_obstacle(tensors: Sequence[Tensor | None], has_gpu_kernel: bool) -> str | None:
     # Through a custom operator, forward-mode derivatives would silently be zero.
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if torch_private.in_func_transform() or torch_private.in_forward_mode():
         return "torch.func and forward-mode derivatives need the reference"
-    for tensor in tensors:
-        if tensor is None:
-            continue
+    given = [tensor for tensor in tensors if tensor is not None]
+    device = given[0].device if has_gpu_kernel and trial.takes(given[0]) else _CPU
+    for tensor in given:
         if tensor.device != device:
             if device != _CPU:
                 return f"the tensors are on both {device} and {tensor.device}"
@@ -75,37 +118,9 @@ def obstacle(*tensors: Tensor | None, device: torch.device = _CPU) -> str | None
     return None
 
 
-def takes_fused(backend: str, pays: bool, find_obstacle: Callable[[], str | None]) -> bool:
-    """Decide for an operation whose caller names a backend. "fused" never falls back.
-
-    `find_obstacle` may build kernels, so it is called only if they are wanted.
-    """
-    chosen = resolve(backend)
-    if chosen == "reference" or (chosen == "auto" and not pays):
-        return False
-    reason = find_obstacle()
-    if chosen == "fused" and reason:
-        raise TorchcapsError(f'the "fused" backend cannot run: {reason}. Use "auto".')
-    return not reason
-
-
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """Suspend autocast on the device of `like`, so that plain PyTorch computes as kernels do."""
     device = like.device.type
     if device != "meta" and torch.is_autocast_enabled(device):
         return torch.autocast(device, enabled=False)
     return nullcontext()
-
-
-def reference_gradients(
-    reference: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
-) -> list[Tensor | None]:
-    """Gradients of `reference(*inputs)` that can be differentiated again.
-
-    A fused backward calls this under `create_graph=True`.
-    """
-    # One input may derive from another; a view of each keeps their derivatives partial.
-    views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-    wanted = [view for view in views if view is not None and view.requires_grad]
-    found = iter(torch.autograd.grad(reference(*views), wanted, grad, create_graph=True))
-    return [next(found) if view is not None and view.requires_grad else None for view in views]

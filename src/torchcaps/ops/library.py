@@ -1,11 +1,25 @@
-"""Registers fused kernels as PyTorch operators, so that autograd and torch.compile see them."""
+"""Registers fused kernels as PyTorch operators, so that autograd and torch.compile see them.
 
-from collections.abc import Callable
-from typing import Any
+Torch passes an operator's arguments by position. Each operator names them once, in a named tuple
+here called its call, from which come its schema, what it saves, and the order of its gradients.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, get_type_hints
 
 import torch
+from torch import Tensor
+
+Gradients = Mapping[str, Tensor | None]
 
 _LIBRARY = torch.library.Library("torchcaps", "FRAGMENT")
+_TYPES = {Tensor | None: "Tensor?", Sequence[int]: "int[]"}
+
+
+def parameters(call: type) -> str:
+    """The fields of a named tuple, as a schema lists them."""
+    hints = get_type_hints(call).items()
+    return ", ".join(f"{_TYPES.get(kind) or kind.__name__} {name}" for name, kind in hints)
 
 
 def define(
@@ -31,3 +45,71 @@ def define(
         _LIBRARY.impl(name, cuda, "CUDA")
     torch.library.register_fake(f"torchcaps::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.torchcaps, name).default
+
+
+def register_gradients(
+    operator: Any,
+    call_type: type,
+    gradients: Callable[..., Gradients],
+    *,
+    results: int = 1,
+    keep: Callable[[Any, Tensor], tuple[Any, ...]] | None = None,
+) -> None:
+    """Make an operator differentiable.
+
+    Args:
+        gradients: Takes the call, the names of the arguments that need a gradient, the gradient
+            of each result, and the state. It returns gradients by name.
+        results: How many of the outputs are results. The others are the state.
+        keep: From the call and its one output, the call and the state to save instead.
+    """
+
+    def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        call = call_type(*inputs)
+        if isinstance(output, Tensor):
+            save(ctx, *(keep(call, output) if keep else [call]))
+        else:
+            save(ctx, call, *output[results:])
+            ctx.mark_non_differentiable(*output[results:])
+            ctx.set_materialize_grads(False)
+
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
+        return differentiate(ctx, gradients, *grads[:results])
+
+    torch.library.register_autograd(operator, backward, setup_context=setup)
+
+
+def save(ctx: Any, call: Any, *state: Tensor | None) -> None:
+    """Keep a call for `differentiate`. Tensors go through autograd, which watches for changes."""
+    ctx.save_for_backward(*[one if isinstance(one, Tensor) else None for one in call], *state)
+    ctx.call = call._make([None if isinstance(one, Tensor) else one for one in call])
+
+
+def differentiate(
+    ctx: Any, gradients: Callable[..., Gradients], *grads: Tensor | None
+) -> tuple[Any, ...]:
+    """Call `gradients` as `register_gradients` describes, and put its answer in order."""
+    saved = iter(ctx.saved_tensors)
+    pairs = zip(ctx.call, saved, strict=False)  # What remains of `saved` is the state.
+    call = ctx.call._make([option if tensor is None else tensor for option, tensor in pairs])
+    flags = dict(zip(call._fields, ctx.needs_input_grad, strict=True))
+    needed = {name for name, flag in flags.items() if flag is True}
+    found = gradients(call, needed, *grads, *saved) if any(g is not None for g in grads) else {}
+    # Autograd mirrors each argument's structure, and an empty list counts as a list of tensors.
+    return tuple(
+        found.get(name) if flag is True else [] if flag == [] else None
+        for name, flag in flags.items()
+    )
+
+
+def reference_gradients(
+    reference: Callable[[Any], Tensor], call: Any, names: Collection[str], grad: Tensor
+) -> dict[str, Tensor | None]:
+    """Gradients of `reference(call)` that can be differentiated again, for `create_graph=True`."""
+    # One argument may derive from another; a view of each keeps their derivatives partial.
+    views = {name: one.view_as(one) for name, one in call._asdict().items() if name in names}
+    if not views:
+        return {}
+    out = reference(call._replace(**views))
+    found = torch.autograd.grad(out, list(views.values()), grad, create_graph=True)
+    return dict(zip(views, found, strict=True))

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchcaps.ops.torch_private import end_allocating_to_pool
+
 logger = logging.getLogger("torchcaps")
 
 # The first of these compiles kernels and creates the optimiser's state; the last is watched.
@@ -100,7 +102,7 @@ class Replayed:
         _spoiled.append(graph)
         self._recordable = False
         with suppress(RuntimeError):  # if torch has seen to it
-            torch._C._cuda_endAllocateToPool(self._stream.device.index, self._pool)
+            end_allocating_to_pool(self._stream.device.index, self._pool)
         # Only a capture that ends well releases the generator.
         with _capturing(torch.cuda.CUDAGraph(), None, self._stream):
             torch.zeros(1, device=self._stream.device)

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from torchcaps.ops import routing
 from torchcaps.ops.attention import fused, reference
-from torchcaps.ops.backend import obstacle, takes_fused
+from torchcaps.ops.backend import takes_kernel
 from torchcaps.ops.routing.reference import gated, with_vote_bias
-from torchcaps.ops.routing.settings import Settings
+from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import Window
 
 
@@ -30,14 +30,18 @@ class Votes:
         window: Window,
         mask: Tensor | None,
         vote_bias: Tensor | None,
-        settings: Settings,
+        settings: RoutingSettings,
         backend: str,
     ) -> None:
         self.children = math.prod(window.kernel_size) * capsules.shape[-2]
         windows = capsules.shape[0] * math.prod(window.output_size(capsules.shape[1:-2]))
         floats = windows * self.children * weight.shape[-3] * weight.shape[-2]
-        pays = routing.pays_on_cpu(floats, weight, capsules.shape[0])
-        fuses = takes_fused(backend, pays, lambda: obstacle(capsules, weight, vote_bias))
+        fuses = takes_kernel(
+            "routing",
+            [capsules, weight, vote_bias],
+            backend=backend,
+            pays=lambda: routing.pays_on_cpu(floats, weight, capsules.shape[0]),
+        )
         self._fused = fuses and floats > 0
         wide = torch.promote_types(torch.promote_types(capsules.dtype, weight.dtype), torch.float32)
         capsules, weight = capsules.to(wide), weight.to(wide)
@@ -74,8 +78,8 @@ class Votes:
             summed = self._window.unfold(self._capsules.sum(-2, keepdim=True))
             return reference.attend(summed, weight, None)
         if self._fused:
-            geometry = (self._window.kernel_size, self._window.stride)
-            return fused.attend(self._capsules, weight, query, *geometry)
+            window = self._window
+            return fused.attend(self._capsules, weight, query, window.kernel_size, window.stride)
         return reference.attend(self._unfolded(), weight, query)
 
     def _unfolded(self) -> Tensor:

@@ -1,59 +1,82 @@
 """One sweep of dynamic routing's CPU kernels, as a PyTorch operator with a gradient."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchcaps.ops import backend, library
+from torchcaps.ops import library
 from torchcaps.ops.attention import reference
-from torchcaps.ops.routing.fused import cpu_router, window_of
+from torchcaps.ops.routing.call import RouteCall
+from torchcaps.ops.routing.fused import cpu_router
 
 
-def _router(capsules: Tensor, weight: Tensor, query: Tensor | None, *geometry: list[int]) -> Any:
-    iterations = 1 if query is None else 2  # A sweep with a query is any but the first.
-    return cpu_router(capsules, weight, None, None, None, *geometry, iterations, False, 1.0)
+class _Call(NamedTuple):
+    """Capsules are float32, and padded already. Shared weights need a query."""
+
+    capsules: Tensor
+    weight: Tensor
+    query: Tensor | None
+    kernel_size: Sequence[int]
+    stride: Sequence[int]
+
+    def as_routing(self) -> RouteCall:
+        return RouteCall(
+            self.capsules,
+            self.weight,
+            gate=None,
+            bias=None,
+            scale=None,
+            kernel_size=self.kernel_size,
+            stride=self.stride,
+            iterations=1 if self.query is None else 2,  # Any sweep but the first has a query.
+            leaky=False,
+            squash_constant=1.0,
+        )
 
 
-def _forward_fake(capsules: Tensor, weight: Tensor, query: Any, *geometry: list[int]) -> Tensor:
-    grid = math.prod(window_of(*geometry).output_size(capsules.shape[1:-2]))
-    return capsules.new_empty(capsules.shape[0] * grid, *weight.shape[-3:-1])
+def _forward_cpu(*arguments: Any) -> Tensor:
+    call = _Call(*arguments)
+    return cpu_router(call.as_routing()).attend(call.query)
 
 
-def _backward_fake(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    return tuple(grad.new_empty(0 if one is None else one.shape) for one in arguments[:3])
+def _forward_fake(*arguments: Any) -> Tensor:
+    call = _Call(*arguments).as_routing()
+    grid = math.prod(call.window().output_size(call.capsules.shape[1:-2]))
+    return call.capsules.new_empty(call.capsules.shape[0] * grid, *call.weight.shape[-3:-1])
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.geometry = inputs[3:]
+def _backward_cpu(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    call = _Call(*arguments)
+    return cpu_router(call.as_routing()).attend_backward(grad, call.query)
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    def plain(capsules: Tensor, weight: Tensor, query: Tensor | None) -> Tensor:
-        return reference.attend(window_of(*ctx.geometry).unfold(capsules), weight, query)
+def _backward_fake(
+    grad: Tensor, capsules: Tensor, weight: Tensor, query: Tensor | None, *window: Any
+) -> tuple[Tensor, ...]:
+    shapes = (capsules.shape, weight.shape, 0 if query is None else query.shape)
+    return tuple(grad.new_empty(shape) for shape in shapes)
 
+
+def _plain(call: _Call) -> Tensor:
+    children = call.as_routing().window().unfold(call.capsules)
+    return reference.attend(children, call.weight, call.query)
+
+
+def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients:
     if torch.is_grad_enabled():
-        grads = backend.reference_gradients(plain, ctx.saved_tensors, grad)
-    else:
-        found = _attend_backward(grad, *ctx.saved_tensors, *ctx.geometry)
-        needed = ctx.needs_input_grad[:3]
-        grads = [one if wanted else None for one, wanted in zip(found, needed, strict=True)]
-    # Autograd mirrors each argument's structure, and an empty list counts as a list of tensors.
-    return (*grads, *([] if flag == [] else None for flag in ctx.needs_input_grad[3:]))
+        return library.reference_gradients(_plain, call, needed, grad)
+    capsules, weight, query = _backward(grad, *call)
+    return {"capsules": capsules, "weight": weight, "query": query}
 
 
-_ARGUMENTS = "Tensor capsules, Tensor weight, Tensor? query, int[] kernel_size, int[] stride"
-# Takes float32, padded capsules. Shared weights need a query.
-attend = library.define(
-    f"attend({_ARGUMENTS}) -> Tensor",
-    lambda *arguments: _router(*arguments).attend(arguments[2]),
-    _forward_fake,
-)
-_attend_backward = library.define(
-    f"attend_backward(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
-    lambda grad, *arguments: _router(*arguments).attend_backward(grad, arguments[2]),
+_PARAMETERS = library.parameters(_Call)
+attend = library.define(f"attend({_PARAMETERS}) -> Tensor", _forward_cpu, _forward_fake)
+_backward = library.define(
+    f"attend_backward(Tensor grad, {_PARAMETERS}) -> (Tensor, Tensor, Tensor)",
+    _backward_cpu,
     _backward_fake,
 )
-torch.library.register_autograd(attend, _differentiate, setup_context=_remember)
+library.register_gradients(attend, _Call, _gradients)

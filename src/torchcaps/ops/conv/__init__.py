@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops import backend
-from torchcaps.ops.conv import blocked, fused, plan, reference
+from torchcaps.ops.conv import fused, plan, reference
 
 Method = Literal["direct", "dots", "patches", "tiled", "unfolded", "winograd"]
 
@@ -53,6 +53,32 @@ def choose(
     return "dots" if few and not backward and weight[0] % 4 == weight[1] % 8 == 0 else "direct"
 
 
+def _dispatch(
+    images: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+) -> Method:
+    method: Method = "direct"
+
+    def obstacle() -> str | None:
+        nonlocal method
+        if torch.is_autocast_enabled("cpu") or not images.dtype == weight.dtype == torch.float32:
+            return "the kernels compute in float32 only"
+        fit = images.ndim == weight.ndim == 4 and images.shape[1] == weight.shape[1]
+        if bias is not None:
+            fit = fit and (bias.shape, bias.dtype) == (weight.shape[:1], weight.dtype)
+        if not fit:  # Then torch raises, where a kernel would read past the end.
+            return "the arguments do not fit"
+        backward = torch.is_grad_enabled() and (images.requires_grad or weight.requires_grad)
+        method = choose(images.shape, weight.shape, stride, padding, backward=backward)
+        return "none is faster than torch's own for these shapes" if method == "direct" else None
+
+    takes = backend.takes_kernel("convolution", [images, weight, bias], obstacle=obstacle)
+    return method if takes else "direct"
+
+
 def conv2d(
     images: Tensor,
     weight: Tensor,
@@ -70,19 +96,7 @@ def conv2d(
     and benchmarks.
     """
     if method is None:
-        possible = (
-            backend.resolve() != "reference"
-            and not backend.obstacle(images, weight, bias)
-            and images.dtype == weight.dtype == torch.float32
-            # Otherwise torch raises, where a kernel would read past the end.
-            and images.ndim == weight.ndim == 4
-            and images.shape[1] == weight.shape[1]
-            and (bias is None or (bias.shape, bias.dtype) == (weight.shape[:1], weight.dtype))
-            and not torch.is_autocast_enabled("cpu")
-        )
-        backward = torch.is_grad_enabled() and (images.requires_grad or weight.requires_grad)
-        shapes = (images.shape, weight.shape, stride, padding)
-        method = choose(*shapes, backward=backward) if possible else "direct"
+        method = _dispatch(images, weight, bias, stride, padding)
     if addend is not None:
         shape = (images.shape[0], weight.shape[0], *images.shape[2:])
         like = (addend.shape, addend.dtype, addend.device) == (shape, images.dtype, images.device)
@@ -96,9 +110,9 @@ def conv2d(
     if method == "tiled":
         out = fused.tiled(images, weight, stride, padding)[0]
     elif method == "winograd":
-        out = blocked.winograd(images, weight, addend, padding[0])
+        out = fused.winograd(images, weight, addend, padding[0])
     elif method == "unfolded":
-        out = blocked.unfolded(images, weight, stride, padding)
+        out = fused.unfolded(images, weight, stride, padding)
     else:
         out = fused.dots(images, weight, stride, padding)
     out = out if bias is None else out + bias

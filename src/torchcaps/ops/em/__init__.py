@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops.backend import full_precision, is_exporting, obstacle, takes_fused
+from torchcaps.ops.backend import full_precision, takes_kernel
 from torchcaps.ops.em import fused, reference
-from torchcaps.ops.em.problem import SIDE, Operands, Settings, Wiring, reverse
+from torchcaps.ops.em.problem import SIDE, EMSettings, Operands, Wiring, reverse
 from torchcaps.ops.routing.windows import WHOLE, Window
 
 # Below these the gain is a few milliseconds, which does not pay for loading the kernels.
@@ -22,7 +22,7 @@ _FUSED_FROM_VOTES = 1 << 13
 
 def route(
     operands: Operands,
-    settings: Settings,
+    settings: EMSettings,
     *,
     window: Window = WHOLE,
     mask: Tensor | None = None,
@@ -40,9 +40,11 @@ def route(
     flat, wiring = _prepare(operands, window, mask, prior, coordinates)
     batch = flat.poses.shape[0]
     votes = batch * wiring.places.numel() * flat.poses.shape[2] * flat.weight.shape[1]
-    # An export has no kernels to choose, and a comparison would bound its dynamic sizes.
-    pays = not is_exporting() and batch >= _FUSED_FROM_BATCH and votes >= _FUSED_FROM_VOTES
-    if takes_fused(backend, pays, lambda: obstacle(*flat, wiring.norm)) and votes:
+
+    def pays() -> bool:
+        return batch >= _FUSED_FROM_BATCH and votes >= _FUSED_FROM_VOTES
+
+    if takes_kernel("EM routing", [*flat, wiring.norm], backend=backend, pays=pays) and votes:
         poses, activations = fused.route(flat, wiring, settings)
     else:
         with full_precision(flat.poses):
@@ -55,7 +57,7 @@ def route(
 
 def couplings(
     operands: Operands,
-    settings: Settings,
+    settings: EMSettings,
     *,
     window: Window = WHOLE,
     mask: Tensor | None = None,

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from torchcaps.ops.em import cpu_kernels as kernels
-from torchcaps.ops.em.problem import ABSENT, POSE, PSEUDO_COUNT, Operands, Settings, Wiring
+from torchcaps.ops.em.problem import ABSENT, POSE, PSEUDO_COUNT, EMSettings, Operands, Wiring
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import address, task_count
 from torchcaps.ops.kernels.simd import LANES
@@ -25,7 +25,7 @@ from torchcaps.ops.kernels.simd import LANES
 class Router:
     """One call of the operator, forward or backward. Arguments are those of `reference.route`."""
 
-    def __init__(self, operands: Operands, wiring: Wiring, settings: Settings) -> None:
+    def __init__(self, operands: Operands, wiring: Wiring, settings: EMSettings) -> None:
         poses, activations, weight, beta_a, beta_u = operands
         self.batch, positions, types = activations.shape
         self.matrices, self.out_caps = weight.shape[:2]

@@ -1,97 +1,115 @@
 """Fused EM routing as a PyTorch operator with gradients."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchcaps.ops import library
-from torchcaps.ops.backend import full_precision, reference_gradients
+from torchcaps.ops.backend import full_precision
 from torchcaps.ops.em import reference
-from torchcaps.ops.em.problem import POSE, Operands, Settings, Wiring
+from torchcaps.ops.em.problem import POSE, EMSettings, Operands, Wiring
 
 _LANES = 16  # As in `kernels.simd`, which would load Numba.
 
 
-def route(operands: Operands, wiring: Wiring, settings: Settings) -> tuple[Tensor, Tensor]:
+class _Call(NamedTuple):
+    """The fields of `Operands`, `Wiring` and `EMSettings`."""
+
+    poses: Tensor
+    activations: Tensor
+    weight: Tensor
+    beta_a: Tensor
+    beta_u: Tensor
+    places: Tensor
+    slots: Tensor
+    norm: Tensor
+    prior: Tensor
+    coordinates: Tensor
+    iterations: int
+    inverse_temperature: float
+    variance_floor: float
+
+    def problem(self) -> tuple[Operands, Wiring, EMSettings]:
+        return (
+            Operands(self.poses, self.activations, self.weight, self.beta_a, self.beta_u),
+            Wiring(self.places, self.slots, self.norm, self.prior, self.coordinates),
+            EMSettings(self.iterations, self.inverse_temperature, self.variance_floor),
+        )
+
+
+def route(operands: Operands, wiring: Wiring, settings: EMSettings) -> tuple[Tensor, Tensor]:
     """The poses and activations of `reference.route`, in float32."""
     numbers = (settings.iterations, settings.inverse_temperature, settings.variance_floor)
-    return _route(*operands, *wiring, *numbers)[:2]
+    poses, activations, *_ = _route(*operands, *wiring, *numbers)
+    return poses, activations
 
 
 def _router(*arguments: Any) -> Any:
     from torchcaps.ops.em.cpu import Router  # loads Numba
 
-    return Router(Operands(*arguments[:5]), Wiring(*arguments[5:10]), Settings(*arguments[10:]))
+    return Router(*_Call(*arguments).problem())
 
 
 def _forward_fake(*arguments: Any) -> tuple[Tensor, ...]:
-    poses, weight, places, iterations = (arguments[index] for index in (0, 2, 5, 10))
-    parents = (poses.shape[0], places.shape[0], weight.shape[1])
+    call = _Call(*arguments)
+    parents = (call.poses.shape[0], call.places.shape[0], call.weight.shape[1])
     grid = (*parents[:2], (parents[2] + _LANES - 1) // _LANES)
     shapes = (
         (*parents, POSE),
         parents,
-        (iterations, *grid, places.shape[1] * poses.shape[2], _LANES),
-        (iterations, 2, *grid, POSE, _LANES),
-        (iterations, *grid, 1, _LANES),
+        (call.iterations, *grid, call.places.shape[1] * call.poses.shape[2], _LANES),
+        (call.iterations, 2, *grid, POSE, _LANES),
+        (call.iterations, *grid, 1, _LANES),
     )
-    return tuple(poses.new_empty(shape) for shape in shapes)
+    return tuple(call.poses.new_empty(shape) for shape in shapes)
 
 
-def _backward_cpu(*arguments: Any) -> tuple[Tensor, ...]:
-    return _router(*arguments[5:]).backward(*(tensor.contiguous() for tensor in arguments[:5]))
+def _backward_cpu(
+    grad_poses: Tensor,
+    grad_activations: Tensor,
+    couplings: Tensor,
+    gaussians: Tensor,
+    amounts: Tensor,
+    *arguments: Any,
+) -> tuple[Tensor, ...]:
+    given = (grad_poses, grad_activations, couplings, gaussians, amounts)
+    return _router(*arguments).backward(*(tensor.contiguous() for tensor in given))
 
 
 def _backward_fake(*arguments: Any) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in arguments[5:10])
+    operands, _, _ = _Call(*arguments[-len(_Call._fields) :]).problem()
+    return tuple(tensor.new_empty(tensor.shape) for tensor in operands)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*output[2:], *inputs[:10])
-    ctx.numbers, ctx.shape = inputs[10:], output[1].shape
-    ctx.mark_non_differentiable(*output[2:])
-    ctx.set_materialize_grads(False)
+def _plain(call: _Call) -> Tensor:
+    with full_precision(call.poses):
+        poses, activations, _ = reference.route(*call.problem())
+    return torch.cat([poses, activations[..., None]], -1)
 
 
-def _differentiate(
-    ctx: Any, grad_poses: Tensor | None, grad_activations: Tensor | None, *unused: None
-) -> tuple[Tensor | None, ...]:
-    saved = ctx.saved_tensors
-    operands, wiring = saved[3:8], Wiring(*saved[8:])
+def _gradients(
+    call: _Call, needed: set[str], grad_poses: Any, grad_activations: Any, *state: Tensor
+) -> library.Gradients:
     if grad_poses is None:
-        grad_poses = operands[0].new_zeros(*ctx.shape, POSE)
+        grad_poses = grad_activations.new_zeros(*grad_activations.shape, POSE)
     if grad_activations is None:
-        grad_activations = operands[0].new_zeros(ctx.shape)
-    if not torch.is_grad_enabled():
-        return *_backward(grad_poses, grad_activations, *saved, *ctx.numbers), *[None] * 8
-
-    settings = Settings(*ctx.numbers)
-
-    def plain(*tensors: Any) -> Tensor:
-        with full_precision(operands[0]):
-            poses, activations, _ = reference.route(Operands(*tensors), wiring, settings)
-        return torch.cat([poses, activations[..., None]], -1)
-
-    grad = torch.cat([grad_poses, grad_activations[..., None]], -1)
-    return *reference_gradients(plain, operands, grad), *[None] * 8
+        grad_activations = grad_poses.new_zeros(grad_poses.shape[:-1])
+    if torch.is_grad_enabled():
+        grad = torch.cat([grad_poses, grad_activations[..., None]], -1)
+        return library.reference_gradients(_plain, call, needed & set(Operands._fields), grad)
+    return Operands(*_backward(grad_poses, grad_activations, *state, *call))._asdict()
 
 
-_ARGUMENTS = (
-    "Tensor poses, Tensor activations, Tensor weight, Tensor beta_a, Tensor beta_u, "
-    "Tensor places, Tensor slots, Tensor norm, Tensor prior, Tensor coordinates, "
-    "int iterations, float inverse_temperature, float variance_floor"
-)
+_PARAMETERS = library.parameters(_Call)
 _FIVE = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
 _route = library.define(
-    f"em_route({_ARGUMENTS}) -> {_FIVE}",
-    lambda *arguments: _router(*arguments).forward(),
-    _forward_fake,
+    f"em_route({_PARAMETERS}) -> {_FIVE}", lambda *call: _router(*call).forward(), _forward_fake
 )
 _backward = library.define(
     "em_route_backward(Tensor grad_poses, Tensor grad_activations, Tensor couplings, "
-    f"Tensor gaussians, Tensor amounts, {_ARGUMENTS}) -> {_FIVE}",
+    f"Tensor gaussians, Tensor amounts, {_PARAMETERS}) -> {_FIVE}",
     _backward_cpu,
     _backward_fake,
 )
-torch.library.register_autograd(_route, _differentiate, setup_context=_remember)
+library.register_gradients(_route, _Call, _gradients, results=2)

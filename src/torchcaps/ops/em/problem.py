@@ -15,7 +15,7 @@ ABSENT = -1e30
 
 
 @dataclass(frozen=True)
-class Settings:
+class EMSettings:
     """The numbers of the algorithm. `inverse_temperature` is the last iteration's lambda."""
 
     iterations: int

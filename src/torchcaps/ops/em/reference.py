@@ -20,11 +20,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from torchcaps.ops.em.problem import ABSENT, PSEUDO_COUNT, SIDE, Operands, Settings, Wiring
+from torchcaps.ops.em.problem import ABSENT, PSEUDO_COUNT, SIDE, EMSettings, Operands, Wiring
 
 
 def route(
-    operands: Operands, wiring: Wiring, settings: Settings
+    operands: Operands, wiring: Wiring, settings: EMSettings
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Route children to parents.
 

@@ -13,6 +13,8 @@ import triton
 from torch import Tensor
 from triton.compiler import ASTSource
 
+from torchcaps.ops.torch_private import raw_stream
+
 _POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.float16: "*fp16"}
 _PROGRAMS = 512  # about four for each multiprocessor of a large GPU
 
@@ -37,7 +39,7 @@ class Kernel:
             handles = (compiled.function, compiled.packed_metadata, None, None, None)
             loaded = self._loaded[plan] = launch, torch.cuda.current_device(), handles, compiled
         launch, device, handles, _ = loaded
-        launch(*grid, torch._C._cuda_getCurrentRawStream(device), *handles, *arguments, plan)
+        launch(*grid, raw_stream(device), *handles, *arguments, plan)
 
     def compile(self, plan: Any, arguments: tuple[Any, ...], target: Any = None) -> Any:
         """Build for arguments of these types, by default for the current GPU."""

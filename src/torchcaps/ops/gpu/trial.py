@@ -8,12 +8,11 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _verdicts: dict[Hashable, str] = {}
 _lock = threading.Lock()
 
@@ -21,12 +20,6 @@ _lock = threading.Lock()
 def takes(tensor: Tensor) -> bool:
     """Whether this tensor is for the GPU kernels rather than the CPU's."""
     return tensor.is_cuda
-
-
-def constant(function: _Function) -> _Function:
-    """`torch.compiler.assume_constant_result`, without its second of imports."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 def verdict(name: str, error_of: Callable[[Any], float], case: Any) -> str:

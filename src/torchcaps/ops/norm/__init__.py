@@ -26,19 +26,22 @@ def norm_relu(
     Training updates the running `mean` and `variance`. The kernel's result is channels-last.
     """
     vectors = (weight, bias, mean, variance)
-    if not (
-        backend.resolve() != "reference"
-        and not backend.obstacle(x, *vectors, shift)
-        and not torch.is_autocast_enabled("cpu")
-        and x.dtype == torch.float32
-        and x.ndim == 4
-        and x.numel() >= _FUSED_FROM
-        and x.shape[1] % 8 == 0
-        # Otherwise torch raises, where a kernel would read past the end or divide by zero.
-        and all(v.shape == x.shape[1:2] and v.dtype == x.dtype for v in vectors)
-        and (shift is None or (shift.shape, shift.dtype) == (bias.shape, bias.dtype))
-        and x.numel() > x.shape[1]
-        and eps > 0
+
+    def obstacle() -> str | None:
+        if torch.is_autocast_enabled("cpu") or x.dtype != torch.float32:
+            return "the kernel computes in float32 only"
+        if x.ndim != 4 or x.shape[1] % 8:
+            return "the kernel needs 2-D maps whose channels are a multiple of 8"
+        per_channel = vectors if shift is None else (*vectors, shift)
+        fit = all(one.shape == x.shape[1:2] and one.dtype == x.dtype for one in per_channel)
+        # Then torch raises, where a kernel would read past the end or divide by zero.
+        return None if fit and x.numel() > x.shape[1] and eps > 0 else "the arguments do not fit"
+
+    if not backend.takes_kernel(
+        "normalisation",
+        [x, *vectors, shift],
+        pays=lambda: x.numel() >= _FUSED_FROM,
+        obstacle=obstacle,
     ):
         return reference.norm_relu(x, *vectors, training, momentum, eps, shift)
     given = None if training else torch.stack([mean, variance])

@@ -4,14 +4,22 @@ It returns (batch, height, width, channels), and the moments that it used: a row
 row of biased variances. Given no moments, it takes the batch's.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchcaps.ops import library
-from torchcaps.ops.backend import reference_gradients
 from torchcaps.ops.norm import reference
+
+
+class _Call(NamedTuple):
+    x: Tensor
+    weight: Tensor
+    bias: Tensor
+    moments: Tensor | None
+    eps: float
+    shift: Tensor | None
 
 
 def _forward_cpu(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -34,34 +42,28 @@ def _backward_fake(grad: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
     return grad.new_empty(grad.shape), grad.new_empty(grad.shape[3]), grad.new_empty(grad.shape[3])
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:3], inputs[5], output[1])
-    ctx.training, ctx.eps = inputs[3] is None, inputs[4]
-    ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, grad: Tensor | None, unused: None) -> tuple[Tensor | None, ...]:
-    if grad is None:
-        return (None,) * 6
-    *inputs, moments = ctx.saved_tensors
+def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> library.Gradients:
+    training = call.moments is None
     if torch.is_grad_enabled():
-        mean, variance = (None, None) if ctx.training else moments
+        mean, variance = (None, None) if training else moments
 
-        def plain(x: Tensor, weight: Tensor, bias: Tensor, shift: Tensor | None) -> Tensor:
-            options = (ctx.training, 0, ctx.eps, shift)
-            return reference.norm_relu(x, weight, bias, mean, variance, *options)
+        def plain(call: _Call) -> Tensor:
+            return reference.norm_relu(
+                call.x, call.weight, call.bias, mean, variance, training, 0, call.eps, call.shift
+            )
 
-        *grads, grad_shift = reference_gradients(plain, inputs, grad.permute(0, 3, 1, 2))
-        return *grads, None, None, grad_shift
-    grad_x, *others = _backward(grad, *inputs[:3], moments, ctx.eps, ctx.training, inputs[3])
-    grad_shift = None if inputs[3] is None else grad_x.sum((0, 1, 2))
-    return grad_x.permute(0, 3, 1, 2), *others, None, None, grad_shift
+        return library.reference_gradients(
+            plain, call, needed - {"moments"}, grad.permute(0, 3, 1, 2)
+        )
+    x, weight, bias = _backward(
+        grad, call.x, call.weight, call.bias, moments, call.eps, training, call.shift
+    )
+    shift = x.sum((0, 1, 2)) if "shift" in needed else None
+    return {"x": x.permute(0, 3, 1, 2), "weight": weight, "bias": bias, "shift": shift}
 
 
 norm_relu = library.define(
-    "norm_relu(Tensor x, Tensor weight, Tensor bias, Tensor? moments, float eps, "
-    "Tensor? shift) -> (Tensor, Tensor)",
+    f"norm_relu({library.parameters(_Call)}) -> (Tensor, Tensor)",
     _forward_cpu,
     _forward_fake,
 )
@@ -71,4 +73,4 @@ _backward = library.define(
     _backward_cpu,
     _backward_fake,
 )
-torch.library.register_autograd(norm_relu, _differentiate, setup_context=_remember)
+library.register_gradients(norm_relu, _Call, _gradients)

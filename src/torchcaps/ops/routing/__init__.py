@@ -1,14 +1,16 @@
 """Dynamic routing: picks the fused kernel or the reference, for whole inputs or windows."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from torchcaps.ops.backend import full_precision, is_exporting, takes_fused
+from torchcaps.ops.backend import full_precision, takes_kernel
 from torchcaps.ops.gpu import trial
-from torchcaps.ops.routing import fused, reference
-from torchcaps.ops.routing.settings import Settings
+from torchcaps.ops.routing import fused, gpu_check, reference
+from torchcaps.ops.routing.call import RouteCall
+from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import WHOLE, Window
 
 _FUSED_FROM_VOTES = 1 << 15  # floats; below this the gain is under a millisecond
@@ -19,7 +21,7 @@ _FUSED_COUPLINGS_FROM_VOTES = 1 << 25  # this path is there to save memory, not 
 def route(
     capsules: Tensor,
     weight: Tensor,
-    settings: Settings,
+    settings: RoutingSettings,
     *,
     window: Window = WHOLE,
     mask: Tensor | None = None,
@@ -34,15 +36,17 @@ def route(
     grid = (capsules.shape[0], *window.output_size(capsules.shape[1:-2]))
     children = math.prod(window.kernel_size) * capsules.shape[-2]
     votes = math.prod(grid) * children * weight.shape[-3] * weight.shape[-2]
-    # On a GPU the kernels make fewer launches than the reference, so no size is too small.
-    pays = trial.takes(capsules) or pays_on_cpu(votes, weight, grid[0])
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
-    capsules, gate, scale = _prepare(capsules, settings, window, mask)
-    rest = (window, gate, scale, vote_bias, bias)
-    if takes_fused(backend, pays, lambda: fused.obstacle(capsules, weight, *rest)) and votes:
-        parents = fused.route(capsules, weight, settings, *rest)
+    call = _prepare(capsules, weight, settings, window, mask, bias)
+
+    def pays() -> bool:
+        # On a GPU the kernels make fewer launches than the reference, so no size is too small.
+        return trial.takes(capsules) or pays_on_cpu(votes, weight, grid[0])
+
+    if _takes_kernel(call, vote_bias, backend, pays) and votes:
+        parents = fused.route(call, vote_bias)
     else:
-        parents, _ = _plain(capsules, weight, settings, *rest)
+        parents, _ = _plain(call, vote_bias, settings, window)
     parents = parents if parents.dtype == dtype else parents.to(dtype)
     return parents.reshape(*grid, *parents.shape[1:]) if window.stride else parents
 
@@ -50,7 +54,7 @@ def route(
 def couplings(
     capsules: Tensor,
     weight: Tensor,
-    settings: Settings,
+    settings: RoutingSettings,
     *,
     mask: Tensor | None = None,
     vote_bias: Tensor | None = None,
@@ -60,24 +64,25 @@ def couplings(
     """Each iteration's c_ij for (batch, in_caps, in_dim), as (batch, in_caps, out_caps)."""
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
-    capsules, gate, scale = _prepare(capsules, settings, WHOLE, mask)
-    pays = _reaches(votes, _FUSED_COUPLINGS_FROM_VOTES)
-    rest = (gate, scale, vote_bias, bias)
-    if takes_fused(backend, pays, lambda: fused.obstacle(capsules, weight, WHOLE, *rest)) and votes:
+    call = _prepare(capsules, weight, settings, WHOLE, mask, bias)
+    if (
+        _takes_kernel(call, vote_bias, backend, lambda: votes >= _FUSED_COUPLINGS_FROM_VOTES)
+        and votes
+    ):
         with full_precision(capsules):
-            found = fused.couplings(capsules, weight, settings, *rest)
+            found = fused.couplings(call, vote_bias)
     else:
-        _, found = _plain(capsules, weight, settings, WHOLE, *rest)
+        _, found = _plain(call, vote_bias, settings, WHOLE)
     return [coupling.to(dtype) for coupling in found]
 
 
 def pays_on_cpu(votes: int, weight: Tensor, batch: int) -> bool:
     """Whether the CPU kernels beat plain PyTorch where the votes come to so many floats."""
-    return _reaches(votes, _FUSED_FROM_VOTES) and (weight.ndim == 3 or batch >= _FUSED_FROM_BATCH)
+    return votes >= _FUSED_FROM_VOTES and (weight.ndim == 3 or batch >= _FUSED_FROM_BATCH)
 
 
 def count_scale(
-    capsules: Tensor, mask: Tensor | None, window: Window, settings: Settings
+    capsules: Tensor, mask: Tensor | None, window: Window, settings: RoutingSettings
 ) -> Tensor | None:
     """The factor on the summed votes of each window of padded `capsules`, if there is one."""
     if settings.count_scaling == "none":
@@ -89,34 +94,52 @@ def count_scale(
     return reference.count_scale(counts.to(wide), settings)
 
 
-def _reaches(votes: int, least: int) -> bool:
-    """An export has no kernels to choose, and a comparison would bound its dynamic sizes."""
-    return not is_exporting() and votes >= least
-
-
 def _prepare(
-    capsules: Tensor, settings: Settings, window: Window, mask: Tensor | None
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    capsules: Tensor,
+    weight: Tensor,
+    settings: RoutingSettings,
+    window: Window,
+    mask: Tensor | None,
+    bias: Tensor | None,
+) -> RouteCall:
     """Pad the input, and reduce mask, amendment and count scaling to a gate and a scale."""
     mask = window.padded_mask(capsules, mask)
     wide = torch.promote_types(capsules.dtype, torch.float32)
     capsules, gate = reference.gated(window.pad(capsules), mask, settings.amend, wide)
-    return capsules, gate, count_scale(capsules, mask, window, settings)
+    return RouteCall(
+        capsules,
+        weight,
+        gate,
+        bias,
+        scale=count_scale(capsules, mask, window, settings),
+        kernel_size=window.kernel_size,
+        stride=window.stride,
+        iterations=int(settings.iterations),
+        leaky=bool(settings.leaky),
+        squash_constant=float(settings.squash_constant),
+    )
+
+
+def _takes_kernel(
+    call: RouteCall, vote_bias: Tensor | None, backend: str, pays: Callable[[], bool]
+) -> bool:
+    def obstacle() -> str | None:
+        on_gpu = trial.takes(call.capsules)
+        return gpu_check.obstacle(call, extended=vote_bias is not None) if on_gpu else None
+
+    tensors = [call.capsules, call.weight, call.gate, vote_bias, call.bias]
+    return takes_kernel(
+        "routing", tensors, backend=backend, has_gpu_kernel=True, pays=pays, obstacle=obstacle
+    )
 
 
 def _plain(
-    capsules: Tensor,
-    weight: Tensor,
-    settings: Settings,
-    window: Window,
-    gate: Tensor | None,
-    scale: Tensor | None,
-    vote_bias: Tensor | None,
-    bias: Tensor | None,
+    call: RouteCall, vote_bias: Tensor | None, settings: RoutingSettings, window: Window
 ) -> tuple[Tensor, list[Tensor]]:
-    wide = torch.promote_types(torch.promote_types(capsules.dtype, weight.dtype), torch.float32)
-    children = window.unfold(capsules.to(wide))
-    vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, bias))
-    gate = None if gate is None else window.unfold(gate)
-    with full_precision(capsules):
-        return reference.route(children, weight.to(wide), settings, gate, scale, vote_bias, bias)
+    wide = torch.promote_types(call.capsules.dtype, call.weight.dtype)
+    wide = torch.promote_types(wide, torch.float32)
+    children, weight = window.unfold(call.capsules.to(wide)), call.weight.to(wide)
+    vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, call.bias))
+    gate = None if call.gate is None else window.unfold(call.gate)
+    with full_precision(children):
+        return reference.route(children, weight, settings, gate, call.scale, vote_bias, bias)

@@ -19,7 +19,7 @@ from torchcaps.ops.kernels.launch import address, round_up, task_count
 from torchcaps.ops.kernels.simd import HALF, LANES
 from torchcaps.ops.kernels.transpose import from_lanes, to_lanes
 from torchcaps.ops.routing import cpu_own_kernels as kernels
-from torchcaps.ops.routing.settings import Settings
+from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import Window, locate
 from torchcaps.ops.squash.cpu_lanes import squash_lanes
 
@@ -38,7 +38,7 @@ class OwnRouter:
         bias: Tensor | None,
         scale: Tensor | None,
         window: Window,
-        settings: Settings,
+        settings: RoutingSettings,
     ) -> None:
         self.capsules, self.weight, self.settings = capsules, weight.contiguous(), settings
         self.batch, *space, self.types, self.in_dim = capsules.shape

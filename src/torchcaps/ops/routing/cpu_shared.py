@@ -18,7 +18,7 @@ from torchcaps.ops.kernels.launch import round_up, task_count
 from torchcaps.ops.kernels.simd import HALF, LANES
 from torchcaps.ops.kernels.transpose import transposed
 from torchcaps.ops.routing.cpu_shared_kernels import CHUNK, sweep
-from torchcaps.ops.routing.settings import Settings
+from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import Window, locate
 from torchcaps.ops.squash import cpu as squash
 
@@ -34,7 +34,7 @@ class SharedRouter:
         bias: Tensor | None,
         scale: Tensor | None,
         window: Window,
-        settings: Settings,
+        settings: RoutingSettings,
     ) -> None:
         starts, offsets = locate(window, capsules.shape[:-1])
         batch, *_, types, self.in_dim = capsules.shape

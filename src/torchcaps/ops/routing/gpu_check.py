@@ -8,34 +8,38 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops.gpu import trial
-from torchcaps.ops.routing import reference
+from torchcaps.ops.routing.call import DIFFERENTIABLE, RouteCall
 from torchcaps.ops.routing.gpu_plan import Configuration, misfit, plan_for
-from torchcaps.ops.routing.settings import Settings
-from torchcaps.ops.routing.windows import Window
+from torchcaps.ops.torch_private import constant_result
 
 _TOLERANCE = 1e-3
 
 
-def obstacle(
-    capsules: Tensor, weight: Tensor, axes: int, extended: bool, *extras: bool
-) -> str | None:
-    """Why the GPU kernels cannot run, or None if they can.
-
-    Args:
-        capsules: As the kernels will get them, but for the vote bias.
-        weight: Likewise.
-        axes: Of the window.
-        extended: Whether a vote bias will add a component.
-        extras: Whether there is a gate, a bias and a scale.
-    """
+def configuration_of(call: RouteCall, extended: bool = False) -> Configuration:
+    """What selects compiled code. `extended` says that a vote bias will add a component."""
     # Under torch.compile, `index` makes these sizes constants.
-    out_caps, out_dim, in_dim = (operator.index(size) for size in weight.shape[-3:])
-    types = (capsules.device, capsules.dtype, torch.float32 if extended else weight.dtype)
-    sizes = (weight.ndim == 3, axes, out_caps, out_dim, in_dim + extended)
-    return _verdict(*types, *sizes, *extras) or None
+    out_caps, out_dim, in_dim = (operator.index(size) for size in call.weight.shape[-3:])
+    return Configuration(
+        device=call.capsules.device,
+        capsules_dtype=call.capsules.dtype,
+        weight_dtype=torch.float32 if extended else call.weight.dtype,
+        shared=call.weight.ndim == 3,
+        axes=len(call.stride),
+        out_caps=out_caps,
+        out_dim=out_dim,
+        in_dim=in_dim + extended,
+        gated=call.gate is not None,
+        biased=call.bias is not None,
+        scaled=call.scale is not None,
+    )
 
 
-@trial.constant
+def obstacle(call: RouteCall, extended: bool) -> str | None:
+    """Why the GPU kernels cannot run, or None if they can."""
+    return _verdict(*configuration_of(call, extended)) or None
+
+
+@constant_result
 def _verdict(*fields: Any) -> str:
     case = Configuration(*fields)
     reason = misfit(case.out_caps, case.out_dim, case.in_dim, case.axes)
@@ -53,34 +57,35 @@ def _error(case: Configuration) -> float:
         return (std * values).to(dtype)
 
     plan = plan_for(case)
-    window = Window((2,) * case.axes, (1,) * case.axes, (0,) * case.axes)
     types = plan.CHILDREN // 2**case.axes + 2
     children, windows = types * 2**case.axes, 2**case.axes
     batch = 3 if plan.by_window or case.out_caps > 64 else plan.ROWS // windows + 1
     matrix = (case.out_caps, case.out_dim, case.in_dim)
     shape = (batch, *(3,) * case.axes, types)
     spread = min(1.0, case.out_caps / math.sqrt(children * case.out_dim))
-    tensors = [
-        draw(*shape, case.in_dim, std=case.in_dim**-0.5, dtype=case.capsules_dtype),
-        draw(*(children,) * (not case.shared), *matrix, std=spread, dtype=case.weight_dtype),
-        1 + draw(*shape, std=0.2) if case.gated else None,
-        draw(*matrix[:2], std=0.1) if case.biased else None,
-        1 + draw(batch * windows, std=0.1) if case.scaled else None,
-    ]
-    grad = draw(batch * windows, *matrix[:2], std=1.0)
-
-    exact: Any = [None if one is None else one.double().requires_grad_() for one in tensors]
-    gate = None if exact[2] is None else window.unfold(exact[2])
-    settings = Settings(3, leaky=True)
-    out, _ = reference.route(
-        window.unfold(exact[0]), exact[1], settings, gate, exact[4], None, exact[3]
+    own = () if case.shared else (children,)
+    call = RouteCall(
+        capsules=draw(*shape, case.in_dim, std=case.in_dim**-0.5, dtype=case.capsules_dtype),
+        weight=draw(*own, *matrix, std=spread, dtype=case.weight_dtype),
+        gate=1 + draw(*shape, std=0.2) if case.gated else None,
+        bias=draw(*matrix[:2], std=0.1) if case.biased else None,
+        scale=1 + draw(batch * windows, std=0.1) if case.scaled else None,
+        kernel_size=(2,) * case.axes,
+        stride=(1,) * case.axes,
+        iterations=3,
+        leaky=True,
+        squash_constant=1.0,
     )
-    wanted = [one for one in exact[:4] if one is not None]
+    grad = draw(batch * windows, *matrix[:2], std=1.0)
+    tensors: dict[str, Any] = {name: one for name, one in call.tensors().items() if one is not None}
+
+    exact = {name: one.double().requires_grad_() for name, one in tensors.items()}
+    out = call._replace(**exact).by_reference()
+    wanted = [exact[name] for name in DIFFERENTIABLE if name in exact]
     expected = [out.detach(), *torch.autograd.grad(out, wanted, grad.double())]
 
-    moved = [None if one is None else one.to(case.device) for one in tensors]
-    arguments = (*moved, window.kernel_size, window.stride, 3, True, 1.0)
-    parents, state, kept = gpu.forward(*arguments)
-    grads = gpu.backward(grad.to(case.device), state, kept, case.gated, *arguments)
+    moved = call._replace(**{name: one.to(case.device) for name, one in tensors.items()})
+    parents, state, kept = gpu.forward(moved)
+    grads = gpu.backward(grad.to(case.device), state, kept, case.gated, moved)
     found = [one for one in (parents, *grads) if one is not None]
     return trial.worst_error(found, expected) / _TOLERANCE

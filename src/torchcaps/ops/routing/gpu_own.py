@@ -13,13 +13,13 @@ from torch import Tensor
 
 from torchcaps.ops.gpu import launch
 from torchcaps.ops.routing import gpu_own_kernels as kernels
-from torchcaps.ops.routing.gpu_plan import Inputs, Layout, Plan, for_weights
+from torchcaps.ops.routing.gpu_plan import Inputs, Plan, WindowLayout, for_weights
 
 Grid = tuple[int, int, int]
 
 
 def forward(
-    plan: Plan, layout: Layout, inputs: Inputs, iterations: int, leak: float, constant: float
+    plan: Plan, layout: WindowLayout, inputs: Inputs, iterations: int, leak: float, constant: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The parents as (rows, out_caps, out_dim), then s and V, then the log denominators."""
     capsules, weight, gate, bias, scale = inputs
@@ -44,7 +44,7 @@ def forward(
 
 def backward(
     plan: Plan,
-    layout: Layout,
+    layout: WindowLayout,
     inputs: Inputs,
     saved: tuple[Tensor, Tensor, Tensor],
     iterations: int,
@@ -88,7 +88,7 @@ def backward(
     return grad_children, grad_weight.sum(0) if copies > 1 else grad_weight, grad_gate, grads
 
 
-def _grids(plan: Plan, layout: Layout) -> tuple[Grid, Grid, Grid, int]:
+def _grids(plan: Plan, layout: WindowLayout) -> tuple[Grid, Grid, Grid, int]:
     """The grids of `couple`, `gather` and `settle`, and the tiles in one part of a sum."""
     down, across = -(-layout.rows // plan.ROWS), -(-layout.children // plan.CHILDREN)
     parts, tiles = launch.split(across, down * plan.out_caps)

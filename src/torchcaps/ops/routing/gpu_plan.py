@@ -61,7 +61,7 @@ class Plan:
     precision: str = "tf32x3"  # three TF32 products are about as exact as one in float32
 
 
-class Layout(NamedTuple):
+class WindowLayout(NamedTuple):
     """Where windows lie in a contiguous (batch, *space, types), counted in capsules.
 
     Windows of all examples are numbered as `rows`; a dense layer has one for each example.
@@ -110,7 +110,9 @@ def for_weights(plan: Plan) -> Plan:
 
 
 @functools.lru_cache(maxsize=1024)
-def layout_of(shape: Sequence[int], kernel_size: Sequence[int], stride: Sequence[int]) -> Layout:
+def layout_of(
+    shape: Sequence[int], kernel_size: Sequence[int], stride: Sequence[int]
+) -> WindowLayout:
     """The windows of padded capsules of this shape. Missing axes count as axes of size one."""
     batch, *space, types, _ = shape
     ones = (1,) * (2 - len(space))
@@ -120,7 +122,7 @@ def layout_of(shape: Sequence[int], kernel_size: Sequence[int], stride: Sequence
     line = width * types
     starts = (down * across, across, height * line, window.stride[0] * line)
     steps = (*starts, window.stride[1] * types, window.kernel_size[1] * types, line)
-    return Layout(batch * down * across, math.prod(kernel_size) * types, steps)
+    return WindowLayout(batch * down * across, math.prod(kernel_size) * types, steps)
 
 
 def _tile(size: int, least: int) -> int:

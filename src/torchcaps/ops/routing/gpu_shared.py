@@ -14,12 +14,12 @@ from triton.language import constexpr, tensor
 from torchcaps.ops.gpu import launch
 from torchcaps.ops.gpu.launch import Kernel
 from torchcaps.ops.routing.gpu_common import dot, offsets, starts
-from torchcaps.ops.routing.gpu_plan import Inputs, Layout, Plan
+from torchcaps.ops.routing.gpu_plan import Inputs, Plan, WindowLayout
 from torchcaps.ops.squash.gpu import squash, squash_backward
 
 
 def forward(
-    plan: Plan, layout: Layout, inputs: Inputs, iterations: int, leak: float, constant: float
+    plan: Plan, layout: WindowLayout, inputs: Inputs, iterations: int, leak: float, constant: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The parents as (rows, out_caps, out_dim), then s and V, then the pooled children."""
     like, shape = inputs[0], (layout.rows, plan.out_caps)
@@ -34,7 +34,7 @@ def forward(
 
 def backward(
     plan: Plan,
-    layout: Layout,
+    layout: WindowLayout,
     inputs: Inputs,
     saved: tuple[Tensor, Tensor, Tensor],
     iterations: int,

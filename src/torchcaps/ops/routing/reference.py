@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops.routing.settings import COUNT_POWERS, Settings
+from torchcaps.ops.routing.settings import COUNT_POWERS, RoutingSettings
 from torchcaps.ops.squash.reference import squash
 
 
@@ -32,7 +32,7 @@ def with_vote_bias(capsules: Tensor, weight: Tensor, vote_bias: Tensor) -> tuple
     return pad(capsules, (0, 1), value=1.0), torch.cat([weight, vote_bias[..., None]], -1)
 
 
-def count_scale(counts: Tensor, settings: Settings) -> Tensor:
+def count_scale(counts: Tensor, settings: RoutingSettings) -> Tensor:
     """The factor on each example's summed votes, from its number of real children."""
     return counts.clamp(min=1) ** -COUNT_POWERS[settings.count_scaling]
 
@@ -49,7 +49,7 @@ def couple(logits: Tensor, gate: Tensor | None, leaky: bool) -> Tensor:
 def route(
     capsules: Tensor,
     weight: Tensor,
-    settings: Settings,
+    settings: RoutingSettings,
     gate: Tensor | None = None,
     scale: Tensor | None = None,
     vote_bias: Tensor | None = None,

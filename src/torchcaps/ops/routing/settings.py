@@ -11,7 +11,7 @@ COUNT_POWERS = {"none": 0.0, "sqrt": 0.5, "mean": 1.0}
 
 
 @dataclass(frozen=True)
-class Settings:
+class RoutingSettings:
     """See `torchcaps.functional.dynamic_routing` for what each option does."""
 
     iterations: int = 3
@@ -30,3 +30,6 @@ class Settings:
                 f"count_scaling must be one of {', '.join(COUNT_POWERS)}; "
                 f"got {self.count_scaling!r}"
             )
+
+
+Settings = RoutingSettings  # The name in layers that release 0.1.0 pickled.

@@ -1,6 +1,6 @@
 """Squash: a kernel on CUDA and for large tensors on the CPU, otherwise the reference."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,15 +12,30 @@ from torchcaps.ops.squash import gpu_check, reference
 _FUSED_FROM = 1 << 15  # elements; below this the call costs more than it saves
 
 
+class _Call(NamedTuple):
+    total: Tensor
+    constant: float
+
+
 def squash(total: Tensor, dim: int = -1, constant: float = 1.0) -> Tensor:
     """Squash along `dim`."""
-    if backend.resolve() != "reference" and total.ndim and dim in (-1, total.ndim - 1):
-        if trial.takes(total):
-            if not backend.obstacle(total, device=total.device) and gpu_check.works(total):
-                return _squash(total, float(constant))
-        elif not backend.obstacle(total) and total.numel() >= _FUSED_FROM:
-            return _squash(total.float(), constant).to(total.dtype)
-    return reference.squash(total, dim, constant)
+    on_gpu = trial.takes(total)
+
+    def obstacle() -> str | None:
+        if not total.ndim or dim not in (-1, total.ndim - 1):
+            return "the kernel works along the last axis"
+        return gpu_check.obstacle(total) if on_gpu else None
+
+    def pays() -> bool:
+        return on_gpu or total.numel() >= _FUSED_FROM
+
+    if not backend.takes_kernel(
+        "squash", [total], has_gpu_kernel=True, pays=pays, obstacle=obstacle
+    ):
+        return reference.squash(total, dim, constant)
+    if on_gpu:
+        return _squash(total, float(constant))
+    return _squash(total.float(), constant).to(total.dtype)
 
 
 def _forward_cpu(total: Tensor, constant: float) -> Tensor:
@@ -51,26 +66,17 @@ def _fake(tensor: Tensor, *others: Any) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
-def _remember(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0])
-    ctx.constant = inputs[1]
-
-
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None]:
+def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients:
     if torch.is_grad_enabled():
-        return backend.reference_gradients(
-            lambda total: reference.squash(total, -1, ctx.constant), ctx.saved_tensors, grad
-        )[0], None
-    return _squash_backward(grad, *ctx.saved_tensors, ctx.constant), None
+        return library.reference_gradients(
+            lambda call: reference.squash(call.total, -1, call.constant), call, needed, grad
+        )
+    return {"total": _backward(grad, *call)}
 
 
-_squash = library.define(
-    "squash(Tensor total, float constant) -> Tensor", _forward_cpu, _fake, _forward_cuda
+_PARAMETERS = library.parameters(_Call)
+_squash = library.define(f"squash({_PARAMETERS}) -> Tensor", _forward_cpu, _fake, _forward_cuda)
+_backward = library.define(
+    f"squash_backward(Tensor grad, {_PARAMETERS}) -> Tensor", _backward_cpu, _fake, _backward_cuda
 )
-_squash_backward = library.define(
-    "squash_backward(Tensor grad, Tensor total, float constant) -> Tensor",
-    _backward_cpu,
-    _fake,
-    _backward_cuda,
-)
-torch.library.register_autograd(_squash, _differentiate, setup_context=_remember)
+library.register_gradients(_squash, _Call, _gradients)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchcaps.ops.gpu import trial
 from torchcaps.ops.squash import reference
+from torchcaps.ops.torch_private import constant_result
 
 _MOST_DIM = 1024
 
@@ -20,13 +21,15 @@ class Configuration(NamedTuple):
     dim: int
 
 
-def works(total: Tensor) -> bool:
+def obstacle(total: Tensor) -> str | None:
+    """Why the GPU kernel cannot run, or None if it can."""
     dim = operator.index(total.shape[-1])  # under torch.compile, this makes it a constant
-    fits = dim <= _MOST_DIM and 0 < total.numel() < dim << 31
-    return fits and not _verdict(total.device, total.dtype, dim)
+    if dim > _MOST_DIM or not 0 < total.numel() < dim << 31:
+        return f"the GPU kernel takes 1 to 2^31 capsules of at most {_MOST_DIM} components"
+    return _verdict(total.device, total.dtype, dim) or None
 
 
-@trial.constant
+@constant_result
 def _verdict(device: torch.device, dtype: torch.dtype, dim: int) -> str:
     return trial.verdict("squash", _error, Configuration(device, dtype, dim))
 

@@ -1,0 +1,54 @@
+"""The private names of torch that torchcaps uses. None has a public equivalent that serves.
+
+A release of torch may move any of them, so each has a test in tests/ops/test_torch_private.py.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def is_exporting() -> bool:
+    """`torch.compiler.is_exporting`, which in torch 2.11 is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
+def in_func_transform() -> bool:
+    """Whether `vmap`, `grad` or another transform of `torch.func` is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def in_forward_mode() -> bool:
+    """Whether forward-mode derivatives are being taken."""
+    return forward_ad._current_level >= 0
+
+
+def has_dispatch_mode() -> bool:
+    """Whether a tracer or a counter is watching for operators."""
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def has_storage(tensor: Tensor) -> bool:
+    """False for batched gradients, which have no memory of their own."""
+    return torch._C._has_storage(tensor)
+
+
+def raw_stream(device: int) -> int:
+    """The current CUDA stream's handle, without the time that a `torch.cuda.Stream` takes."""
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
+def end_allocating_to_pool(device: int, pool: Any) -> None:
+    """Tell the allocator that the capture of a CUDA graph is over, where it ended in an error."""
+    torch._C._cuda_endAllocateToPool(device, pool)
+
+
+def constant_result(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without its second of imports."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
