@@ -11,7 +11,7 @@ from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.ops.attention import Votes
 from torchcaps.ops.backend import Backend
 from torchcaps.ops.routing.settings import CountScaling, RoutingSettings
-from torchcaps.ops.squash import squash
+from torchcaps.ops.squash import Squash, squash
 
 # Shared weights take any number of children, so the kept couplings repeat. A prime keeps them
 # from lining up with capsule types.
@@ -23,7 +23,7 @@ _DEVIATION = 0.5
 class UniformRouting(DynamicRouting):
     """c_ij = 1 / out_caps and v_j = squash(sum_i c_ij û_ij): dynamic routing's first iteration.
 
-    The arguments are those of `torchcaps.functional.dynamic_routing`.
+    The arguments are those of `DynamicRouting`.
     """
 
     def __init__(
@@ -33,6 +33,7 @@ class UniformRouting(DynamicRouting):
         amend: bool = False,
         squash_constant: float = 1.0,
         count_scaling: CountScaling = "none",
+        squash: Squash | None = None,
         backend: Backend = "auto",
     ) -> None:
         super().__init__(
@@ -41,6 +42,7 @@ class UniformRouting(DynamicRouting):
             amend=amend,
             squash_constant=squash_constant,
             count_scaling=count_scaling,
+            squash=squash,
             backend=backend,
         )
 

@@ -12,10 +12,16 @@ from torchcaps.ops.backend import Backend, check_backend
 from torchcaps.ops.routing.checks import check_arguments, full_mask
 from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, RoutingSettings
 from torchcaps.ops.routing.windows import WHOLE, Window
+from torchcaps.ops.squash import Squash, check_own_squash
 
 
 class DynamicRouting(Routing):
-    """Sabour, Frosst and Hinton's routing. See `torchcaps.functional.dynamic_routing`."""
+    """Sabour, Frosst and Hinton's routing. See `torchcaps.functional.dynamic_routing`.
+
+    Args:
+        squash: A function or module that takes the place of the paper's, on (..., out_dim). The
+            kernels cannot run it, so the votes are stored.
+    """
 
     def __init__(
         self,
@@ -25,10 +31,12 @@ class DynamicRouting(Routing):
         amend: bool = False,
         squash_constant: float = 1.0,
         count_scaling: CountScaling = "none",
+        squash: Squash | None = None,
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
         self.settings = RoutingSettings(iterations, leaky, amend, squash_constant, count_scaling)
+        self.squash = check_own_squash(squash, squash_constant)
         self.backend = check_backend(backend)
 
     def forward(
@@ -90,7 +98,17 @@ class DynamicRouting(Routing):
     ) -> dict[str, Any]:
         check_arguments(capsules, weight, vote_bias, bias, window)
         mask = full_mask(mask, capsules)
-        return {"mask": mask, "vote_bias": vote_bias, "bias": bias, "backend": self.backend}
+        return {
+            "mask": mask,
+            "vote_bias": vote_bias,
+            "bias": bias,
+            "squash": self.squash,
+            "backend": self.backend,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.squash = getattr(self, "squash", None)  # Release 0.1.0 pickled none.
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in asdict(self.settings).items())

@@ -1,7 +1,7 @@
 """Primary capsules: a convolution whose channels are grouped into capsules and squashed."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.functional import squash
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
+from torchcaps.ops.squash import Squash, check_own_squash
+from torchcaps.ops.squash.reference import own_squash
 
 
 class _PrimaryCaps(nn.Module):
@@ -29,6 +31,7 @@ class _PrimaryCaps(nn.Module):
         scale: Compute squash(scale * convolution + bias). Initial weights make up for it, so its
             effect is to slow their learning, which keeps a large kernel from saturating.
         squash_constant: The `constant` of `squash`.
+        squash: A function or module that takes the place of the paper's, on (..., out_dim).
     """
 
     _axes: ClassVar[int]
@@ -45,6 +48,7 @@ class _PrimaryCaps(nn.Module):
         bias: bool = True,
         scale: float = 1.0,
         squash_constant: float = 1.0,
+        squash: Squash | None = None,
     ) -> None:
         super().__init__()
         check_positive(in_channels=in_channels, out_types=out_types, out_dim=out_dim)
@@ -54,6 +58,7 @@ class _PrimaryCaps(nn.Module):
             )
         self.in_channels, self.out_types, self.out_dim = in_channels, out_types, out_dim
         self.scale, self.squash_constant = scale, squash_constant
+        self.squash = check_own_squash(squash, squash_constant)
         self._window = make_window(self._axes, kernel_size, stride, padding)
         self.kernel_size, self.stride, self.padding = self._window
         self.weight = nn.Parameter(torch.empty(out_types * out_dim, in_channels, *self.kernel_size))
@@ -82,6 +87,8 @@ class _PrimaryCaps(nn.Module):
         elif self.scale != 1:
             total = total * self.scale
         total = total.unflatten(-1, (self.out_types, self.out_dim))
+        if self.squash is not None:
+            return own_squash(self.squash, total)
         return squash(total, constant=self.squash_constant)
 
     def _convolve(self, x: Tensor) -> Tensor:
@@ -91,6 +98,10 @@ class _PrimaryCaps(nn.Module):
             return conv2d(x, self.weight, None, self.stride, self.padding)
         row, weight = x[:, :, None], self.weight[:, :, None]
         return conv2d(row, weight, None, (1, *self.stride), (0, *self.padding)).squeeze(2)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.squash = getattr(self, "squash", None)  # Release 0.1.0 pickled none.
 
     def extra_repr(self) -> str:
         return (

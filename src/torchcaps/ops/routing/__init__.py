@@ -12,6 +12,7 @@ from torchcaps.ops.routing import fused, gpu_check, reference
 from torchcaps.ops.routing.call import RouteCall
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import WHOLE, Window
+from torchcaps.ops.squash import Squash
 
 _FUSED_FROM_VOTES = 1 << 15  # floats; below this the gain is under a millisecond
 _FUSED_FROM_BATCH = 4  # with own weights, where examples fill 16 SIMD lanes; measured on AVX2
@@ -27,6 +28,7 @@ def route(
     mask: Tensor | None = None,
     vote_bias: Tensor | None = None,
     bias: Tensor | None = None,
+    squash: Squash | None = None,
     backend: str = "auto",
 ) -> Tensor:
     """Route (batch, *space, types, in_dim) to (batch, *windows, out_caps, out_dim).
@@ -43,10 +45,10 @@ def route(
         # On a GPU the kernels make fewer launches than the reference, so no size is too small.
         return trial.takes(capsules) or pays_on_cpu(votes, weight, grid[0])
 
-    if _takes_kernel(call, vote_bias, backend, pays) and votes:
+    if _takes_kernel(call, vote_bias, squash, backend, pays) and votes:
         parents = fused.route(call, vote_bias)
     else:
-        parents, _ = _plain(call, vote_bias, settings, window)
+        parents, _ = _plain(call, vote_bias, settings, window, squash)
     parents = parents if parents.dtype == dtype else parents.to(dtype)
     return parents.reshape(*grid, *parents.shape[1:]) if window.stride else parents
 
@@ -59,6 +61,7 @@ def couplings(
     mask: Tensor | None = None,
     vote_bias: Tensor | None = None,
     bias: Tensor | None = None,
+    squash: Squash | None = None,
     backend: str = "auto",
 ) -> list[Tensor]:
     """Each iteration's c_ij for (batch, in_caps, in_dim), as (batch, in_caps, out_caps)."""
@@ -66,13 +69,15 @@ def couplings(
     votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
     call = _prepare(capsules, weight, settings, WHOLE, mask, bias)
     if (
-        _takes_kernel(call, vote_bias, backend, lambda: votes >= _FUSED_COUPLINGS_FROM_VOTES)
+        _takes_kernel(
+            call, vote_bias, squash, backend, lambda: votes >= _FUSED_COUPLINGS_FROM_VOTES
+        )
         and votes
     ):
         with full_precision(capsules):
             found = fused.couplings(call, vote_bias)
     else:
-        _, found = _plain(call, vote_bias, settings, WHOLE)
+        _, found = _plain(call, vote_bias, settings, WHOLE, squash)
     return [coupling.to(dtype) for coupling in found]
 
 
@@ -121,9 +126,15 @@ def _prepare(
 
 
 def _takes_kernel(
-    call: RouteCall, vote_bias: Tensor | None, backend: str, pays: Callable[[], bool]
+    call: RouteCall,
+    vote_bias: Tensor | None,
+    squash: Squash | None,
+    backend: str,
+    pays: Callable[[], bool],
 ) -> bool:
     def obstacle() -> str | None:
+        if squash is not None:
+            return "the kernels have the usual squash built in"
         on_gpu = trial.takes(call.capsules)
         return gpu_check.obstacle(call, extended=vote_bias is not None) if on_gpu else None
 
@@ -134,7 +145,11 @@ def _takes_kernel(
 
 
 def _plain(
-    call: RouteCall, vote_bias: Tensor | None, settings: RoutingSettings, window: Window
+    call: RouteCall,
+    vote_bias: Tensor | None,
+    settings: RoutingSettings,
+    window: Window,
+    squash: Squash | None,
 ) -> tuple[Tensor, list[Tensor]]:
     wide = torch.promote_types(call.capsules.dtype, call.weight.dtype)
     wide = torch.promote_types(wide, torch.float32)
@@ -142,4 +157,6 @@ def _plain(
     vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, call.bias))
     gate = None if call.gate is None else window.unfold(call.gate)
     with full_precision(children):
-        return reference.route(children, weight, settings, gate, call.scale, vote_bias, bias)
+        return reference.route(
+            children, weight, settings, gate, call.scale, vote_bias, bias, squash
+        )

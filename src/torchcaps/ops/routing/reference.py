@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchcaps.ops.routing.settings import COUNT_POWERS, RoutingSettings
-from torchcaps.ops.squash.reference import squash
+from torchcaps.ops.squash import Squash
+from torchcaps.ops.squash import reference as squashes
 
 
 def gated(
@@ -54,6 +55,7 @@ def route(
     scale: Tensor | None = None,
     vote_bias: Tensor | None = None,
     bias: Tensor | None = None,
+    squash: Squash | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """Route (batch, in_caps, in_dim) to (batch, out_caps, out_dim).
 
@@ -65,6 +67,7 @@ def route(
         scale: (batch,), from `count_scale`.
         vote_bias: Added to the votes. The shape of `weight` without in_dim.
         bias: (out_caps, out_dim), added before each squash.
+        squash: Takes the place of the paper's.
 
     Returns:
         The parents, the paper's v, and each iteration's c as (batch, in_caps, out_caps).
@@ -83,7 +86,10 @@ def route(
             total = total * scale[:, None, None]
         if bias is not None:
             total = total + bias
-        parents = squash(total, constant=settings.squash_constant)
+        if squash is None:
+            parents = squashes.squash(total, constant=settings.squash_constant)
+        else:
+            parents = squashes.own_squash(squash, total)
         if iteration + 1 < settings.iterations:
             logits = logits + torch.einsum("bje,bjie->bji", parents, votes)
     return parents, couplings

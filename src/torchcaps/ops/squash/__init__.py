@@ -1,13 +1,17 @@
 """Squash: a kernel on CUDA and for large tensors on the CPU, otherwise the reference."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchcaps.errors import TorchcapsError
 from torchcaps.ops import backend, library
 from torchcaps.ops.gpu import trial
 from torchcaps.ops.squash import gpu_check, reference
+
+Squash = Callable[[Tensor], Tensor]
 
 _FUSED_FROM = 1 << 15  # elements; below this the call costs more than it saves
 
@@ -36,6 +40,17 @@ def squash(total: Tensor, dim: int = -1, constant: float = 1.0) -> Tensor:
     if on_gpu:
         return _squash(total, float(constant))
     return _squash(total.float(), constant).to(total.dtype)
+
+
+def check_own_squash(function: Squash | None, constant: float) -> Squash | None:
+    """Return a layer's argument `squash`, if it is valid beside its `squash_constant`."""
+    if function is not None and (not callable(function) or isinstance(function, type)):
+        raise TorchcapsError(
+            f"squash must be a function or an instance of a module; got {function!r}"
+        )
+    if function is not None and constant != 1:
+        raise TorchcapsError("squash_constant belongs to the usual squash; give it or squash")
+    return function
 
 
 def _forward_cpu(total: Tensor, constant: float) -> Tensor:

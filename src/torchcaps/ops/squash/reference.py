@@ -1,7 +1,11 @@
 """Squash in plain PyTorch. This defines the right answer."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+from torchcaps.errors import TorchcapsError
 
 
 def squash(total: Tensor, dim: int = -1, constant: float = 1.0) -> Tensor:
@@ -14,6 +18,15 @@ def squash(total: Tensor, dim: int = -1, constant: float = 1.0) -> Tensor:
     empty = square == 0
     length = square.masked_fill(empty, 1).sqrt().masked_fill(empty, 0)
     return (wide * (length / (constant + square))).to(total.dtype)
+
+
+def own_squash(function: Callable[[Tensor], Tensor], total: Tensor) -> Tensor:
+    """A user's function in the place of `squash`, over the last axis."""
+    capsules = function(total)
+    if not isinstance(capsules, Tensor) or capsules.shape != total.shape:
+        got = tuple(capsules.shape) if isinstance(capsules, Tensor) else type(capsules).__name__
+        raise TorchcapsError(f"squash must keep the shape {tuple(total.shape)}; it gave {got}")
+    return capsules
 
 
 def exponential_squash(total: Tensor) -> Tensor:
