@@ -2,15 +2,17 @@ PYTHON ?= python3
 # Installed first and pinned, so that every checkout tests against the same build.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+# Prints every extra.
+EXTRAS := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint docs
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,pretrained]"
+	$(BIN)/python -m pip install --quiet --editable ".[$$($(BIN)/python -c '$(EXTRAS)')]"
 	touch $@
 
 demo: setup
@@ -25,3 +27,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# A broken link, or a docstring that does not fit its signature, fails the build.
+docs: setup
+	$(BIN)/mkdocs build

@@ -34,7 +34,7 @@ from torchcaps.training import plan
 from torchcaps.training.loop import Trainer
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # Examples that are checked but not run, with the reason.
 NOT_RUN = {
