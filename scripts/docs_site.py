@@ -70,9 +70,14 @@ def _commands_page() -> str:
     return "\n\n".join(parts)
 
 
-class ComposedDocstrings(griffe.Extension):
-    """Griffe reads the source, and would miss a docstring that a class builds at import."""
+class Docstrings(griffe.Extension):
+    """Our docstrings as griffe expects them."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:  # Only the plural is shown as code.
+            obj.docstring.value = obj.docstring.value.replace("\nExample:\n", "\nExamples:\n")
 
     def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        # Griffe reads the source, and would miss a docstring that a class builds at import.
         if "__doc__" in cls.members:
             cls.docstring = griffe.Docstring(griffe.dynamic_import(cls.path).__doc__, parent=cls)
