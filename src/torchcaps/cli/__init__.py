@@ -3,6 +3,8 @@
 Subcommands import the library inside their function, so that `--help` loads no torch.
 """
 
+from typing import Any
+
 import click
 
 from torchcaps import __version__
@@ -12,10 +14,11 @@ from torchcaps.cli.compare import compare
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.explain import explain
 from torchcaps.cli.export import export
-from torchcaps.cli.imports import import_option
+from torchcaps.cli.imports import import_modules, import_option
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
 from torchcaps.cli.reproduce import reproduce
+from torchcaps.cli.threads import settle_threads
 from torchcaps.cli.train import train
 
 
@@ -26,6 +29,20 @@ def main() -> None:
     quiet_matplotlib_fallback()
 
 
+def _add(command: click.Command) -> None:
+    """Add a subcommand, with what must happen before it loads torch."""
+    work: Any = command.callback
+
+    def prepared(modules: tuple[str, ...], **options: Any) -> Any:
+        if command in (train, compare, reproduce):
+            settle_threads()
+        import_modules(modules)
+        return work(**options)
+
+    command.callback = prepared
+    command.params.append(import_option())
+    main.add_command(command)
+
+
 for _command in (train, evaluate, predict, explain, compare, export, reproduce, bench):
-    _command.params.append(import_option())
-    main.add_command(_command)
+    _add(_command)

@@ -8,11 +8,8 @@ import click
 
 from torchcaps.errors import TorchcapsError
 
-_KEY = "torchcaps.imports"
 
-
-def _import_modules(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> None:
-    ctx.meta[_KEY] = names
+def import_modules(names: tuple[str, ...]) -> None:
     for name in names:
         path = Path(name).expanduser()
         folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
@@ -40,8 +37,6 @@ def import_option() -> click.Option:
     return click.Option(
         ["--import", "modules"],
         multiple=True,
-        expose_value=False,
-        callback=_import_modules,
         metavar="MODULE",
         help="First import this module or .py file, which registers your own models.",
     )
@@ -49,5 +44,5 @@ def import_option() -> click.Option:
 
 def import_flags() -> list[str]:
     """The running command's `--import` options, for a further command that it suggests."""
-    names = click.get_current_context().meta.get(_KEY, ())
+    names = click.get_current_context().params["modules"]
     return [word for name in names for word in ("--import", name)]
