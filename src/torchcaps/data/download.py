@@ -3,10 +3,15 @@
 import hashlib
 import logging
 import tempfile
+import time
 import urllib.request
+import zlib
 from collections.abc import Callable, Sequence
-from http.client import HTTPException
+from contextlib import suppress
+from http.client import HTTPException, IncompleteRead
 from pathlib import Path
+from ssl import SSLError
+from urllib.error import HTTPError, URLError
 
 from tqdm import tqdm
 
@@ -17,6 +22,8 @@ logger = logging.getLogger("torchcaps")
 
 MAX_BYTES = 2**30
 _TIMEOUT_SECONDS = 20
+_ATTEMPTS = 3  # In a row that bring nothing new.
+_PAUSE_SECONDS = 1
 
 
 def content_md5(path: Path) -> str:
@@ -32,41 +39,90 @@ def content_md5(path: Path) -> str:
 def download(
     urls: Sequence[str], target: Path, md5: str, *, checksum: Callable[[Path], str] = content_md5
 ) -> None:
-    """Save one of `urls` as `target`, which appears whole and checked or not at all."""
+    """Save one of `urls` as `target`, which appears whole and checked or not at all.
+
+    A transfer that is cut goes on where it stopped, in this call or in a later one.
+    """
     failures = []
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
-            partial = Path(scratch) / target.name
-            for url in urls:
-                failure = _fetch(url, partial, md5, checksum)
-                if failure is None:
+        for url in urls:
+            logger.info("Downloading %s", url)
+            # Mirrors may pack the same content differently, so each has its own.
+            waiting = target.with_name(f".{target.name}.{zlib.crc32(url.encode()):08x}.part")
+            with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
+                # Moved out of the way, so that no two processes append to it.
+                partial = Path(scratch) / target.name
+                with suppress(FileNotFoundError):
+                    waiting.replace(partial)
+                failure: str | None = "interrupted"
+                try:
+                    failure = _fetch(url, partial)
+                finally:
+                    if failure and partial.exists():
+                        partial.replace(waiting)
+                if not (failure := failure or _mismatch(partial, md5, checksum)):
                     partial.replace(target)
+                    for left in target.parent.glob(f".{target.name}.*.part"):
+                        left.unlink(missing_ok=True)
                     return
-                failures.append(f"{url}: {failure}")
+            failures.append(f"{url}: {failure}")
     except OSError as error:
         failures.append(f"cannot write to {target.parent}: {error.strerror or error}")
     raise TorchcapsError(f"Could not download {target.name} ({'; '.join(failures)}).")
 
 
-def _fetch(url: str, path: Path, md5: str, checksum: Callable[[Path], str]) -> str | None:
-    """Returns what went wrong, if anything."""
-    logger.info("Downloading %s", url)
+def _mismatch(path: Path, md5: str, checksum: Callable[[Path], str]) -> str | None:
     try:
-        with (
-            urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-            path.open("wb") as file,
-            tqdm(
-                total=response.length, unit="B", unit_scale=True, leave=False, disable=None
-            ) as bar,
-        ):
-            while piece := response.read(2**16):
-                file.write(piece)
-                bar.update(len(piece))
-                if file.tell() > MAX_BYTES:
-                    return "far larger than expected"
+        if path.stat().st_size > MAX_BYTES:
+            return "far larger than expected"
         return None if checksum(path) == md5 else "wrong checksum"
     except TorchcapsError:
         return "truncated or damaged"
-    except (OSError, HTTPException) as error:
-        return str(getattr(error, "reason", error))
+
+
+def _fetch(url: str, path: Path) -> str | None:
+    """Complete `path`. Returns what went wrong, if anything."""
+    stalls, furthest = 0, _size(path)
+    while True:
+        try:
+            _append(url, path)
+            return None
+        except HTTPError as error:
+            problem = f"{error.code} {error.reason}"
+            if error.code == 416:  # What was kept is no start of this file.
+                path.unlink(missing_ok=True)
+            elif error.code < 500 and error.code not in (408, 429):
+                return problem
+        except URLError as error:  # No connection: rather try the next mirror.
+            return str(error.reason)
+        except (ConnectionError, TimeoutError, SSLError, HTTPException):
+            problem = f"the transfer was cut after {_size(path):,} bytes; run again to resume it"
+        stalls, furthest = (0, _size(path)) if _size(path) > furthest else (stalls + 1, furthest)
+        if stalls >= _ATTEMPTS:
+            return problem
+        time.sleep(_PAUSE_SECONDS * stalls)
+
+
+def _append(url: str, path: Path) -> None:
+    have = _size(path)
+    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        have = have if response.status == 206 else 0
+        total = response.length and have + response.length
+        with (
+            path.open("ab" if have else "wb") as file,
+            tqdm(
+                total=total, initial=have, unit="B", unit_scale=True, leave=False, disable=None
+            ) as bar,
+        ):
+            while file.tell() <= MAX_BYTES and (piece := response.read1(2**16)):
+                file.write(piece)
+                bar.update(len(piece))
+        # A connection that closes early reads as the end of the file.
+        if response.length and _size(path) <= MAX_BYTES:
+            raise IncompleteRead(b"", response.length)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

@@ -16,7 +16,10 @@ from torchcaps.data.dataset import Dataset
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 ARCHIVE = "cifar-10-binary.tar.gz"
-MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)
+MIRRORS = (
+    "https://www.cs.toronto.edu/~kriz/",
+    "https://mindspore-website.obs.cn-north-4.myhuaweicloud.com/notebook/datasets/",
+)
 MD5 = "c32a1d4ab5d03f1284b67883e8d87530"  # Of the archive as it is packed.
 LABELS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 BATCH_IMAGES = 10_000
