@@ -140,7 +140,9 @@ reading_options = _together(
         help="Its column of labels. Repeat it where each label has a column.",
     ),
     click.option(
-        "--label-separator", metavar="TEXT", help="What stands between labels in a cell, or none."
+        "--label-separator",
+        metavar="TEXT",
+        help="What stands between labels in a cell; or space, or none.",
     ),
     click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number."),
     click.option("--encoding", metavar="NAME", help="Of text files. Default: detected."),
@@ -148,6 +150,16 @@ reading_options = _together(
 
 data_options = _together(
     reading_options,
+    click.option(
+        "--missing-label",
+        metavar="LABEL",
+        help="The label that stands for none, such as -1; or none.",
+    ),
+    click.option(
+        "--folders",
+        type=click.Choice(["classes", "parts"]),
+        help="Take each folder as a class, or join those whose names differ by a number.",
+    ),
     click.option(
         "--val-fraction",
         type=float,

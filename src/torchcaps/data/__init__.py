@@ -7,8 +7,8 @@ turns raw examples into a `Store`, which hands out batches.
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.image_preprocessing import ImagePreprocessing
 from torchcaps.data.preprocessing import Item, Preprocessing, Store
-from torchcaps.data.signals import SignalPreprocessing
 from torchcaps.data.recorded import read_again, read_recorded
+from torchcaps.data.signals import SignalPreprocessing
 from torchcaps.data.sources import read_dataset, source_name
 from torchcaps.data.splits import SPLITS, Split, draw_split
 from torchcaps.data.text.preprocessing import TextPreprocessing

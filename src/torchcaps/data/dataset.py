@@ -28,9 +28,13 @@ class DataOptions:
             column of image files. One name or a list may be given, and becomes a tuple. An entry
             such as "subject,body" means several columns, unless one has exactly that name.
         label_column: Likewise. Several columns mean one column per label.
-        label_separator: What stands between the labels in one cell. "none" forbids splitting.
+        label_separator: What stands between the labels in one cell. "none" forbids splitting,
+            and "space" is a space.
         sheet: The name or number (from 1) of a workbook's sheet.
         encoding: Of text files, by any name that Python knows.
+        missing_label: The label that stands for none, such as -1. "none" makes every label a class.
+        folders: "classes" takes each folder as the class that it is named, and "parts" joins those
+            whose names differ by a number.
     """
 
     SPLITTING: ClassVar[tuple[str, ...]] = (
@@ -50,6 +54,8 @@ class DataOptions:
     test_fraction: float | None = None
     group_column: str | int | None = None
     group_pattern: str | None = None
+    missing_label: str | None = None
+    folders: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text_column", _columns(self.text_column, "text_column"))
@@ -59,6 +65,12 @@ class DataOptions:
             raise TorchcapsError(
                 f"{option('label_separator')} must be what stands between labels, or none; got "
                 f"{separator!r}."
+            )
+        if self.missing_label is not None:
+            object.__setattr__(self, "missing_label", str(self.missing_label))
+        if self.folders not in (None, "classes", "parts"):
+            raise TorchcapsError(
+                f"{option('folders')} must be classes or parts; got {self.folders!r}."
             )
         if self.sheet is not None and not _is_name_or_number(self.sheet):
             raise TorchcapsError(

@@ -11,6 +11,7 @@ from PIL import Image
 
 from torchcaps.data.dataset import IN_MEMORY, SPLITS, DataOptions, Dataset, members_of_splits
 from torchcaps.data.example_shape import ExampleShape
+from torchcaps.data.file_names import SPLIT_WORDS
 from torchcaps.data.images.array_files import has_channels_last
 from torchcaps.data.images.decoding import decode_image
 from torchcaps.data.images.files import has_image_suffix
@@ -19,7 +20,6 @@ from torchcaps.data.labels import label_key
 from torchcaps.data.messages import counted, logger, some
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.examples import table_examples
-from torchcaps.data.tables.folder import SPLIT_WORDS
 from torchcaps.data.tables.profile import profile
 from torchcaps.data.tables.records import as_cell
 from torchcaps.data.tables.table import Table

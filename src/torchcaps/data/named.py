@@ -17,6 +17,7 @@ from torchcaps.data.idx_folder import read_idx_files
 from torchcaps.data.images.cifar import read_cifar10
 from torchcaps.data.named_texts import TEXT_SETS
 from torchcaps.data.tables.examples import read_table_files
+from torchcaps.data.tables.folder import TableFile
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 
 _IDX_FILES = {
@@ -111,7 +112,8 @@ def _text_set(
     name: str, options: DataOptions | None = None, hint: Mapping[str, Any] | None = None
 ) -> Dataset:
     files = TEXT_SETS[name].locate(text_set_folder(name))
-    return read_table_files(files, options or DataOptions(), hint or {}, source=name)
+    tables = [TableFile(split, path) for split, path in files.items()]
+    return read_table_files(tables, options or DataOptions(), hint or {}, source=name)
 
 
 def _digits() -> Dataset:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torchcaps.data.dataset import IN_MEMORY, DataOptions, Dataset
 from torchcaps.data.documents import holds_documents, read_documents
+from torchcaps.data.file_names import entries
 from torchcaps.data.idx_folder import holds_idx, read_idx_folder
 from torchcaps.data.images.arrays import holds_arrays, read_arrays
 from torchcaps.data.images.folders import holds_image_classes, holds_images, read_image_folders
@@ -16,7 +17,7 @@ from torchcaps.data.messages import logger
 from torchcaps.data.named import NAMED, data_home, read_named
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.examples import read_tables
-from torchcaps.data.tables.folder import holds_split_tables, holds_tables, visible
+from torchcaps.data.tables.folder import holds_split_tables, holds_tables
 from torchcaps.data.tables.table import has_table_suffix
 from torchcaps.errors import TorchcapsError
 
@@ -35,8 +36,8 @@ _READERS = (
 )
 _FORMS = (
     "a folder with a folder of images or .txt files per class; a table of labels with texts or "
-    "image paths (CSV, TSV, xlsx, JSON Lines, fastText); a folder of train, dev and test tables; "
-    "images and labels in .npz or .npy files; a folder of idx files, such as "
+    "image paths (CSV, TSV, Excel, JSON, Parquet, fastText); a folder of train, dev and test "
+    "tables; images and labels in .npz or .npy files; a folder of idx files, such as "
     "train-images-idx3-ubyte"
 )
 
@@ -83,7 +84,7 @@ def _read_files(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dat
     if name is not None and name in NAMED:
         return read_named(name, options, hint)
     problem = f"{path} holds no data that torchcaps reads" if exists else f"{path} does not exist"
-    if path.is_dir() and not visible(path):
+    if path.is_dir() and not any(entries(path)):
         problem = f"{path} is empty, and so holds no data"
     raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {_FORMS}.")
 

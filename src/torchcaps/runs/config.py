@@ -26,6 +26,7 @@ _READING: dict[str, Any] = {
     "encodings": dict[str, str],
     "dialects": dict[str, Any],
     "kind": str,
+    **dict.fromkeys(("folders", "missing_label"), str | None),
 }
 
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -237,3 +238,44 @@ def test_a_table_is_read_once(save, reviews, monkeypatch):
     monkeypatch.setattr(Path, "open", lambda *a, **k: opened.append(a[0]) or plain(*a, **k))
     read_dataset(path)
     assert opened == [path] * 2  # The first time for four bytes, which tell the format.
+
+
+def test_xls(tmp_path, read, reviews):
+    book = pytest.importorskip("xlwt").Workbook()
+    book.add_sheet("Notes").write(0, 0, "Read me first")
+    sheet = book.add_sheet("Data")
+    for number, (text, _) in enumerate([HEADER, *reviews]):
+        sheet.write(number, 0, text)
+    sheet.write(0, 1, "label")
+    sheet.write_merge(1, 12, 1, 1, 0)
+    sheet.write_merge(13, 24, 1, 1, 1)
+    book.save(path := tmp_path / "book.xls")
+    assert read(path) == [[text, str(place // 12)] for place, (text, _) in enumerate(reviews)]
+
+
+def test_ods(tmp_path, read, reviews):
+    def save(more):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        empty = '<table:table-cell table:number-columns-repeated="16000"/>'
+        rows = "".join(
+            f"<table:table-row>{''.join(map(cell.format, row))}{empty}</table:table-row>"
+            for row in [HEADER, *reviews]
+        )
+        rows += '<table:table-row table:number-rows-repeated="1048000">'
+        rows += f"{more.replace('CELL', cell.format('x')) or empty}</table:table-row>"
+        with zipfile.ZipFile(path := tmp_path / "book.ods", "w") as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+            table = f'<table:table table:name="One">{rows}</table:table>'
+            archive.writestr("content.xml", f"<office:spreadsheet>{table}</office:spreadsheet>")
+        return path
+
+    assert read(save("")) == reviews
+    with pytest.raises(TorchcapsError, match="row 1048025, beyond the limit"):
+        read(save("CELL" * 9))
+
+
+@pytest.mark.parametrize("line", ["some words\n", "some words,x\nand, then, more\n"])
+def test_a_quoted_cell_of_many_lines_is_held_to_the_limit(save, read, reviews, line):
+    with pytest.raises(TorchcapsError, match="row 26 has a quoted cell beyond the limit"):
+        read(save([HEADER, *reviews, [line * 100_000, "bad"]]))

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
+from torchcaps.data.file_names import SPLIT_WORDS, files_in, folders_in
 from torchcaps.data.images.array_files import ArrayFile, is_array_file, list_arrays
 from torchcaps.data.images.stored import StoredImages, check_room
 from torchcaps.data.labels import encode_names, label_key
 from torchcaps.data.messages import counted, logger, some, warn
-from torchcaps.data.tables.folder import SPLIT_WORDS, holds_tables, visible
+from torchcaps.data.tables.folder import holds_tables
 from torchcaps.errors import TorchcapsError
 
 _IMAGES = {"x", "xs", "images", "image", "imgs", "img", "data", "inputs", "features"}
@@ -35,8 +36,8 @@ def holds_arrays(path: Path) -> bool:
     """Whether it is such a file, or a folder with some. Beside other data they must be images."""
     if not path.is_dir():
         return is_array_file(path)
-    files = list(filter(is_array_file, visible(path)))
-    if files and (holds_tables(path) or any(entry.is_dir() for entry in visible(path))):
+    files = list(filter(is_array_file, files_in(path)))
+    if files and (holds_tables(path) or folders_in(path)):
         return any(len(one.shape) > 2 for file in files for one in list_arrays(file))
     return bool(files)
 
@@ -102,7 +103,7 @@ def _collection(path: Path) -> list[str]:
 def _gather(path: Path) -> list[ArrayFile]:
     if not path.is_dir() and len(own := list_arrays(path)) != 1:
         return own
-    files = list(filter(is_array_file, visible(path if path.is_dir() else path.parent)))
+    files = list(filter(is_array_file, files_in(path if path.is_dir() else path.parent)))
     if path.is_dir():
         return [one for file in files for one in list_arrays(file)]
     related, others = list(own), []
@@ -182,6 +183,9 @@ def _part(split: str, group: list[ArrayFile], *, optional: bool) -> _Part | None
             f"{labels} has {counted(labels.shape[0], 'label')}, but {images} has shape "
             f"{images.shape}. The first axis of both must count the images."
         )
+    if optional and labels.dtype.kind in "if" and (labels.read() == -1).all():
+        warn(f"Ignoring {images}, whose labels are all -1, and so are withheld.")
+        return None
     columns = {
         "_".join(word for word in _words(one) if word not in SPLIT_WORDS): one
         for one in fitting

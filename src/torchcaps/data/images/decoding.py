@@ -1,10 +1,11 @@
 """Files, PIL images, arrays and tensors to one layout, (channels, height, width)."""
 
+import io
 import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
-from torchcaps.data.images.files import refuse_medical
+from torchcaps.data.images.files import is_npy, refuse_medical
 from torchcaps.data.messages import some, warn
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError
@@ -24,6 +25,7 @@ REDUCED_SIDE = 256
 _MOST_PREVIEWS = 16
 # Pillow hands EPS to Ghostscript, an interpreter that a stranger's file should not reach.
 _REFUSED_FORMATS = {"EPS"}
+_KEYED_MODES = ("1", "L", "I;16", "I", "RGB")
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -31,14 +33,21 @@ def decode_image(image: Any, channels: int) -> np.ndarray:
     """An image as (channels, height, width), with its own size, channels and type.
 
     Args:
-        image: A path, a PIL image, an array or a tensor.
+        image: A path, the bytes of a file, a PIL image, an array or a tensor.
         channels: How many are expected, which settles an array's ambiguous layout.
     """
     if isinstance(image, str | os.PathLike):
         with quiet_pillow():
             return decode_file(as_path(image, "An image"), lambda path: warn_of_frames([path]))
     if isinstance(image, Image.Image):
-        return _from_pil(image, getattr(image, "filename", "") or "The image", shared=True)
+        name = getattr(image, "filename", "") or "The image"
+        if getattr(image, "is_animated", False) and image.format != "MPO" and not image.tell():
+            warn_of_frames([name])
+        clear = _clear_colour(image)
+        return _with_alpha(_from_pil(image, name, shared=True), clear)
+    if isinstance(image, bytes):
+        with quiet_pillow():
+            return decode_file(Path("The image"), content=image)
     return _from_array(image, channels)
 
 
@@ -77,7 +86,7 @@ def quiet_pillow() -> Iterator[None]:
         yield
 
 
-def warn_of_frames(paths: list[Path]) -> None:
+def warn_of_frames(paths: Sequence[object]) -> None:
     """Say that these files hold more images than were read."""
     warn(
         f"Using only the first of the pages or frames in {some(paths, 3)}. "
@@ -85,18 +94,23 @@ def warn_of_frames(paths: list[Path]) -> None:
     )
 
 
-def decode_file(path: Path, on_frames: Callable[[Path], object] | None = None) -> np.ndarray:
+def decode_file(
+    path: Path, on_frames: Callable[[Path], object] | None = None, content: bytes | None = None
+) -> np.ndarray:
     """`decode_image` for a file. It may run on several threads.
 
     Args:
         on_frames: Is given the path, if the file has further pages or frames.
+        content: Its bytes, if they lie within another file. `path` then only names it.
     """
+    if is_npy(path):
+        return _from_npy(path)
     try:
         if path.is_dir():
             raise TorchcapsError(f"{path} is a folder. Give its files, or use predict_files.")
         if path.is_fifo() and not str(path).startswith("/dev/"):  # It may never be written to.
             raise TorchcapsError(f"{path} is a pipe, and no file.")
-        image = Image.open(path)
+        image = Image.open(io.BytesIO(content) if content else path)
     except TorchcapsError:
         raise
     except UnidentifiedImageError as error:
@@ -110,23 +124,65 @@ def decode_file(path: Path, on_frames: Callable[[Path], object] | None = None) -
     with image:
         if image.format in _REFUSED_FORMATS:
             raise TorchcapsError(f"{path} is {image.format}. Save it as PNG or JPEG.")
-        low_tiles = _low_byte_tiles(image)
+        low_tiles, clear = _low_byte_tiles(image), _clear_colour(image)
         pixels = _from_pil(image, str(path))
         if on_frames and _has_more_frames(image):
             on_frames(path)
     if not low_tiles:
-        return pixels
-    with Image.open(path) as image:
+        return _with_alpha(pixels, clear)
+    with Image.open(io.BytesIO(content) if content else path) as image:
         image.tile = low_tiles
         low = _from_pil(image, str(path))
     if low_tiles[0].args == "RGBA":
         low = low[[1, 1, 1, 3]]
-    return pixels.astype(np.uint16) << 8 | low
+    return _with_alpha(pixels.astype(np.uint16) << 8 | low, clear)
+
+
+def _from_npy(path: Path) -> np.ndarray:
+    from torchcaps.data.images.array_files import has_channels_last, list_arrays
+
+    arrays = list_arrays(path)
+    array = arrays[0] if len(arrays) == 1 else None
+    if not array or len(array.shape) not in (2, 3) or array.dtype.kind not in "buif":
+        raise TorchcapsError(
+            f"{path} must hold one image: numbers of shape (height, width), with or without "
+            "channels before or after the size."
+        )
+    if array.nbytes > 4 * MAX_PIXELS * array.dtype.itemsize:
+        raise too_large(str(path))
+    pixels = array.read()
+    with np.errstate(over="ignore"):
+        pixels = pixels.astype("f4" if pixels.dtype.kind == "f" else pixels.dtype.newbyteorder("="))
+    if pixels.ndim == 3 and has_channels_last(pixels.shape):
+        pixels = np.moveaxis(pixels, 2, 0)
+    return _checked(pixels if pixels.ndim == 3 else pixels[None], str(path))
+
+
+def _clear_colour(image: Image.Image) -> np.ndarray | None:
+    """The one colour that is transparent, if there is such, on the scale of the decoded pixels."""
+    if image.mode not in _KEYED_MODES or (colour := image.info.get("transparency")) is None:
+        return None
+    # Pillow widens grey of 2 and 4 bits to 8, but not this value.
+    packed = [tile.args for tile in getattr(image, "tile", ())]
+    return np.atleast_1d(colour) * (85 if "L;2" in packed else 17 if "L;4" in packed else 1)
+
+
+def _with_alpha(pixels: np.ndarray, clear: np.ndarray | None) -> np.ndarray:
+    if clear is None or len(clear) != len(pixels) or pixels.dtype.kind != "u":
+        return pixels
+    opaque = (pixels != clear[:, None, None]).any(0, keepdims=True)
+    if opaque.all():
+        return pixels
+    return np.concatenate([pixels, opaque.astype(pixels.dtype) * np.iinfo(pixels.dtype).max])
 
 
 def _has_more_frames(image: ImageFile.ImageFile) -> bool:
     """Previews do not count: a camera's in a JPEG, or the reduced copies in a TIFF."""
     try:
+        # ImageJ writes a large stack with a directory for its first page alone.
+        description = getattr(image, "tag_v2", {}).get(ExifTags.Base.ImageDescription, "")
+        if re.search(r"(?s)^ImageJ=.*\nimages=(?!1\n)", str(description)):
+            return True
         if image.format == "MPO" or not getattr(image, "is_animated", False):
             return False
         if not isinstance(image, TiffImageFile):
@@ -142,7 +198,7 @@ def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
 
     Pillow keeps only the high bytes. Told that the byte order is the other one, it keeps the rest.
     """
-    if image.format not in ("PNG", "TIFF") or "transparency" in image.info:
+    if image.format not in ("PNG", "TIFF"):
         return []
     tiles = []
     for tile in image.tile:
@@ -167,6 +223,8 @@ def _from_pil(image: Image.Image, name: str, *, shared: bool = False) -> np.ndar
     sixteen_bits = image.mode != "I" or image.format in ("PNG", "PPM")
     # A TIFF states its type. Were its values to decide, like files would get different scales.
     typed = image.format == "TIFF"
+    # Pillow inverts such a TIFF only up to 8 bits.
+    inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     try:
         image.load()  # This turns a TIFF, and removes its tag.
         image = image.copy() if shared else image
@@ -176,12 +234,13 @@ def _from_pil(image: Image.Image, name: str, *, shared: bool = False) -> np.ndar
         if image.mode.startswith("I"):
             pixels = np.array(image)
             if sixteen_bits or (not typed and pixels.min() >= 0 and 255 < pixels.max() <= 65535):
-                pixels = pixels.astype(np.uint16)
+                pixels = ~pixels.astype(np.uint16) if inverted else pixels.astype(np.uint16)
         elif image.mode == "F":
             pixels = np.array(image)
         else:
             mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-            mode += "A" * image.has_transparency_data
+            if image.has_transparency_data and image.mode not in _KEYED_MODES:
+                mode += "A"
             pixels = np.array(image if image.mode == mode else image.convert(mode))
     except Exception as error:
         raise TorchcapsError(f"{name} is truncated or damaged: {error}.") from error

@@ -3,8 +3,10 @@
 import logging
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
+from torchcaps.data.file_names import walk
 from torchcaps.errors import TorchcapsError
 
 logger = logging.getLogger("torchcaps")
@@ -17,7 +19,6 @@ SUFFIXES = (
     # Pillow may not read these, but they are images: better an error than to pass them over.
     *(".heic", ".heif", ".jxl", ".dng", *_DICOM, *_NIFTI),
 )
-_STRAYS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _RECIPES = {
     "DICOM": "Convert it to 16-bit PNG: `dcm2pnm +on2 in.dcm out.png` (DCMTK), or with pydicom",
     "NIfTI": "Save the slices that you need as 16-bit PNG or .npz, from nibabel's "
@@ -54,39 +55,38 @@ def refuse_medical(path: str | Path) -> None:
     )
 
 
-def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The files under a folder in order of name, without those that systems leave there."""
-    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
-        return
-    try:
-        with os.scandir(folder) as entries:
-            files: list[str] = []
-            folders: list[str] = []
-            for one in entries:
-                if not is_stray(one.name):
-                    (folders if one.is_dir() else files).append(one.name)
-    except OSError as error:
-        raise TorchcapsError(f"Cannot list {error.filename}: {error.strerror}.") from error
-    # Bare names, as one folder may hold millions.
-    yield from (os.path.join(folder, name) for name in sorted(files))  # noqa: PTH118
-    for name in sorted(folders):
-        yield from walk(os.path.join(folder, name), above | {real})  # noqa: PTH118
-
-
 def find_images(folder: Path) -> Iterator[str]:
-    """The image files under a folder, in order of name. Other files are counted in the log."""
+    """The image files under a folder, in order of name. Other files are counted in the log.
+
+    Where there are no others, .npy files are taken to hold an image each.
+    """
+    arrays: list[str] | None = []
     others, first = 0, ""
     for path in walk(folder):
         if is_image(path):
+            arrays = None
             yield path
         else:
             others, first = others + 1, first or path
-    if others:
+            if arrays is not None and is_npy(path):
+                arrays.append(path)
+    if arrays:
+        yield from arrays
+    elif others:
         logger.info("Files left out as not named like images: %d (%s).", others, first)
 
 
-def is_stray(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _STRAYS
+def is_npy(path: str | Path) -> bool:
+    return os.fspath(path).lower().endswith(".npy")
+
+
+def mostly_images(folder: Path) -> bool:
+    """Rather than texts, judged by its first files. Each image may have a .txt file of notes."""
+    files = list(islice(walk(folder), 200))
+    texts = sum(file.lower().endswith((".txt", ".txt.gz")) for file in files)
+    if files and 2 * sum(map(is_npy, files)) > len(files):
+        return True
+    return sum(map(is_image, files)) >= max(1, texts / 2)
 
 
 def _head(path: str | Path) -> bytes:

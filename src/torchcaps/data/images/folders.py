@@ -2,37 +2,45 @@
 
 import os
 import re
-from collections.abc import Mapping
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
-from torchcaps.data.images.files import find_images, is_image, is_stray, refuse_medical, walk
-from torchcaps.data.labels import encode_names, label_key
+from torchcaps.data.class_folders import MASK_WORDS, FolderLayout, find_classes
+from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
+from torchcaps.data.file_names import IMAGE_WORDS, files_in, folders_in, split_of, words_of
+from torchcaps.data.images.files import find_images, is_image, is_npy, mostly_images, refuse_medical
+from torchcaps.data.labels import encode_names
 from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.examples import read_tables
-from torchcaps.data.tables.folder import SPLIT_WORDS, split_of, visible
-from torchcaps.data.tables.table import is_table
-from torchcaps.errors import TorchcapsError
+from torchcaps.data.tables.image_paths import image_folders, locate, path_column
+from torchcaps.data.tables.table import is_table, read_table
+from torchcaps.errors import TorchcapsError, option
 
-_GLANCE = 200  # Files by which a folder is judged.
+_MASK_ENDING = re.compile(r"[-_ .](?:mask|seg|segmentation|gt)(?:[-_ ]?\d+)?$", re.IGNORECASE)
 
 
 def holds_image_classes(path: Path) -> bool:
     """Whether there are folders of images for several classes."""
     if not path.is_dir():
         return False
-    folders = [folder for _, folder in _class_folders(path) if _mostly_images(folder)]
-    # The labels of train_images/ and test_images/ are in a table.
-    return len({folder.name for folder in folders}) > 1 and not all(map(split_of, folders))
+    filled: dict[str, Path] = {}
+    for one in find_classes(path, mostly_images).classes:
+        if one.label not in filled and mostly_images(one.path):
+            filled[one.label] = one.path
+            # The labels of train_images/ and test_images/ are in a table.
+            if len(filled) > 1 and not all(map(split_of, filled)):
+                return True
+    return False
 
 
 def holds_images(path: Path) -> bool:
     """Whether it is an image, or a folder with some."""
-    return _mostly_images(path) if path.is_dir() else is_image(path)
+    return mostly_images(path) if path.is_dir() else is_image(path)
 
 
 def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
@@ -40,120 +48,102 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
     if not path.is_dir():
         refuse_medical(path)
         raise TorchcapsError(f"{path} is one image. Give a folder with a folder for each class.")
-    if tables := [file.name for file in visible(path) if is_table(file)]:
-        if options.label_column or options.text_column or options.group_column:
+    layout = find_classes(path, mostly_images, options, hint)
+    found: dict[str, list[str]] = {str(one.path): [] for one in layout.classes}
+    passed_over, root, loose = {*map(str, layout.unlabelled)}, str(layout.root), []
+    for file in find_images(layout.root):
+        folder = file
+        while folder not in found and folder not in passed_over and len(folder) > len(root):
+            folder = folder.rpartition(os.sep)[0]
+        if folder in found:
+            found[folder].append(file)
+        elif folder not in passed_over:
+            refuse_medical(file)
+            loose.append(file)
+    if tables := [file.name for file in files_in(path) if is_table(file)]:
+        arrays = all(is_npy(files[0]) for files in found.values() if files)
+        chosen = options.label_column or options.text_column or options.group_column
+        if chosen or layout.doubt or (arrays and not layout.mode):
             return read_tables(path, options, hint)
         logger.info(
             "Labels are the names of the folders. To take them from %s, give that as DATA.",
             " or ".join(tables[:3]),
         )
-    path = path.resolve()
-    classes = {folder: split for split, folder in _class_folders(path) if label_key(folder.name)}
-    found: dict[str, list[str]] = {str(folder): [] for folder in classes}
-    loose = []
-    for file in find_images(path):
-        folder = file
-        while folder not in found and len(folder) > len(str(path)):
-            folder = folder.rpartition(os.sep)[0]
-        if folder in found:
-            found[folder].append(file)
-        else:
-            refuse_medical(file)
-            loose.append(os.path.relpath(file, path))
-    filled = [folder for folder in classes if found[str(folder)]]
-    # Flat folders test_1 and test_2 may well be classes.
-    if not filled or (_are_splits(filled) and len(set(map(split_of, filled))) > 1):
-        raise TorchcapsError(
-            f"The images in {path} have no labels. Put them in a folder for each class, or give "
-            "a table of their paths and labels as DATA."
-        )
+    filled = [one for one in layout.classes if found[str(one.path)]]
+    examples = [(one.split, one.label, file) for one in filled for file in found[str(one.path)]]
+    if listed := list(_listed_splits(layout, {one.label for one in filled}, options)):
+        examples = sorted(examples + listed, key=lambda example: SPLITS.index(example[0]))
+        taken = {file for _, _, file in listed}
+        loose = [file for file in loose if file not in taken]
+    layout.confirm(filled, "image")
     if loose:
-        warn(f"Ignoring {counted(len(loose), 'image')} in no class's folder: {some(loose)}.")
-    _warn_if_ambiguous(path, filled)
-    if empty := [folder.relative_to(path) for folder in classes if not found[str(folder)]]:
+        shown = some([os.path.relpath(file, root) for file in loose])
+        warn(f"Ignoring {counted(len(loose), 'image')} in no class's folder: {shown}.")
+    if empty := [one.path.relative_to(root) for one in layout.classes if not found[str(one.path)]]:
         warn(f"Ignoring {counted(len(empty), 'folder')} without images: {some(empty)}.")
-    if len(filled) == 1 and not hint and _folders(filled[0]):
-        logger.info("If the folders in %s are the classes, give it as DATA.", filled[0])
+    if len(filled) == 1 and not hint and folders_in(filled[0].path):
+        logger.info("If the folders in %s are the classes, give it as DATA.", filled[0].path)
+    if layout.mode != "classes" and (masks := _masks_among([one[2] for one in examples])):
+        warn(
+            f"Ignoring {counted(len(masks), 'mask')} of other images, such as {min(masks)}. "
+            f"To train on them too, give {option('folders', 'classes')}."
+        )
+        examples = [one for one in examples if one[2] not in masks]
 
-    files = [file for folder in filled for file in found[str(folder)]]
-    counts = [len(found[str(folder)]) for folder in filled]
-    siblings = [
-        [f.name for f in filled if f.parent == above] for above in {f.parent for f in filled}
-    ]
-    names = [[folder.name] for folder in filled]
-    labels, numbers = encode_names(names, siblings, several=False, source=path.name)
-    splits = np.repeat([classes[folder] for folder in filled], counts)
+    siblings = defaultdict(list)
+    for one in filled:
+        siblings[one.path.parent].append(one.label)
+    names = [[one.label] for one in filled]
+    labels, numbers = encode_names(names, siblings.values(), several=False, source=layout.root.name)
+    number_of = {one.label: number for one, number in zip(filled, numbers, strict=True)}
     return Dataset(
         kind="image",
-        source=str(path),
-        inputs=files,
-        targets=np.repeat(numbers, counts),
+        source=root,
+        inputs=[file for _, _, file in examples],
+        targets=np.array([number_of[label] for _, label, _ in examples], dtype=np.int64),
         labels=labels,
-        splits=members_of_splits(splits),
-        names=[os.path.relpath(file, path).replace(os.sep, "/") for file in files],
+        splits=members_of_splits([split for split, _, _ in examples]),
+        names=[file.removeprefix(root + os.sep).replace(os.sep, "/") for _, _, file in examples],
+        reading={"folders": layout.mode},
     )
 
 
-def _are_splits(folders: list[Path]) -> bool:
-    """Whether their names differ in the split alone, as train_images and test_images1 do."""
-    words = (re.findall(r"[^\W\d_]+", folder.name.lower()) for folder in folders)
-    rests = {frozenset(one).difference(SPLIT_WORDS) for one in words}
-    return len(folders) > 1 and all(map(split_of, folders)) and len(rests - {frozenset()}) <= 1
+def _listed_splits(
+    layout: FolderLayout, labels: set[str], options: DataOptions
+) -> Iterator[tuple[str, str, str]]:
+    """The split, label and file of the images of splits that have a table in place of classes."""
+    for split, folder in layout.bare_splits.items():
+        for file in filter(is_table, files_in(folder)):
+            try:
+                columns = Columns(read_table(file, DataOptions(encoding=options.encoding), {}))
+                paths = path_column(columns, DataOptions(), {})
+            except TorchcapsError:  # Notes, perhaps. A warning names the images that are left.
+                continue
+            cells = ([cell.strip() for cell in columns.cells(one)] for one in columns.profiles)
+            fitting = [one for one in cells if labels.issuperset(one)]
+            if paths is not None and len(fitting) == 1:
+                logger.info("The labels of the %s split are from %s.", split, file)
+                homes = image_folders(file, columns.cells(paths))
+                for name, label in zip(columns.cells(paths), fitting[0], strict=True):
+                    yield split, label, locate(homes, name.strip())
+                layout.unlabelled = [one for one in layout.unlabelled if folder not in one.parents]
+                break
 
 
-def _warn_if_ambiguous(path: Path, classes: list[Path]) -> None:
-    """Say which it was taken for, where a folder named train may be a class or a split."""
-    named = sorted({folder.name for folder in classes if folder.name.lower() in SPLIT_WORDS})
-    if len(named) > 1:
-        warn(
-            f"Taking {' and '.join(named)} as classes of {path.name}. If they are splits, give "
-            "each a folder for each class, or give a table of paths and labels as DATA."
-        )
-    above = {folder.parent for folder in classes}
-    if len(above) == 1 and (split := above.pop()) != path and split.name.lower() in SPLIT_WORDS:
-        beside = [one for one in _folders(split.parent) if not split_of(one)]
-        if others := [one.name for one in beside if _mostly_images(one)]:
-            warn(
-                f"Taking {split.name} as a split, and the folders in it as the classes. If it is a "
-                f"class like {some(others, 2)}, rename it or move its images out of its folders."
-            )
-
-
-def _class_folders(path: Path) -> list[tuple[str, Path]]:
-    """With their splits. A folder named train is a class if it has no folders, as bus may."""
-    path = _unwrapped(path.resolve())
-    folders = _folders(path)
-    # seg_train is a split beside seg_test, but train_station is a class beside airport.
-    loosely = _are_splits(folders) or (
-        all(map(split_of, folders)) and len(set(map(split_of, folders))) > 1
-    )
-    by_split: list[tuple[str, Path]] = [
-        (split, folder)
-        for split in ("train", "validation", "test")
-        for above in folders
-        if (split_of(above) if loosely else SPLIT_WORDS.get(above.name.lower())) == split
-        for folder in _folders(_unwrapped(above))
-    ]
-    return by_split or [("train", folder) for folder in folders]
-
-
-def _unwrapped(path: Path) -> Path:
-    """Unpacking an archive often gives photos/photos/, or one folder above train and test."""
-    folders = _folders(path)
-    if len(folders) != 1:
-        return path
-    inner = _folders(folders[0])
-    splits = len(inner) > 1 and all(map(split_of, inner))
-    return folders[0] if splits or (inner and folders[0].name == path.name) else path
-
-
-def _folders(path: Path) -> list[Path]:
-    with os.scandir(path) as entries:
-        return sorted(Path(one) for one in entries if one.is_dir() and not is_stray(one.name))
-
-
-def _mostly_images(folder: Path) -> bool:
-    """Rather than texts. Each image may have a .txt file of notes beside it."""
-    files = list(islice(walk(folder), _GLANCE))
-    texts = sum(file.lower().endswith((".txt", ".txt.gz")) for file in files)
-    return sum(map(is_image, files)) >= max(1, texts / 2)
+def _masks_among(files: list[str]) -> set[str]:
+    """Such as a_mask.png beside a.png, and all in masks/ beside images/."""
+    stems = {file: file.rpartition(".")[0] for file in files}
+    known = {*stems.values()}
+    masks = {
+        file
+        for file, stem in stems.items()
+        if (ending := _MASK_ENDING.search(stem[-24:])) and stem.removesuffix(ending[0]) in known
+    }
+    folders = {Path(folder) for folder in {file.rpartition(os.sep)[0] for file in files}}
+    with_images = {one.parent for one in folders if one.name.lower() in IMAGE_WORDS}
+    of_masks = {
+        str(one)
+        for one in folders
+        if one.parent in with_images and MASK_WORDS & {*words_of(one.name)}
+    }
+    return masks | {file for file in files if file.rpartition(os.sep)[0] in of_masks}

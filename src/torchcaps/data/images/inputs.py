@@ -34,7 +34,7 @@ def gather_images(
     elif not is_image(path) and is_table(path):
         for row, file in listed_images(path, options, reading):
             item = Item(argument, file, row.problem, row)
-            missing = not (file or item.error)
+            missing = file is None and not item.error
             yield item._replace(error=f"There is no path in {item.place()}.") if missing else item
     else:
         yield Item(argument, path)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from torchcaps.data.dataset import Dataset
 from torchcaps.data.images.decoding import decode_file, quiet_pillow, reduce, warn_of_frames
-from torchcaps.data.images.files import refuse_medical
+from torchcaps.data.images.files import is_npy, refuse_medical
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.data.messages import counted, logger, warn
 from torchcaps.data.targets import class_counts
@@ -40,22 +40,27 @@ def in_threads(decode: Callable[[_T], _R], values: Sequence[_T]) -> Iterator[_R]
 
 
 def load_images(listed: Dataset) -> Dataset:
-    """Decode a data set whose inputs are paths.
+    """Decode a data set whose inputs are paths, or the bytes of files.
 
     Unreadable files go before anything is split or fingerprinted, so that to every later step
     they were never there.
     """
-    paths: list[str] = listed.inputs
+    paths: list[str | bytes] = listed.inputs
     images, readable, problems = StoredImages(), np.zeros(len(paths), dtype=bool), []
     stacks: list[Path] = []
     with quiet_pillow():
-        for index, loaded in enumerate(in_threads(partial(_load, stacks.append), paths)):
+        load = partial(_load, listed, stacks.append)
+        for index, loaded in enumerate(in_threads(load, range(len(paths)))):
             if isinstance(loaded, str):
                 problems.append(loaded if paths[index] else f"{listed.name(index)} has no path.")
-            else:
-                images.append(*loaded)
-                images.files.append(paths[index])
-                readable[index] = True
+                continue
+            images.append(*loaded)
+            readable[index] = True
+    kept = [paths[index] for index in np.flatnonzero(readable)]
+    arrays = any(isinstance(path, str) and is_npy(path) for path in kept)
+    images.has_alpha = not arrays
+    if not arrays and all(isinstance(path, str) for path in kept):
+        images.files = list(map(str, kept))
     if not len(images):
         raise TorchcapsError(f"None of the images of {listed.source} can be read. {problems[0]}")
     if problems:
@@ -72,18 +77,27 @@ def load_images(listed: Dataset) -> Dataset:
 
 
 def _load(
-    on_frames: Callable[[Path], None], path: str
+    listed: Dataset, on_frames: Callable[[Path], None], index: int
 ) -> tuple[np.ndarray, tuple[int, ...], bytes] | str:
     """The arguments of `StoredImages.append`, or what is wrong with the file."""
+    source = listed.inputs[index]
+    content = source if isinstance(source, bytes) else None
+    path = Path(listed.name(index) if content else source)
     try:
-        pixels = decode_file(Path(path), on_frames)
-        # The file's hash, because another version of a JPEG decoder may give other pixels.
-        with Path(path).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()[:8]
+        pixels = decode_file(path, on_frames, content)
+        digest = file_digest(source)
     except (TorchcapsError, OSError) as error:
         refuse_medical(path)
         return str(error)
-    return reduce(pixels), pixels.shape[1:], digest
+    return pixels if is_npy(path) else reduce(pixels), pixels.shape[1:], digest
+
+
+def file_digest(source: str | bytes) -> bytes:
+    """The file's hash, because another version of a JPEG decoder may give other pixels."""
+    if isinstance(source, bytes):
+        return hashlib.sha256(source).digest()[:8]
+    with Path(source).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:8]
 
 
 def _only(dataset: Dataset, keep: np.ndarray) -> Dataset:

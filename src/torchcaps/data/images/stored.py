@@ -143,7 +143,7 @@ class StoredImages:
     def shape(self) -> tuple[int, int, int, int]:
         """As of an array: with the channels that suit all images, and their median size."""
         channels = np.array(self._shapes[::3]).max()
-        if self.files or self.has_alpha:
+        if self.has_alpha:
             channels = 3 if channels >= 3 else 1
         height, width = np.median(self.sizes, axis=0).round()
         return len(self), int(channels), int(height), int(width)

@@ -30,22 +30,33 @@ _DATE = re.compile(
     r"(?:[-+\d:.,tz ]|[ap]m|utc|gmt|[pmce][sd]t)*",
     re.IGNORECASE,
 )
+_NUMPY_ITEM = re.compile(r"'[^']*'|-?\d+\.?\d*|True|False")
+_NUMPY_LIST = re.compile(rf"\[\s*(?:{_NUMPY_ITEM.pattern})(?:\s+(?:{_NUMPY_ITEM.pattern}))+\s*\]")
 _ADDRESS = re.compile(r"(?:https?://|www\.|@)\S+|[^\s@]+@[^\s@]+")
 _CODE = re.compile(r"(?=\D*\d)[-\w#.:/]+", re.ASCII)
 
 
 def as_list(cell: str) -> list[str] | None:
-    """The items of a list as JSON or Python writes it. None for any other cell."""
+    """The items of a list as JSON, Python or NumPy writes it. None for any other cell.
+
+    >>> as_list("['a' 'b c']"), as_list("[0. 1.]"), as_list("{'a'}"), as_list("(none)")
+    (['a', 'b c'], ['0.', '1.'], ['a'], None)
+    """
     cell = cell.strip()
-    if not (cell.startswith("[") and cell.endswith("]")):
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return None
+    if _NUMPY_LIST.fullmatch(cell):
+        return [item.strip("'") for item in _NUMPY_ITEM.findall(cell[1:-1])]
     for parse in (json.loads, ast.literal_eval):
         try:
             with warnings.catch_warnings(action="ignore"):  # Of odd escapes in strings.
                 items = parse(cell)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        if isinstance(items, list) and all(isinstance(one, str | int | float) for one in items):
+        items = sorted(items, key=str) if isinstance(items, set) else items
+        if isinstance(items, list | tuple) and all(
+            isinstance(one, str | int | float) for one in items
+        ):
             # Escapes can spell half an emoji, which could not be printed or saved.
             return [str(item).encode(errors="replace").decode() for item in items]
     return None

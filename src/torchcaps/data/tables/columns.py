@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.file_names import split_of, words_of
 from torchcaps.data.messages import quoted, some, warn
 from torchcaps.data.tables import words
 from torchcaps.data.tables.profile import Profile, profile
@@ -15,11 +16,16 @@ from torchcaps.errors import TorchcapsError, option
 
 
 class Columns:
-    """The columns of a table, judged by the rows at hand. Results are indices."""
+    """The columns of a table, judged by the rows at hand. Results are indices.
+
+    Attributes:
+        unjudged: Columns to leave out of `profiles`, such as hundreds of pixels.
+    """
 
     def __init__(self, table: Table) -> None:
         self.table = table
         self.names = table.names
+        self.unjudged: set[int] = set()
         self._rows = table.at_hand
 
     def cells(self, column: int) -> list[str]:
@@ -28,7 +34,8 @@ class Columns:
     @cached_property
     def profiles(self) -> dict[int, Profile]:
         """Of the columns that are not empty."""
-        profiles = {column: profile(self.cells(column)) for column in range(len(self.names))}
+        judged = (column for column in range(len(self.names)) if column not in self.unjudged)
+        profiles = {column: profile(self.cells(column)) for column in judged}
         return {column: one for column, one in profiles.items() if one.filled}
 
     def choose_text(self, options: DataOptions, hint: Mapping[str, Any]) -> list[int]:
@@ -39,7 +46,11 @@ class Columns:
         labels = {self._find(one) for one in self._listed(options.label_column or ())}
         if self.table.header:
             labels.update(self.hinted(hint, "label_columns", quiet=True))
-        return self._guess_text([column for column in self.profiles if column not in labels])
+        free = self._not_stray([column for column in self.profiles if column not in labels])
+        text = self._guess_text(free)
+        if not hint.get("text_columns"):
+            self._check_partners(text[-1], [column for column in free if column not in text])
+        return text
 
     def choose_labels(
         self, options: DataOptions, hint: Mapping[str, Any], text: Sequence[int]
@@ -56,7 +67,18 @@ class Columns:
         if found and not set(found) & set(text):
             return found
         taken = {*text, self._find(options.group_column or "")}
-        return self._guess_labels([column for column in self.profiles if column not in taken])
+        free = [column for column in self.profiles if column not in taken]
+        named = {column for column in free if name_key(self.names[column]) in words.LABEL}
+        free = [column for column in free if column in named or not self.holds_splits(column)]
+        return self._guess_labels(self._not_stray(free))
+
+    def holds_splits(self, column: int) -> bool:
+        """Whether its cells say train, and test or validation, and little else."""
+        one = self.profiles.get(column)
+        if one is None or one.distinct > 8:
+            return False
+        splits = [split_in_cell(cell) for cell in {*self.cells(column)} if cell.strip()]
+        return "train" in splits and len({*splits} - {None}) > 1 and splits.count(None) <= 1
 
     def find(self, wanted: Sequence[str | int], name: str) -> list[int]:
         found = []
@@ -116,6 +138,47 @@ class Columns:
         keys = [name_key(other) for other in self.names]
         return keys.index(name_key(name)) if name_key(name) in keys else None
 
+    def _not_stray(self, free: list[int]) -> list[int]:
+        """Without the columns that only a few rows overflow into. A rare flag is no such."""
+
+        def is_stray(column: int) -> bool:
+            one, name = self.profiles[column], self.names[column]
+            unnamed = name == str(column + 1) or name_key(name).startswith("unnamed")
+            meant = says(name, words.LABEL | words.CATEGORY | words.TEXT) or (
+                one.flags and not unnamed
+            )
+            return one.share < (0.2 if unnamed else 0.05) and not meant
+
+        return [column for column in free if not is_stray(column)] or free
+
+    def _check_partners(self, text: int, others: list[int]) -> None:
+        """Raise if the text is one of a pair, as a label of how two sentences relate needs both."""
+        prose = [
+            c for c in others if self.profiles[c].kind == "words" and self.profiles[c].words > 2
+        ]
+        own = name_key(self.names[text])
+        for column in prose:
+            other = name_key(self.names[column])
+            stems = {re.sub(r"(?:\d|[ab]|pair|left|right)$", "", key) for key in (own, other)}
+            if {own, other} in words.PAIRS or (len(stems) == 1 and len(stems.pop()) > 0):
+                raise self._ask_between_texts(sorted([text, column]))
+        left = [c for c in prose if not (self.table.header or self.profiles[c].repeats)]
+        if left:
+            both = ",".join(self.names[column] for column in sorted([text, *left]))
+            warn(
+                f"Leaving out the text in {self.describe(left)} of {self.table.path.name}. "
+                f"To read it too, give {option('text_column', both)}."
+            )
+
+    def _ask_between_texts(self, columns: list[int]) -> TorchcapsError:
+        names = [self.names[column] for column in columns]
+        return self.ask(
+            f"has several columns that could be the text, {self.describe(columns)}",
+            "text_column",
+            f": {option('text_column', ','.join(names))} joins them, and "
+            f"{option('text_column', names[0])} takes one",
+        )
+
     def _could_be_text(self, column: int) -> bool:
         one = self.profiles.get(column)
         longest = max((other.words for other in self.profiles.values()), default=0)
@@ -157,11 +220,7 @@ class Columns:
         pool = pool or worded
         best, *others = sorted(pool, key=size, reverse=True)
         if rivals := [column for column in others if 2 * size(column) > size(best)]:
-            raise self.ask(
-                f"has several columns that could be the text, {self.describe([best, *rivals])}",
-                "text_column",
-                " (several, with commas between, are joined)",
-            )
+            raise self._ask_between_texts(sorted([best, *rivals]))
         titles = [
             column
             for column in worded
@@ -216,6 +275,8 @@ class Columns:
         if named and len(flags) <= 2:
             labelled = [column for column in named if says(names[column], words.LABEL)]
             candidates = exact or labelled or named
+            if not exact and all(self._qualifies(column, varied) for column in candidates):
+                candidates = sorted({*candidates, *worded, *ratings})
         elif one_per_label:
             if not named and not worded:
                 return flags
@@ -223,6 +284,8 @@ class Columns:
         elif worded:
             # Between yes or no and a rating, either may be meant.
             candidates = worded + (ratings if worded == flags else [])
+            if not self.table.header:  # Nothing says that a class goes by a word, and no number.
+                candidates = [c for c in varied if c in worded or profiles[c].distinct <= 50]
         else:
             candidates = ratings or varied
         if not candidates and len(free) == 1 and not says(names[free[0]], words.ASIDE):
@@ -230,12 +293,19 @@ class Columns:
         if not candidates:
             raise self.ask("has no column that looks like labels", "label_column")
         if len(candidates) > 1 and (one_per_label or not self._equivalent(candidates)):
+            choices = " or ".join(option("label_column", names[one]) for one in candidates[:3])
             raise self.ask(
                 f"has several columns that could be the label, {self.describe(candidates)}",
                 "label_column",
-                " (several, with commas between, for one column per label)",
+                f", such as {choices} (several, with commas between, for one column per label)",
             )
         return [min(candidates, key=lambda column: profiles[column].kind == "number")]
+
+    def _qualifies(self, column: int, others: list[int]) -> bool:
+        """Whether a name such as dx_type or product_category may only describe something else."""
+        parts = words_of(self.names[column])
+        keys = {name_key(self.names[other]) for other in others}
+        return len(parts) > 1 and (parts[-1] in ("type", "category") or "".join(parts[:-1]) in keys)
 
     def _equivalent(self, columns: list[int]) -> bool:
         """Whether they are the numbers and the names of the same classes."""
@@ -258,6 +328,11 @@ class Columns:
             f"{self.table.path} {problem}. Give {option(wanted)} a name or number{note}. "
             f"Its columns are: {some(listing, 40)}."
         )
+
+
+def split_in_cell(cell: str) -> str | None:
+    """The split that a cell such as Training, val or PublicTest names."""
+    return "validation" if cell.strip().lower() == "eval" else split_of(cell[:40])
 
 
 def _has_twins(column: Profile) -> bool:

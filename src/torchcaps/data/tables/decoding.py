@@ -1,8 +1,8 @@
 """From the bytes of a file, gzipped or not, to lines of text."""
 
-import re
 import codecs
 import io
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -33,9 +33,11 @@ class TextFile:
 
     Args:
         known: The encodings of files that were read before, by checksum.
+        long_lines: The limit on a line does not hold, as JSON may all be in one.
         stream: Keep no more than a piece in memory, and read the file again for each pass.
 
     Attributes:
+        size: In bytes, unpacked.
         checksum: Of the unpacked bytes. A run stores under it how the file was read.
     """
 
@@ -46,9 +48,12 @@ class TextFile:
         known: Mapping[str, str] | None = None,
         *,
         stream: bool = False,
+        long_lines: bool = False,
     ) -> None:
         self.path = path
+        self.size = 0
         self._errors = "strict"
+        self._longest = limits.MAX_JSON_BYTES if long_lines else limits.MAX_ROW_CHARACTERS
         self._content, self.checksum, sample = self._scan(stream)
         stored = DataOptions(encoding=(known or {}).get(self.checksum)).encoding
         self.encoding = encoding or stored or "utf-8"
@@ -74,10 +79,10 @@ class TextFile:
             text = io.TextIOWrapper(file, self.encoding, errors or self._errors)  # type: ignore[type-var]
             number = 0
             try:
-                while line := text.readline(limits.MAX_ROW_CHARACTERS + 2):
+                while line := text.readline(self._longest + 2):
                     number += 1
-                    if len(line) > limits.MAX_ROW_CHARACTERS + 1:
-                        raise self._too_long(number)
+                    if len(line) > self._longest + 1:
+                        raise self.too_long(number)
                     # Files that were joined have byte-order marks further down, too.
                     yield line.lstrip("\ufeff").rstrip("\x1a")
             except UnicodeError as error:
@@ -115,8 +120,8 @@ class TextFile:
                 breaks = piece.count(b"\n") or piece.count(b"\r")
                 lines += breaks
                 unbroken = 0 if breaks else unbroken + len(piece)
-                if unbroken > 4 * limits.MAX_ROW_CHARACTERS:
-                    raise self._too_long(lines + 1)
+                if unbroken > 4 * self._longest:
+                    raise self.too_long(lines + 1)
                 if size > limits.MAX_BYTES or lines > limits.MAX_LINES:
                     raise TorchcapsError(
                         f"{self.path} is beyond the limit of {limits.MAX_BYTES // 2**20:,} MiB "
@@ -136,6 +141,7 @@ class TextFile:
                         # A line that the piece cuts may be cut within a character.
                         whole = piece.splitlines(True)[0 if first else 1 : None if last else -1]
                         sample += b"".join(line for line in whole if not line.isascii()) or piece
+        self.size = size
         return content.getvalue() if content.tell() == size else None, f"{checksum:08x}", sample
 
     def _detect(self, sample: bytes) -> str:
@@ -153,7 +159,7 @@ class TextFile:
         numbered = enumerate(self.lines("replace"), 1)
         return next((number for number, line in numbered if "\ufffd" in line), 1)
 
-    def _too_long(self, number: int) -> TorchcapsError:
+    def too_long(self, number: int) -> TorchcapsError:
         return TorchcapsError(
             f"{self.path} line {number} is beyond the limit of {limits.MAX_ROW_CHARACTERS:,} "
             "characters. Shorten it."

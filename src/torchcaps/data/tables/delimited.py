@@ -82,11 +82,13 @@ class _Trial:
     failed_row: int = 0
     joined_row: int = 0
     unclosed_row: int = 0
+    long_row: int = 0
 
 
 def find_dialect(file: TextFile, stored: Mapping[str, Any] | None = None) -> Dialect:
     """`stored` is what an earlier reading found in the same content."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
+    # Room to find the end of a cell that is too long, and so to tell it from a stray mark.
+    csv.field_size_limit(max(csv.field_size_limit(), 32 * limits.MAX_ROW_CHARACTERS))
     if stored is not None:
         return _restored(stored, file)
     sample = _sample(file)
@@ -103,6 +105,12 @@ def find_dialect(file: TextFile, stored: Mapping[str, Any] | None = None) -> Dia
             break
     failed = next((trial.failed_row for trial in trials if trial.failed_row), 0)
     best = min(trials, key=lambda trial: (trial.failed_row > 0, trial.uneven))
+    long_row = next((trial.long_row for trial in trials if trial.long_row), 0)
+    if long_row and (best.long_row or best.uneven):
+        raise TorchcapsError(
+            f"{file.path} row {long_row} has a quoted cell beyond the limit of "
+            f"{limits.MAX_ROW_CHARACTERS:,} characters. Shorten it, or mend its quote marks."
+        )
     if best.failed_row or (failed and best.unclosed_row):
         raise TorchcapsError(
             f"{file.path} row {failed} has a quote mark that is not closed at the end of its "
@@ -232,6 +240,8 @@ def _try(file: TextFile, dialect: Dialect) -> _Trial:
             if not trial.joined_row and reader.line_num > number:  # type: ignore[attr-defined]
                 trial.joined_row = number
             text = "".join(cells)
+            if len(text) > limits.MAX_ROW_CHARACTERS and not trial.long_row:
+                trial.long_row = number
             # Lines of one cell above the table are its title.
             if text.strip() and (widths or len(cells) > 1):
                 widths[len(cells)] += 1

@@ -1,4 +1,4 @@
-"""Tables as labelled examples: texts, or the paths of images."""
+"""Tables as labelled examples: texts, the paths of images, or their pixels."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,32 +10,38 @@ from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
 from torchcaps.data.labels import cased_letters, class_key, encode_labels, label_key
 from torchcaps.data.messages import counted, logger, quoted, some, warn
 from torchcaps.data.tables.cells import SEPARATORS
-from torchcaps.data.tables.folder import SPLIT_WORDS, split_files
-from torchcaps.data.tables.image_paths import image_folder, locate
+from torchcaps.data.tables.columns import split_in_cell
+from torchcaps.data.tables.folder import TableFile, table_files
+from torchcaps.data.tables.image_paths import image_folders, locate
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
+from torchcaps.data.tables.parallel import read_parallel
 from torchcaps.data.tables.parts import Part, first_part, later_part, other_columns
+from torchcaps.data.tables.pixels import as_images
 from torchcaps.data.tables.table import Table, read_table
+from torchcaps.data.tables.withheld import withheld_rows
 from torchcaps.data.tables.words import name_key
 from torchcaps.errors import TorchcapsError, option
 
 
 def read_tables(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
-    """Read one table, or a folder with one for each split."""
-    files = split_files(path) if path.is_dir() else {"train": path}
-    return read_table_files(files, options, hint, source=str(path.resolve()))
+    """Read one table, or a folder with some for each split."""
+    return read_table_files(table_files(path), options, hint, source=str(path.resolve()))
 
 
 def read_table_files(
-    files: Mapping[str, Path], options: DataOptions, hint: Mapping[str, Any], *, source: str
+    files: Sequence[TableFile], options: DataOptions, hint: Mapping[str, Any], *, source: str
 ) -> Dataset:
-    """Read a table for each split."""
-    (split, path), *later = files.items()
-    first = read_table(path, options, hint)
+    def read(file: TableFile, hint: Mapping[str, Any]) -> tuple[str, Table]:
+        if file.labels:
+            return file.split, read_parallel(file.path, file.labels, options, hint)
+        return file.split, read_table(file.path, options, hint)
+
+    split, first = read(files[0], hint)
     alike = {**hint, "sheet": first.sheet}
     if first.header:  # Its names help to find the header of the others.
         alike |= {"header": True, "columns": first.names}
-    tables = [(split, read_table(other, options, alike)) for split, other in later]
-    return table_examples([(split, first), *tables], options, hint, source)
+    tables = [(split, first), *(read(file, alike) for file in files[1:])]
+    return table_examples(tables, options, hint, source)
 
 
 def table_examples(
@@ -50,44 +56,61 @@ def table_examples(
 
 def _examples(
     parts: Sequence[Part],
-    reading: Mapping[str, Any],
+    reading: dict[str, Any],
     options: DataOptions,
     hint: Mapping[str, Any],
     source: str,
 ) -> Dataset:
     tables = [part.columns.table for part in parts]
-    places = [f"{name} row {n}" for t in tables for name in [t.path.name] for n, _ in t.rows]
+    # The tables of splits may be namesakes in folders of their own.
+    apart = len({table.path.parent for table in tables}) > 1
+    homes = [f"{table.path.parent.name}/" if apart else "" for table in tables]
+    files = [home + table.path.name for home, table in zip(homes, tables, strict=True)]
+    places = [f"{file} row {n}" for file, t in zip(files, tables, strict=True) for n, _ in t.rows]
     inputs = [p.columns.joined(row, p.inputs) for p in parts for _, row in p.columns.table.rows]
+    others = other_columns(parts)
+    part_of = np.repeat(np.arange(len(parts)), [len(table.at_hand) for table in tables])
+    splits = [parts[number].split for number in part_of.tolist()]
+    marks = _split_column(parts, others, reading)
+    if marks:
+        logger.info("Splits are from the column %r.", marks)
+        split_by_cell = {cell: split_in_cell(cell) or "" for cell in {*others[marks]}}
+        splits = [split_by_cell[cell] for cell in others[marks]]
+
     label_cells = {
         name: [cell for part in parts for cell in part.columns.cells(part.labels[place])]
         for place, name in enumerate(reading["label_columns"])
     }
     found = read_labels(label_cells, places, options.label_separator, hint)
-    others = other_columns(parts)
-    part_of = np.repeat(np.arange(len(parts)), [len(table.at_hand) for table in tables])
-    split_of = np.array([part.split for part in parts])[part_of]
-    marks = next((name for name in others if name_key(name) == "split"), None)
-    if marks in reading["label_columns"]:
-        marks = None
+    missing = options.missing_label or hint.get("missing_label")
+    withheld, missing = withheld_rows(
+        found.rows, splits, missing, ask=not hint.get("label_columns")
+    )
+    blank = [row for row, labels in enumerate(found.rows) if labels is None]
+    for row in withheld:
+        found.rows[row] = None
     # A reading without this key is of a run that merged all cases and left out blank cells. Its
     # data must read as it did then.
     legacy = "label_columns" in hint and "cased_labels" not in hint
     cased = hint.get("cased_labels", [] if legacy else None)
     if cased is None:
         cased = cased_letters(_spellings(found, part_of))
-    noun = "path" if reading["paths"] else "text"
+    noun = "path" if reading["paths"] else "picture" if reading["pixels"] else "text"
     kept = _usable(found, inputs, places, source, noun)
     several = bool(hint.get("multi_label")) or any(
         len({class_key(label, cased) for label in labels}) != 1
         for labels in {tuple(found.rows[row] or ()) for row in kept}
     )
-    blank = [row for row, labels in enumerate(found.rows) if labels is None]
     if several and blank and not legacy:
-        marked = map(label_key, others[marks]) if marks else split_of
-        negatives = _negatives(blank, found, [*zip(split_of, marked, strict=True)], inputs, places)
+        negatives = _negatives(blank, found, splits, inputs, places)
         kept, blank = sorted([*kept, *negatives]), sorted({*blank} - {*negatives})
-    if missing := [places[row] for row in blank]:
-        warn(f"Leaving out {counted(len(missing), 'row')} without a label: {some(missing)}.")
+    if left_out := [places[row] for row in blank]:
+        warn(f"Leaving out {counted(len(left_out), 'row')} without a label: {some(left_out)}.")
+    if marks and (unmarked := [row for row in kept if not splits[row]]):
+        raise TorchcapsError(
+            f"{places[unmarked[0]]} has {quoted(others[marks][unmarked[0]])} in the column "
+            f"{marks!r}. Write train, val or test there, or rename the column."
+        )
     examples = [found.rows[row] or () for row in kept]
     labels, targets = encode_labels(
         examples, several=several, source=Path(source).name, also=found.declared, cased=cased
@@ -97,38 +120,58 @@ def _examples(
         f"{'any number' if several else 'one'} per {noun}."
     )
 
-    inputs, names = [inputs[row] for row in kept], [places[row] for row in kept]
-    others = {name: [cells[row] for row in kept] for name, cells in others.items()}
-    split_of, part_of = split_of[kept], part_of[kept]
-    if marks and len(parts) == 1 and reading["paths"]:
-        split_of = _marked_splits(marks, others[marks], names, split_of)
-    if reading["paths"]:
-        names = [cell.replace("\\", "/") or name for cell, name in zip(inputs, names, strict=True)]
-        for number, table in enumerate(tables):
-            rows = np.flatnonzero(part_of == number).tolist()
-            folder = image_folder(table.path, [inputs[row] for row in rows])
-            for row in rows:
-                inputs[row] = inputs[row] and locate(folder, inputs[row])
+    raw: Any = [inputs[row] for row in kept]
+    names = [places[row] for row in kept]
+    if reading["pixels"]:
+        raw, reading["channels_last"] = as_images(raw, names, hint.get("channels_last"))
+    for number, table in enumerate(tables if reading["paths"] else ()):
+        rows = [row for row in np.flatnonzero(part_of[kept] == number).tolist() if raw[row]]
+        folders = image_folders(table.path, [raw[row] for row in rows])
+        for row in rows:
+            names[row] = homes[number] + raw[row].replace("\\", "/")
+            raw[row] = table.images.get(raw[row]) or locate(folders, raw[row])
     return Dataset(
-        kind="image" if reading["paths"] else "text",
+        kind="text" if noun == "text" else "image",
         source=source,
-        inputs=inputs,
+        inputs=raw,
         targets=targets,
         labels=labels,
-        splits=members_of_splits(split_of),
+        splits=members_of_splits([splits[row] for row in kept]),
         names=names,
-        columns=others,
+        columns={name: [cells[row] for row in kept] for name, cells in others.items()},
         reading={
             **reading,
             "encodings": {table.checksum: table.encoding for table in tables if table.encoding},
             "dialects": {table.checksum: vars(table.dialect) for table in tables if table.dialect},
             "multi_label": several,
             "cased_labels": cased,
-            "column_per_label": bool(found.declared),
+            "column_per_label": bool(found.declared) and not found.indicators,
+            "indicators": found.indicators,
+            "missing_label": missing,
             "label_separators": found.separators,
             "whole_labels": [one for one in labels if any(mark in one for mark in SEPARATORS)],
         },
     )
+
+
+def _split_column(
+    parts: Sequence[Part], others: Mapping[str, list[str]], reading: Mapping[str, Any]
+) -> str | None:
+    """The column that gives each row's split, where the files do not."""
+    if any(part.split != "train" for part in parts):
+        return None
+    columns = parts[0].columns
+    free = [name for name in others if name not in reading["label_columns"]]
+    for name in sorted(free, key=lambda name: name_key(name) != "split"):
+        cells = {*others[name]}
+        if len(cells) > 50:
+            continue
+        splits = [split_in_cell(cell) for cell in cells]
+        # A table of texts that says test throughout is one split of a set, and all there is.
+        named = name_key(name) == "split" and len({*splits} - {None}) > (not reading["paths"])
+        if named or (all(splits) and columns.holds_splits(columns.names.index(name))):
+            return name
+    return None
 
 
 def _usable(
@@ -183,20 +226,3 @@ def _negatives(
             f"{some([places[row] for row in rows])}. Remove any that are not labelled yet."
         )
     return rows
-
-
-def _marked_splits(
-    column: str, cells: list[str], places: list[str], unmarked: np.ndarray
-) -> np.ndarray:
-    """The split of each row, if the column names splits."""
-    marks = np.array([SPLIT_WORDS.get(cell.lower(), "") for cell in cells])
-    if (marks == "").all():
-        return unmarked
-    if (marks == "").any():
-        row = int((marks == "").argmax())
-        raise TorchcapsError(
-            f"{places[row]} has {quoted(cells[row])} in the column {column!r}. "
-            "Write train, val or test there, or rename the column."
-        )
-    logger.info("Splits are from the column %r.", column)
-    return marks

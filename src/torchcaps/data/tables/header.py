@@ -77,6 +77,9 @@ def _contrast(cells: list[str], body: list[list[str]]) -> float:
     """How unlike the rows below a row is. From 1 up, it passes for a header."""
     if len(cells) > 1 and cells == [str(column) for column in range(len(cells))]:
         return 3  # What pandas calls columns without names.
+    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 9]
+    if len(numbers) > _JUDGED_COLUMNS and numbers == [*range(numbers[0], numbers[-1] + 1)[:9999]]:
+        return 3  # Likewise, beside a column with a name.
     return sum(_vote(cells[column], profile(_below(body, column))) for column in _filled(cells))
 
 

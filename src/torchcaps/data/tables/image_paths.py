@@ -2,21 +2,25 @@
 
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.file_names import are_parts, folders_in, is_container, numbered, split_of
 from torchcaps.data.images.files import has_image_suffix
 from torchcaps.data.messages import logger, quoted, some
 from torchcaps.data.tables import words
 from torchcaps.data.tables.columns import Columns
-from torchcaps.data.tables.folder import split_of, visible
 from torchcaps.errors import TorchcapsError
 
-_OMITTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG")
+_OMITTED_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".npy"),
+)
 _SAMPLE_ROWS = 20
 _MAX_FOLDERS = 50
+_LIST_FOLDERS = ("meta", "lists", "splits", "annotations", "labels")
 
 
 def path_column(
@@ -29,7 +33,8 @@ def path_column(
     profiles, names = columns.profiles, columns.names
 
     def exists(column: int) -> bool:
-        return bool(_best_folders(columns.table.path, columns.cells(column)))
+        cells = columns.cells(column)
+        return cells[0] in columns.table.images or bool(_best_folders(columns.table.path, cells))
 
     files = [column for column, one in profiles.items() if one.kind == "file"]
     prose = [column for column, one in profiles.items() if one.kind == "words" and one.words >= 3]
@@ -47,6 +52,7 @@ def path_column(
             return None
         # Names without their extension, or too few files to give the column its kind.
         named = [c for c in profiles if words.says(names[c], words.FILE | {"id"})]
+        named += [] if columns.table.header else list(profiles)[:1]
         named += [c for c in profiles if any(map(has_image_suffix, _sample(columns.cells(c))))]
         return next(filter(exists, named), None)
     if prose and not expected:  # Reviews may name a photo each, which is not at hand.
@@ -65,40 +71,64 @@ def _sample(cells: Sequence[str]) -> list[str]:
     return filled[:: len(filled) // _SAMPLE_ROWS + 1]
 
 
-def image_folder(table: Path, cells: Sequence[str]) -> Path:
-    """What the paths start from: the table's folder or, if they are not there, one in it.
+def image_folders(table: Path, cells: Sequence[str]) -> list[Path]:
+    """What the paths start from: the table's folder or, if they are not there, one near it.
 
-    It is one folder for all rows, lest a missing file be replaced by a namesake.
+    It is one folder for all rows, or the numbered parts of one, lest a missing file be replaced by
+    a namesake.
     """
-    folders = _best_folders(table, cells) or [table.parent]
-    if len(folders) > 1:
-        folders = [one for one in folders if split_of(one) == split_of(table)] or folders
-    if len(folders) > 1:
+    found = _best_folders(table, cells) or [[table.parent]]
+    if len(found) > 1:
+        found = [one for one in found if split_of(one[0]) == split_of(table)] or found
+    if len(found) > 1:
         raise TorchcapsError(
-            f"The files of {table} could be those in {some([quoted(f.name) for f in folders])}. "
+            f"The files of {table} could be those in {some([quoted(f[0].name) for f in found])}. "
             "Write the folder into the table's paths."
         )
-    if folders[0] != table.parent:
-        logger.info("The images of %s are in %s.", table.name, folders[0])
-    return folders[0].absolute()
+    if found[0] != [table.parent]:
+        logger.info("The images of %s are in %s.", table.name, some(found[0]))
+    return [folder.absolute() for folder in found[0]]
 
 
-def _best_folders(table: Path, cells: Sequence[str]) -> list[Path]:
-    """Those in which most of the listed files exist, if any does."""
+def _best_folders(table: Path, cells: Sequence[str]) -> list[list[Path]]:
+    """Those in which most of the listed files exist, if any does. Parts of one go together."""
     sample = _sample(cells)
 
-    def count(folder: Path) -> int:
-        return sum(_is_file(locate(folder, cell)) for cell in sample)
+    def present(folder: Path) -> set[str]:
+        return {cell for cell in sample if _is_file(locate([folder], cell))}
 
-    if count(table.parent):
-        return [table.parent]
-    folders = [entry for entry in visible(table.parent) if entry.is_dir()][:_MAX_FOLDERS]
-    counts = {folder: count(folder) for folder in folders}
-    most = max(counts.values(), default=0)
-    return [folder for folder in folders if counts[folder] == most > 0]
+    if present(table.parent):
+        return [[table.parent]]
+    homes = [table.parent]
+    if table.absolute().parent.name.lower() in _LIST_FOLDERS:
+        homes.append(table.absolute().parent.parent)
+    for home in homes:
+        if home != table.parent and present(home):
+            return [[home]]
+        above = folders_in(home)[:_MAX_FOLDERS]
+        for inner in (lambda folder: folder, _unwrapped):
+            found = {folder: present(inner(folder)) for folder in above}
+            groups = defaultdict(list)
+            for folder in above:
+                groups[numbered(folder.name).stem].append(folder)
+            counts = {}
+            for group in groups.values():
+                listed = [cell for folder in group for cell in found[folder]]
+                whole = are_parts([one.name for one in group]) and len(listed) == len({*listed})
+                for parts in [group] if whole else [[folder] for folder in group]:
+                    counts[*map(inner, parts)] = sum(len(found[folder]) for folder in parts)
+            if most := max(counts.values(), default=0):
+                return [list(parts) for parts in counts if counts[parts] == most]
+    return []
 
 
-def locate(folder: Path, cell: str) -> str:
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking often gives train/train/, or images_001/images/."""
+    inner = (one for one in folders_in(folder) if one.name == folder.name or is_container(one))
+    return next(inner, folder)
+
+
+def locate(folders: Sequence[Path], cell: str) -> str:
     """A cell's file, which may be written with Windows' backslashes or without its extension."""
     cell = cell.replace("\\", "/")
     spellings = [cell]
@@ -107,8 +137,8 @@ def locate(folder: Path, cell: str) -> str:
         spellings += [unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell)]
         spellings += [os.fsdecode(one.encode(errors="replace")) for one in spellings]
     ends = ("",) if has_image_suffix(cell) else ("", *_OMITTED_SUFFIXES)
-    paths = (str(folder / one) + end for one in spellings for end in ends)
-    return next(filter(_is_file, paths), str(folder / cell))
+    paths = (str(folder / one) + end for one in spellings for end in ends for folder in folders)
+    return next(filter(_is_file, paths), str(folders[0] / cell))
 
 
 def _is_file(path: str) -> bool:

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.messages import counted, logger, warn
 from torchcaps.data.tables.cells import Unreadable
 from torchcaps.data.tables.columns import Columns
-from torchcaps.data.tables.image_paths import image_folder, locate, path_column
+from torchcaps.data.tables.image_paths import image_folders, locate, path_column
+from torchcaps.data.tables.pixels import as_images, pixel_columns
 from torchcaps.data.tables.table import Table, stream_table
-from torchcaps.errors import option
+from torchcaps.errors import TorchcapsError, option
 
 
 class Place(int):
@@ -53,20 +56,33 @@ def read_texts(
 
 def listed_images(
     path: Path, options: DataOptions, hint: Mapping[str, Any]
-) -> Iterator[tuple[Place, Path | None]]:
-    """The file in each row of a table, with the row's place from 1. None for a blank cell."""
+) -> Iterator[tuple[Place, Any]]:
+    """The image in each row of a table, with the row's place from 1. None for a blank cell.
+
+    It is a path, the bytes of a file, or an array (height, width, channels).
+    """
     table = stream_table(path, options, hint)
     if not table.at_hand:
         return
     columns = Columns(table)
+    if not options.text_column and (pixels := pixel_columns(columns, hint)):
+        for place, cells in _answered_rows(table):
+            try:
+                row, name = columns.joined(cells, pixels), f"{path.name} row {place.number}"
+                images, _ = as_images([row], [name], hint.get("channels_last"))
+                yield place, np.moveaxis(images[0], 0, 2)
+            except TorchcapsError as error:
+                place.problem = place.problem or str(error)
+                yield place, None
+        return
     column = path_column(columns, options, hint, expected=True)
     if column is None:
         raise columns.ask("has no column of image files", "text_column")
     logger.info("%s: images from %s.", path.name, columns.describe([column]))
-    folder = image_folder(path, columns.cells(column))
+    folders = image_folders(path, columns.cells(column))
     for place, cells in _answered_rows(table):
         cell = columns.joined(cells, [column])
-        yield place, Path(locate(folder, cell)) if cell else None
+        yield place, (table.images.pop(cell, None) or Path(locate(folders, cell))) if cell else None
 
 
 def _answered_rows(table: Table) -> Iterator[tuple[Place, list[str]]]:

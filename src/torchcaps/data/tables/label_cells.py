@@ -4,13 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from torchcaps.data.labels import as_flag, label_key
 from torchcaps.data.messages import logger, quoted, some
 from torchcaps.data.tables.cells import SEPARATORS, as_list
 from torchcaps.data.tables.profile import profile
+from torchcaps.data.tables.words import says
 from torchcaps.errors import TorchcapsError, option
+
+_ZERO_OR_ONE = re.compile(r"[01](?:\.0*)?|[Tt]rue|[Ff]alse")
+_PLURALS = frozenset(("tags", "genres", "topics", "keywords", "categories", "attributes"))
 
 
 @dataclass(frozen=True)
@@ -21,11 +26,13 @@ class RowLabels:
         rows: The labels of each row. None where they are missing, rather than known to be none.
         declared: The classes that have a column of their own.
         separators: At which cells were split.
+        indicators: Whether each cell is a 0 or 1 for every class.
     """
 
     rows: list[Sequence[str] | None]
     declared: Sequence[str] = ()
     separators: list[str] = field(default_factory=list)
+    indicators: bool = False
 
 
 def read_labels(
@@ -40,14 +47,31 @@ def read_labels(
         return _read_flags(columns, places)
 
     lists = {cell: as_list(cell) for cells in columns.values() for cell in set(cells)}
+    if (
+        len(columns) == 1
+        and (separator or "").lower() != "none"
+        and hint.get("indicators") is not False
+    ):
+        (cells,) = columns.values()
+        if vectors := _indicators(lists):
+            width = len(next(iter(vectors.values())))
+            logger.info("Taking each label cell as a 0 or 1 for each of %d classes.", width)
+            ones = {
+                cell: [str(n) for n, on in enumerate(row) if on] for cell, row in vectors.items()
+            }
+            declared = [str(number) for number in range(width)]
+            return RowLabels([ones.get(cell) for cell in cells], declared, indicators=True)
     plain = [cell for cell, items in lists.items() if items is None]
     whole: set[str] = set()
     if separator is None:
         whole = {label_key(label) for label in hint.get("whole_labels", ())}
         separators = find_separators(plain, hint.get("label_separators", ()), whole)
+        if not separators and not hint.get("label_columns") and _spaces_divide(plain, columns):
+            separators = [" "]
         _report(plain, separators)
     else:
-        separators = [] if separator.lower() == "none" else [separator.replace("\\t", "\t")]
+        named = {"none": [], "space": [" "]}
+        separators = named.get(separator.lower(), [separator.replace("\\t", "\t")])
 
     labels: dict[str, Sequence[str] | None] = {}
     for cell, items in lists.items():
@@ -60,6 +84,45 @@ def read_labels(
     rows = zip(*columns.values(), strict=True)
     joined = [[label for cell in row for label in labels[cell] or ()] or None for row in rows]
     return RowLabels(list(joined), (), separators)
+
+
+def _indicators(lists: Mapping[str, list[str] | None]) -> dict[str, list[bool]] | None:
+    """By cell, if all that are filled hold equally many zeros and ones, such as [0, 1, 0]."""
+    vectors = {}
+    for cell, items in lists.items():
+        if cell.strip():
+            items = re.split(r"[\s,;|]+", cell.strip()) if items is None else items
+            if not all(map(_ZERO_OR_ONE.fullmatch, items)):
+                return None
+            vectors[cell] = [item[0] in "1Tt" for item in items]
+    widths = {len(row) for row in vectors.values()}
+    # 0,0 and 1,0 alone are numbers with a decimal comma.
+    decimal = all(re.fullmatch(r"\s*[01],0\s*", cell) for cell in vectors)
+    return vectors if len(widths) == 1 and widths.pop() > 1 and not decimal else None
+
+
+def _spaces_divide(cells: Collection[str], names: Collection[str]) -> bool:
+    """Whether cells are tags between spaces. Most that hold a space are names, as "very good"."""
+    lists = {tuple(words) for cell in cells if (words := cell.casefold().split())}
+    compound = [words for words in lists if len(words) > 1]
+    if len(compound) < 2:
+        return False
+    tags, alone = {*chain(*lists)}, {words[0] for words in lists if len(words) == 1}
+    first, later = {words[0] for words in compound}, {w for words in compound for w in words[1:]}
+    # Tags combine freely: there are more sets than tags, and a tag has no fixed place.
+    free = len({*map(frozenset, lists)}) > len(tags) and len({*map(len, lists)}) > 1
+    if (free and first & later) or (alone and all(tag.isdigit() for tag in tags)):
+        return True
+    plural = any(says(name, _PLURALS) for name in names)
+    uses = Counter(chain(*compound))
+    shared = sum(uses[tag] > 1 or tag in alone for tag in uses) >= len(uses) / 2
+    if alone >= first | later or (plural and shared and later & (first | alone)):
+        raise TorchcapsError(
+            f"A label cell such as {quoted(' '.join(min(compound)))} can be one name, or several "
+            f"tags. Give {option('label_separator', 'none')} for the first, or "
+            f"{option('label_separator', 'space')} for the second."
+        )
+    return False
 
 
 def _holds_flags(cells: Sequence[str]) -> bool:

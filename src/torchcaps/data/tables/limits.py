@@ -4,6 +4,10 @@ MAX_BYTES = 2**30
 """Of a text file, unpacked."""
 MAX_WORKBOOK_BYTES = 2**28
 """Of a workbook, unpacked. It cannot be read in pieces."""
+MAX_XLS_BYTES = 2**26
+"""Of a workbook in the old format, which is not packed."""
+MAX_JSON_BYTES = 2**28
+"""Of a file that is one JSON value. It cannot be read in pieces."""
 MAX_ROW_CHARACTERS = 1_000_000
 """Of a line, a cell or a document."""
 MAX_LINES = 20_000_000

@@ -7,6 +7,7 @@ from torchcaps.data.dataset import DataOptions
 from torchcaps.data.messages import logger, quoted, some, warn
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.image_paths import path_column
+from torchcaps.data.tables.pixels import pixel_columns
 from torchcaps.data.tables.table import Table
 from torchcaps.errors import TorchcapsError, option
 
@@ -25,11 +26,13 @@ def first_part(
 ) -> tuple[Part, dict[str, Any]]:
     """With the choices made, as in `Dataset.reading`."""
     columns = Columns(table)
-    paths = path_column(columns, options, hint)
-    inputs = columns.choose_text(options, hint) if paths is None else [paths]
+    pixels = None if options.text_column else pixel_columns(columns, hint)
+    columns.unjudged = {*(pixels or ())}
+    paths = None if pixels else path_column(columns, options, hint)
+    inputs = pixels or (columns.choose_text(options, hint) if paths is None else [paths])
     labels = columns.choose_labels(options, hint, inputs)
     logger.info(
-        f"{table.path.name}: {'text' if paths is None else 'images'} from "
+        f"{table.path.name}: {'text' if paths is None and not pixels else 'images'} from "
         f"{columns.describe(inputs)}, labels from {columns.describe(labels)}; "
         f"{option('text_column')} and {option('label_column')} override that."
     )
@@ -43,6 +46,7 @@ def first_part(
         "text_columns": [names[column] for column in inputs],
         "label_columns": [names[column] for column in labels],
         "paths": paths is not None,
+        "pixels": bool(pixels),
     }
     return Part(split, columns, inputs, labels), reading
 
@@ -55,6 +59,8 @@ def later_part(split: str, table: Table, reading: Mapping[str, Any], first: str)
         inputs, labels = ([reading["columns"].index(name) for name in reading[k]] for k in keys)
     else:
         inputs, labels = (columns.hinted(reading, key, quiet=True) for key in keys)
+    if reading["pixels"] and not inputs:
+        inputs = pixel_columns(columns, reading) or []
     unlabelled = not any(any(map(str.strip, columns.cells(column))) for column in labels)
     if inputs and unlabelled and split == "test":
         warn(

@@ -22,6 +22,7 @@ class Profile:
 
     Attributes:
         kind: The `kind_of` most cells, or "empty".
+        share: Of all cells, how many are filled.
         words: Per cell.
         parts: How often each label would occur, if the cells were lists of labels.
         flags: Whether it is a column of yes and no.
@@ -29,6 +30,7 @@ class Profile:
 
     kind: str
     filled: int
+    share: float
     distinct: int
     words: float
     parts: Counter[str]
@@ -62,6 +64,7 @@ def profile(cells: Sequence[str]) -> Profile:
     return Profile(
         kind=kind if most >= 0.8 * len(sample) else "words",
         filled=len(sample),
+        share=len(filled) / max(len(cells), 1),
         distinct=len(values),
         words=words / max(len(sample), 1),
         parts=parts,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -16,20 +16,25 @@ from torchcaps.data.tables.cells import Row, Unreadable
 from torchcaps.data.tables.decoding import TextFile, report_encoding
 from torchcaps.data.tables.delimited import Dialect, delimited_rows, find_dialect
 from torchcaps.data.tables.header import find_start
+from torchcaps.data.tables.parquet import parquet_rows
 from torchcaps.data.tables.records import (
     FASTTEXT_COLUMNS,
     fasttext_rows,
     is_fasttext,
+    json_document,
     json_lines,
     json_rows,
+    list_columns,
+    list_form,
+    list_rows,
 )
 from torchcaps.data.tables.widths import even_rows, lacks_index_name, spilling_column, usual_width
-from torchcaps.data.tables.workbook import read_sheet
+from torchcaps.data.tables.workbook import OLD_OFFICE, read_sheet
 from torchcaps.errors import TorchcapsError
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
-_SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods", *_JSON_SUFFIXES}
-_OTHER_TEXT_SUFFIXES = {"", ".txt", ".ft", ".train", ".valid", ".dev", ".test"}
+_SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", *_JSON_SUFFIXES}
+_OTHER_TEXT_SUFFIXES = {"", ".txt", ".ft", ".lst", ".train", ".valid", ".dev", ".test"}
 _HEAD_ROWS = 1000
 
 
@@ -46,6 +51,7 @@ class Table:
         typed: Gives every row again, as it stands in the file. Of JSON Lines, a row is one cell
             that holds the line.
         heading: The header among those rows, if there is one.
+        images: Those within the file, by the cell that stands for each.
         checksum, encoding, dialect, sheet: How the file was read, where they apply.
     """
 
@@ -61,19 +67,20 @@ class Table:
     encoding: str | None = None
     dialect: Dialect | None = None
     sheet: str | None = None
+    images: dict[str, bytes] = field(default_factory=dict)
 
 
 def has_table_suffix(path: Path) -> bool:
-    return _suffix(path) in _SUFFIXES and path.is_file()
+    return suffix_of(path) in _SUFFIXES and path.is_file()
 
 
 def is_table(path: Path) -> bool:
     """Whether a file is a table, rather than one document or an image.
 
-    The name decides, except that a .txt file is a table if its lines have fastText's labels or
-    equally many tabs.
+    The name decides, except that a .txt file is a table if its lines have fastText's labels,
+    equally many tabs, or a label beside each input.
     """
-    if _suffix(path) not in _OTHER_TEXT_SUFFIXES or not path.is_file():
+    if suffix_of(path) not in _OTHER_TEXT_SUFFIXES or not path.is_file():
         return has_table_suffix(path)
     try:
         lines = _first_lines(TextFile(path, stream=True))
@@ -82,7 +89,7 @@ def is_table(path: Path) -> bool:
     tabs = Counter(line.lstrip().count("\t") for line in lines)
     del tabs[0]
     even = max(tabs.values(), default=0)
-    return is_fasttext(lines) or even >= max(2, 0.8 * len(lines))
+    return is_fasttext(lines) or bool(list_form(lines)) or even >= max(2, 0.8 * len(lines))
 
 
 def read_table(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Table:
@@ -112,25 +119,32 @@ def _open(path: Path, options: DataOptions, hint: Mapping[str, Any], *, stream: 
     if hint.get("header"):
         expected += hint.get("columns", ())
     with open_unpacked(path) as raw:
-        magic = raw.read(4)
-    if magic == b"\xd0\xcf\x11\xe0":
-        raise TorchcapsError(
-            f"{path} is an old Office file, or has a password. Save it as plain xlsx or CSV."
-        )
-    if magic == b"PK\x03\x04":
+        magic = raw.read(64)
+    if magic.startswith((OLD_OFFICE, b"PK\x03\x04")):
         sheet, rows = read_sheet(path, options.sheet, hint.get("sheet"))
         return replace(_from_grid(path, rows.__iter__, expected, stream), sheet=sheet)
 
-    file = TextFile(path, options.encoding, hint.get("encodings"), stream=stream)
+    names: list[str] = []
+    if magic.startswith(b"PAR1"):
+        images: dict[str, bytes] = {}
+        table = from_records(path, names, parquet_rows(path, names, images))
+        return replace(table, typed=partial(parquet_rows, path, []), images=images)
+
+    long_lines = suffix_of(path) in _JSON_SUFFIXES or magic.startswith(b'[{"')
+    known = hint.get("encodings")
+    file = TextFile(path, options.encoding, known, stream=stream, long_lines=long_lines)
     if not options.encoding:
         report_encoding(path.name, file.encoding)
     lines = _first_lines(file)
     starts = ["".join(line[:200].split()) for line in lines]
-    named_json = _suffix(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
-    if named_json or (starts and starts[0].startswith('{"')):
-        names: list[str] = []
-        table = from_records(path, names, json_rows(file, names, lenient=stream))
-        table = replace(table, typed=partial(json_lines, file), is_json=True)
+    named_json = suffix_of(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
+    if named_json or "".join(starts[:3]).startswith(('{"', '[{"')):
+        records = json_document(file, lines)
+        table = from_records(path, names, json_rows(file, records, names, lenient=stream))
+        table = replace(table, typed=partial(json_lines, file, records), is_json=True)
+    elif suffix_of(path) in _OTHER_TEXT_SUFFIXES and (form := list_form(lines)):
+        table = from_records(path, list_columns(form), list_rows(file, form))
+        table = replace(table, typed=partial(list_rows, file, form))
     elif is_fasttext(lines):
         table = from_records(path, list(FASTTEXT_COLUMNS), fasttext_rows(file))
         table = replace(table, typed=partial(fasttext_rows, file))
@@ -150,7 +164,7 @@ def from_records(path: Path, names: list[str], records: Iterator[Row]) -> Table:
     return Table(path=path, names=names, header=True, rows=rows, at_hand=head, typed=head.__iter__)
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

@@ -36,6 +36,12 @@ FILE = _words(
     "imagen 图片 图像 文件 路径"
 )
 DERIVED_IMAGE = _words("mask masks segmentation seg thumbnail thumb preview annotation")
+PAIRS = (
+    *({"premise", "hypothesis"}, {"claim", "evidence"}, {"context", "response"}),
+    *({"question", "sentence"}, {"question", "passage"}, {"question", "context"}),
+    *({"question", "answer"}, {"query", "passage"}, {"query", "document"}, {"prompt", "response"}),
+)
+"""Of two texts whose label is about how they relate."""
 KNOWN = TEXT | TITLE | LABEL | CATEGORY | RATING | ASIDE
 
 _WORD = re.compile(r"[^\W\d_]+")

@@ -18,6 +18,7 @@ from torchcaps.data.tables import limits
 from torchcaps.errors import TorchcapsError
 
 _NEEDED = re.compile(r"\[content_types\]\.xml|_rels/\.rels|xl/.*\.(?:xml|rels)")
+_NEEDED_OF_ODS = re.compile(r"mimetype|meta-inf/manifest\.xml|content\.xml")
 _MAX_PARTS = 10_000
 _MAX_DEPTH = 100
 _REFERENCE = re.compile(r"([A-Za-z]{1,8})([0-9]{1,12})")
@@ -27,14 +28,16 @@ _HARMLESS = bytes.maketrans(bytes(range(32)) + b"&", b" " * 32 + b"_")
 
 def repack(path: Path) -> io.BytesIO:
     """The parts of a workbook that hold its cells, unpacked. Raises ValueError for damage."""
-    copy, sizes, size = io.BytesIO(), _Sizes(path), 0
+    copy, size = io.BytesIO(), 0
     with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as safe:
         parts = {one.filename.lower().replace("\\", "/"): one for one in archive.infolist()}
-        if "xl/workbook.xml" not in parts:
+        is_xlsx = "xl/workbook.xml" in parts
+        if not (is_xlsx or "content.xml" in parts):
             raise TorchcapsError(
-                f"{path} is an archive, but no xlsx workbook. Unpack it, or save it as xlsx or CSV."
+                f"{path} is an archive, but no workbook. Unpack it, or save it as xlsx or CSV."
             )
-        needed = [parts[name] for name in parts if _NEEDED.fullmatch(name)]
+        sizes, names = (_Sizes(path), _NEEDED) if is_xlsx else (_OdsSizes(path), _NEEDED_OF_ODS)
+        needed = [parts[name] for name in parts if names.fullmatch(name)]
         needed = [part for part in needed if part.file_size]
         if len(needed) > _MAX_PARTS:
             raise ValueError(f"it has over {_MAX_PARTS:,} parts")
@@ -46,7 +49,8 @@ def repack(path: Path) -> io.BytesIO:
             check_size(path, size)
             with archive.open(part) as stream:
                 content = stream.read(part.file_size)  # Without a size it would unpack any surplus.
-            sizes.measure(content)
+            if part.filename != "mimetype":
+                sizes.measure(content)
             safe.writestr(part.filename, content)
     check_size(path, sizes.copied_bytes())
     copy.seek(0)
@@ -84,7 +88,7 @@ class _Sizes:
             parser.Parse(content.removeprefix(codecs.BOM_UTF8).translate(_HARMLESS).strip(), True)
         except expat.ExpatError as error:
             raise ValueError(f"its XML is damaged: {error}") from error
-        self._check_extent()
+        check_extent(self._path, self._width, self._height, self._filled)
 
     def copied_bytes(self) -> int:
         """An index that is not plainly one of a string is taken for the longest."""
@@ -125,22 +129,61 @@ class _Sizes:
         elif self._shared and self._open[-1] == "v":
             self._index.append(text)
 
-    def _end(self, _: str) -> None:
+    def _end(self, name: str) -> None:
         name = self._open.pop()
         if name == "si":
             self._in_string = "si" in self._open
         elif name == "v" and self._shared:
             self._uses[" ".join(self._index)] += 1
 
-    def _check_extent(self) -> None:
-        width, height = self._width, self._height
-        room = min(limits.MAX_CELLS, max(limits.SPARSE_CELLS, 100 * self._filled))
-        if width > limits.MAX_COLUMNS or height > limits.MAX_LINES or width * height > room:
-            raise TorchcapsError(
-                f"{self._path} has a sheet that reaches to column {_letters(width)} and row "
-                f"{height}, beyond the limit of {limits.MAX_COLUMNS:,} columns or {room:,} cells. "
-                "Delete stray cells far from the table."
-            )
+
+class _OdsSizes(_Sizes):
+    """In OpenDocument, a row or a cell says how often it repeats. All sheets are loaded at once."""
+
+    _rows = _columns = 1
+    _copied = 0
+
+    def copied_bytes(self) -> int:
+        return self._copied
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        def count(key: str) -> int:
+            return max(1, int(attributes.get(key, 1)))
+
+        if name == "table:table":
+            self._row = self._height
+        elif name == "table:table-row":
+            self._rows = count("table:number-rows-repeated")
+            self._row, self._column = self._row + self._rows, 0
+        elif name in ("table:table-cell", "table:covered-table-cell"):
+            self._columns = count("table:number-columns-repeated")
+            self._column += self._columns
+            if any(key.startswith("office:") or key == "table:formula" for key in attributes):
+                self._filled += 1
+                self._height, self._width = self._row, max(self._width, self._column)
+                self._text("".join(attributes.values()))
+        elif name == "text:s":
+            self._copied += count("text:c") * self._rows * self._columns
+
+    def _text(self, text: str) -> None:
+        self._copied += len(text) * self._rows * self._columns
+
+    def _end(self, name: str) -> None:
+        if name == "table:table-row":
+            self._rows = 1
+        if name.endswith("table-cell"):
+            self._columns = 1
+
+
+def check_extent(path: Path, width: int, height: int, filled: int) -> None:
+    """Raise if the rectangle from A1 to a sheet's last cell is too large to fill."""
+    room = min(limits.MAX_CELLS, max(limits.SPARSE_CELLS, 100 * filled))
+    if width > limits.MAX_COLUMNS or height > limits.MAX_LINES or width * height > room:
+        raise TorchcapsError(
+            f"{path} has a sheet that reaches to column {_letters(min(width, 10**12))} and row "
+            f"{height}, beyond the limit of {limits.MAX_COLUMNS:,} columns or {room:,} cells. "
+            "Delete stray cells far from the table."
+        )
 
 
 def _refuse_doctype(*_: object) -> None:

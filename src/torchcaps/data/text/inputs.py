@@ -1,12 +1,14 @@
 """The texts that a path given to `predict` stands for."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.documents import document_test, is_bare_text
+from torchcaps.data.file_names import walk
 from torchcaps.data.paths import as_path
 from torchcaps.data.preprocessing import Item
 from torchcaps.data.tables.decoding import read_text_file
@@ -34,7 +36,7 @@ def gather_texts(argument: str, options: DataOptions, reading: Mapping[str, Any]
 
 
 def _is_text_file(path: Path) -> bool:
-    return path.suffix.lower() == ".txt"
+    return path.suffix.lower() == ".txt" or is_bare_text(str(path))
 
 
 def _read(name: str, path: Path, options: DataOptions) -> Item:
@@ -47,18 +49,14 @@ def _read(name: str, path: Path, options: DataOptions) -> Item:
 
 
 def _text_files(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise TorchcapsError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
+    is_document = document_test(list(islice(walk(folder), 200)))
     texts, others, first = 0, 0, None
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if _is_text_file(path) and path.is_file():
-                texts += 1
-                yield path
-            else:
-                others, first = others + 1, first or path
+    for path in walk(folder):
+        if is_document(path):
+            texts += 1
+            yield Path(path)
+        else:
+            others, first = others + 1, first or path
     if not texts:
         raise TorchcapsError(f"{folder} holds no .txt files. Give tables one by one.")
     if others:

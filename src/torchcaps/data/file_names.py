@@ -1,0 +1,117 @@
+"""What the names of files and folders say: a split, a numbered part, or nothing of the data."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from torchcaps.errors import TorchcapsError
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "训练", "训练集"), "train"),
+    **dict.fromkeys(("dev", "val", "valid", "validation", "验证", "验证集"), "validation"),
+    **dict.fromkeys(("test", "testing", "测试", "测试集"), "test"),
+}
+IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pictures", "photos", "jpg", "png"}
+CONTAINER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "files", "all", "raw"}
+"""Of a folder whose name tells nothing about what is in it."""
+
+_STRAYS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+_BORDER = re.compile(
+    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images))"
+)
+_NUMBERED = re.compile(
+    r"(?P<stem>.*?)[-_. ]*(?P<mark>(?<![a-z])(?:part|pt|shard|batch|chunk|vol)[-_. ]*|\()?"
+    r"(?P<number>\d{1,9})\)?(?P<of>[-_ ]*of[-_ ]*\d+(?:-[0-9a-f]{8,})?)?",
+    re.IGNORECASE,
+)
+
+
+class Numbered(NamedTuple):
+    """A name such as cats_part2 or train-00001-of-00004.
+
+    Attributes:
+        stem: What stands before the number.
+        is_part: Whether the name says that it is a part, as cats_2 does not.
+    """
+
+    stem: str
+    number: int | None
+    is_part: bool
+
+
+def numbered(name: str) -> Numbered:
+    if match := _NUMBERED.fullmatch(name):
+        return Numbered(match["stem"], int(match["number"]), bool(match["mark"] or match["of"]))
+    return Numbered(name, None, False)
+
+
+def are_parts(names: Sequence[str]) -> bool:
+    """Whether they count up under one stem. Versions, folds and sizes are alternatives instead.
+
+    >>> are_parts(["train_0", "train_1"]), are_parts(["train_v1", "train_v2"])
+    (True, False)
+    """
+    found = [numbered(name) for name in names]
+    numbers = sorted(one.number for one in found if one.number is not None)
+    if len({one.stem.lower() for one in found}) != 1 or len(numbers) < max(len(names) - 1, 1):
+        return False
+    if {"v", "version", "fold", "seed", "split"} & {*words_of(found[0].stem)[-1:]}:
+        return False
+    counting = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    return any(one.is_part for one in found) or (counting and len(numbers) == len(names))
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case, of seg_train, TrainImages and trainset alike."""
+    return re.findall(r"[^\W\d_]+", _BORDER.sub(" ", name).lower())
+
+
+def split_of(path: Path | str) -> str | None:
+    """The split that a word in the name of a file or folder stands for."""
+    words = words_of(path.name if isinstance(path, Path) else path)
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def is_container(folder: Path) -> bool:
+    words = words_of(folder.name)
+    return bool(words) and CONTAINER_WORDS.issuperset(words)
+
+
+def is_stray(name: str) -> bool:
+    """Whether a system or Office left it there."""
+    return name.startswith((".", "~$")) or name.lower() in _STRAYS
+
+
+def entries(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The names of a folder's files and of its folders, in order and without strays."""
+    files: list[str] = []
+    folders: list[str] = []
+    try:
+        with os.scandir(folder) as found:
+            for one in found:
+                if not is_stray(one.name):
+                    (folders if one.is_dir() else files).append(one.name)
+    except OSError as error:
+        raise TorchcapsError(f"Cannot list {error.filename}: {error.strerror}.") from error
+    return sorted(files), sorted(folders)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(folder / name for name in entries(folder)[0])
+
+
+def folders_in(folder: Path) -> list[Path]:
+    return sorted(folder / name for name in entries(folder)[1])
+
+
+def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """The files at any depth under a folder. Strings, as one folder may hold millions."""
+    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
+        return
+    files, folders = entries(folder)
+    yield from (os.path.join(folder, name) for name in files)  # noqa: PTH118
+    for name in folders:
+        yield from walk(os.path.join(folder, name), above | {real})  # noqa: PTH118
