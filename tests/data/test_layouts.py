@@ -220,6 +220,15 @@ def test_two_candidates_for_the_label(make, header):
     assert labels_of(read(path, label_column=2)) == MOODS
 
 
+def test_what_only_resembles_a_doubt(make):
+    rows = [(*row, ("Up Air", "Jet")[n % 2]) for n, row in enumerate(ROWS)]
+    header = ("tweet", "airline_sentiment", "airline")
+    assert labels_of(read(make("a.csv", rows=[header, *rows]))) == MOODS
+    assert read(labelled(make, ["(0, 5)", "(5, 9)"])).labels == ("(0, 5)", "(5, 9)")
+    regions = ["Asia", "North America", "North Asia", "South America"]
+    assert list(read(labelled(make, regions, "topics")).labels) == regions
+
+
 @pytest.mark.parametrize("names", ["sentence1 sentence2", "premise hypothesis", "text text_pair"])
 def test_pairs_of_texts(make, names):
     first, second = names.split()

@@ -225,7 +225,7 @@ def _is_unlabelled(folder: ClassFolder, trained: set[str], *, alone: bool) -> bo
         return alone and bool(trained) and folder.label not in trained
     # A flat test/ among the classes. With train/ among them too, both are in doubt.
     others = [split_of(label) for label in trained]
-    held_out = split_of(folder.label) in ("validation", "test")
+    held_out = split_of(folder.label) in ("validation", "test") and "dev" not in words
     return held_out and "train" not in others and others.count(None) > 1
 
 

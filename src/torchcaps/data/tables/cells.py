@@ -54,6 +54,10 @@ def as_list(cell: str) -> list[str] | None:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         items = sorted(items, key=str) if isinstance(items, set) else items
+        if isinstance(items, tuple) and not all(
+            isinstance(one, str) or one in (0, 1) for one in items
+        ):
+            return None  # A range, such as (18, 25).
         if isinstance(items, list | tuple) and all(
             isinstance(one, str | int | float) for one in items
         ):

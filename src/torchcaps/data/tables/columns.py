@@ -156,11 +156,13 @@ class Columns:
         prose = [
             c for c in others if self.profiles[c].kind == "words" and self.profiles[c].words > 2
         ]
-        own = name_key(self.names[text])
+        own, keys = name_key(self.names[text]), {*map(name_key, self.names)}
+        # A topic or a sentiment is of one text.
+        pairs = words.PAIRS if keys & words.LABEL or not keys & words.CATEGORY else ()
         for column in prose:
             other = name_key(self.names[column])
             stems = {re.sub(r"(?:\d|[ab]|pair|left|right)$", "", key) for key in (own, other)}
-            if {own, other} in words.PAIRS or (len(stems) == 1 and len(stems.pop()) > 0):
+            if {own, other} in pairs or (len(stems) == 1 and len(stems.pop()) > 0):
                 raise self._ask_between_texts(sorted([text, column]))
         left = [c for c in prose if not (self.table.header or self.profiles[c].repeats)]
         if left:
@@ -275,7 +277,7 @@ class Columns:
         if named and len(flags) <= 2:
             labelled = [column for column in named if says(names[column], words.LABEL)]
             candidates = exact or labelled or named
-            if not exact and all(self._qualifies(column, varied) for column in candidates):
+            if not exact and all(_qualifies(names[column]) for column in candidates):
                 candidates = sorted({*candidates, *worded, *ratings})
         elif one_per_label:
             if not named and not worded:
@@ -284,8 +286,9 @@ class Columns:
         elif worded:
             # Between yes or no and a rating, either may be meant.
             candidates = worded + (ratings if worded == flags else [])
-            if not self.table.header:  # Nothing says that a class goes by a word, and no number.
-                candidates = [c for c in varied if c in worded or profiles[c].distinct <= 50]
+            # Without a header, a number in front is as likely the class as a word is.
+            if not self.table.header and 0 in varied and 0 not in candidates:
+                candidates.insert(0, 0)
         else:
             candidates = ratings or varied
         if not candidates and len(free) == 1 and not says(names[free[0]], words.ASIDE):
@@ -300,12 +303,6 @@ class Columns:
                 f", such as {choices} (several, with commas between, for one column per label)",
             )
         return [min(candidates, key=lambda column: profiles[column].kind == "number")]
-
-    def _qualifies(self, column: int, others: list[int]) -> bool:
-        """Whether a name such as dx_type or product_category may only describe something else."""
-        parts = words_of(self.names[column])
-        keys = {name_key(self.names[other]) for other in others}
-        return len(parts) > 1 and (parts[-1] in ("type", "category") or "".join(parts[:-1]) in keys)
 
     def _equivalent(self, columns: list[int]) -> bool:
         """Whether they are the numbers and the names of the same classes."""
@@ -333,6 +330,12 @@ class Columns:
 def split_in_cell(cell: str) -> str | None:
     """The split that a cell such as Training, val or PublicTest names."""
     return "validation" if cell.strip().lower() == "eval" else split_of(cell[:40])
+
+
+def _qualifies(name: str) -> bool:
+    """Whether it may only describe something else, as dx_type and product_category may."""
+    parts = words_of(name)
+    return len(parts) > 1 and parts[-1] in ("type", "category")
 
 
 def _has_twins(column: Profile) -> bool:

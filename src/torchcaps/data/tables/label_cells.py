@@ -116,7 +116,9 @@ def _spaces_divide(cells: Collection[str], names: Collection[str]) -> bool:
     plural = any(says(name, _PLURALS) for name in names)
     uses = Counter(chain(*compound))
     shared = sum(uses[tag] > 1 or tag in alone for tag in uses) >= len(uses) / 2
-    if alone >= first | later or (plural and shared and later & (first | alone)):
+    if alone >= first | later or (
+        plural and shared and (first & later or len(alone & {*uses}) > 1)
+    ):
         raise TorchcapsError(
             f"A label cell such as {quoted(' '.join(min(compound)))} can be one name, or several "
             f"tags. Give {option('label_separator', 'none')} for the first, or "

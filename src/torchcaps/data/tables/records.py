@@ -77,7 +77,9 @@ def json_document(file: TextFile, lines: list[str]) -> list[Any] | None:
         return _records(json.loads(content))
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "too deep or long")
-        raise _no_object(file, getattr(error, "lineno", 1), cause) from error
+        raise TorchcapsError(
+            f"{file.path} line {getattr(error, 'lineno', 1)} is not valid JSON ({cause}). Mend it."
+        ) from error
 
 
 def _records(value: Any) -> list[Any]:
