@@ -29,6 +29,7 @@ from torchcaps.cli import main
 from torchcaps.comparison import compare
 from torchcaps.data import read_dataset
 from torchcaps.data.named_texts import TEXT_SETS
+from torchcaps.models import model_name
 from torchcaps.models.pretrained import hub
 from torchcaps.training import plan
 from torchcaps.training.loop import Trainer
@@ -106,7 +107,7 @@ def stock(tmp_path_factory, bars, reviews, write_csv, write_vectors):
 @pytest.fixture(scope="module")
 def stand_ins(request, stock, tmp_path_factory, write_bars):
     images = write_bars(tmp_path_factory.mktemp("named"), (12, 12, 12), (4, 4, 4))
-    fetch, fit, take_step = hub._fetch, plan._FIT, Trainer._step
+    fetch, choose_recipe, take_step = hub._fetch, plan._choose_recipe, Trainer._step
 
     def read_named(name, options, hint):
         return replace(
@@ -117,8 +118,9 @@ def stand_ins(request, stock, tmp_path_factory, write_bars):
         folder = str(request.getfixturevalue("bert" if kind == "text" else "vit"))
         return fetch(folder, kind, hub._finder(folder))
 
-    def fit_tiny(dataset, train, name, arguments, options):
-        return fit[dataset.kind](dataset, train, name, TINY.get(name, {}) | arguments, options)
+    def tiny_recipe(kind, model, *more):
+        name, recipe = choose_recipe(kind, model, *more)
+        return name, replace(recipe, arguments=TINY.get(model_name(model), {}) | recipe.arguments)
 
     def step_twice(self, indices):
         take_step(self, indices)
@@ -133,9 +135,10 @@ def stand_ins(request, stock, tmp_path_factory, write_bars):
         patch.setenv("TORCHCAPS_BACKEND", "reference")
         patch.setenv("GLIBC_TUNABLES", "glibc.malloc.check=0")  # Commands keep our allocator.
         patch.setattr("torchcaps.data.sources.read_named", read_named)
+        patch.setattr("torchcaps.data.recorded.read_named", read_named)
         patch.setattr("torchcaps.comparison.compare", compare_briefly)
         patch.setattr(hub, "_fetch", fetch_locally)
-        patch.setattr(plan, "_FIT", dict.fromkeys(fit, fit_tiny))
+        patch.setattr(plan, "_choose_recipe", tiny_recipe)
         patch.setattr(Trainer, "_step", step_twice)
         yield
 

@@ -1,17 +1,21 @@
 """The layout of docs/architecture.md holds."""
 
 import ast
+import re
+import subprocess
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import torchcaps
+from torchcaps.kinds import KINDS
 
 PACKAGE = Path(torchcaps.__file__).parent
 # From the bottom up. A package may import those before it.
 LAYOUT = [
-    ["errors", "staging", "validation"],
+    ["errors", "memory", "staging", "validation"],
     ["data", "report"],
     ["ops"],
     ["functional"],
@@ -83,3 +87,72 @@ def test_imports_only_go_down():
         if own not in ("__init__", "__main__"):
             for other in imported_parts(tree, ".".join(["torchcaps", *path.parent.parts])):
                 assert other == own or LEVELS[other] < LEVELS[own], f"{path} imports {other}"
+
+
+def conditions(tree):
+    """All that decides between two paths: tests, comparisons and matches."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If | ast.IfExp | ast.While):
+            yield node.test
+        elif isinstance(node, ast.comprehension):
+            yield from node.ifs
+        elif isinstance(node, ast.Match):
+            yield node.subject
+        elif isinstance(node, ast.Compare | ast.BoolOp | ast.BinOp):
+            yield node
+
+
+def branches(pattern, tree):
+    """The lines on which a condition matches."""
+    return {node.lineno for node in conditions(tree) if re.search(pattern, ast.unparse(node))}
+
+
+def branches_outside_their_home(pattern):
+    return [
+        (str(path), line)
+        for path, tree in sources()
+        if path.parts[0] not in ("kinds", "tasks", "data")
+        for line in branches(pattern, tree)
+    ]
+
+
+KIND_NAME = rf"[(\[{{]?'({'|'.join(KINDS)})'"
+ON_THE_KIND = (
+    rf"(kind\S*|wanted) (==|!=|in|not in) {KIND_NAME}|isinstance\(.*(Preprocessing|Kind)\b"
+    r"|\.drawn_as|^[\w.]*\bkind$"
+)
+ON_SEVERAL_LABELS = r"multi_label|\.independent|targets\.ndim|(classifier|task)\.thresholds is"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line"),
+    [
+        (ON_THE_KIND, "a if dataset.kind == 'text' else b"),
+        (ON_THE_KIND, "flag = run.config.kind in ('image', 'signal')"),
+        (ON_THE_KIND, "if isinstance(one, ImagePreprocessing): pass"),
+        (ON_THE_KIND, "match dataset.kind:\n case 'text': pass"),
+        (ON_SEVERAL_LABELS, "if not config.multi_label: pass"),
+        (ON_SEVERAL_LABELS, "text = 'several' * multi_label"),
+        (ON_SEVERAL_LABELS, "several = targets.ndim == 2"),
+    ],
+)
+def test_every_form_of_branch_is_seen(pattern, line):
+    assert branches(pattern, ast.parse(line)) == {1}
+
+
+def test_hardly_anything_else_asks_for_the_kind():
+    found = branches_outside_their_home(ON_THE_KIND)
+    assert len(found) <= 3, found
+
+
+def test_hardly_anything_else_asks_for_the_task():
+    found = branches_outside_their_home(ON_SEVERAL_LABELS)
+    pages = [page for page in PACKAGE.rglob("*.html") if "multi_label" in page.read_text("utf-8")]
+    assert len({path for path, _ in found}) + len(pages) <= 3, (found, pages)
+
+
+def test_create_model_loads_no_reader():
+    script = "import sys, torchcaps; torchcaps.create_model('cnn'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "torchcaps.models.cnn" in loaded
+    assert not [name for name in loaded if name.startswith(("torchcaps.data", "torchcaps.kinds"))]

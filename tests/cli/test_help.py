@@ -7,7 +7,8 @@ from typing import get_args
 from click.testing import CliRunner
 
 from torchcaps.cli import main
-from torchcaps.models import default_model, list_models, model_class
+from torchcaps.kinds import kind_named
+from torchcaps.models import list_models, model_class
 
 
 def help_of(name):
@@ -17,7 +18,7 @@ def help_of(name):
 def test_it_names_every_model_and_the_defaults():
     assert set(list_models()) <= set(re.findall(r"[\w-]+", help_of("model")))
     defaults = re.findall(r"For (image|text)s?: (\S+) \(default\)", help_of("model"))
-    assert defaults == [(kind, default_model(kind)) for kind in ("image", "text")]
+    assert defaults == [(kind, kind_named(kind).default_model) for kind in ("image", "text")]
 
 
 def test_it_names_every_routing():

@@ -12,7 +12,8 @@ from PIL import Image
 import torchcaps
 from torchcaps.cli import main
 from torchcaps.data import read_dataset
-from torchcaps.training.image_plan import WORKING_SIDE, fit_images
+from torchcaps.kinds.image.kind import WORKING_SIDE, ImageKind
+from torchcaps.models import ModelSpec
 from torchcaps.training.options import TrainOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipping 1 unreadable")
@@ -99,8 +100,11 @@ def test_size_is_chosen_and_told(tmp_path, caplog):
         dataset = read_dataset(tmp_path / str(number))
         caplog.clear()
         with caplog.at_level(logging.INFO, "torchcaps"):
-            fitted = fit_images(
-                dataset, np.arange(3), "capsnet", {"num_classes": 3}, TrainOptions()
+            fitted = ImageKind().fit(
+                dataset,
+                np.arange(3),
+                ModelSpec.resolve("capsnet", {"num_classes": 3}),
+                TrainOptions(),
             )
         assert fitted.store.batch(np.arange(3)).shape == (3, 1, *expected)
         assert "{}x{}".format(*expected) in caplog.text

@@ -296,7 +296,7 @@ def test_texts_of_like_length_share_a_batch_and_the_input_may_be_endless(text_ru
     [("a.csv", "id,text\n", "{},so rude\n"), ("a.jsonl", "", '{{"id": {}, "text": "so rude"}}\n')],
 )
 def test_memory_does_not_grow_with_the_rows(text_run, tmp_path, monkeypatch, name, header, line):
-    monkeypatch.setattr("torchcaps.inference.chunks._TEXTS", 100)
+    monkeypatch.setattr("torchcaps.kinds.text.base.TokenPreprocessing.chunk_size", 100)
     monkeypatch.setattr("torchcaps.data.tables.table._HEAD_ROWS", 50)
     monkeypatch.setattr("torchcaps.data.tables.decoding._PIECE_BYTES", 4096)
     classifier, peaks = torchcaps.load(text_run), []

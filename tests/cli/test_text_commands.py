@@ -24,7 +24,7 @@ def test_a_table_needs_no_further_argument(tmp_path, write_csv, reviews, monkeyp
     monkeypatch.chdir(tmp_path)
     # The default length of training is the recipe's business; end it after one step.
     monkeypatch.setattr(
-        "torchcaps.training.budget.Budget.advance",
+        "torchcaps.training.clock.Clock.advance",
         lambda self, examples: setattr(self._state, "progress", 1.0),
     )
     write_csv(
@@ -162,7 +162,7 @@ def test_mistakes_exit_2(text_run, finished_run, tmp_path, write_csv, reviews):
         (["predict", text_run, "too salty"], "give --text"),
         (["predict", text_run, tmp_path / "a.png"], "this run reads text"),
         (["predict", text_run, "--text", "a", "--threshold", 2], "from 0 to 1"),
-        (["predict", finished_run, "--text", "a"], "takes image input"),
+        (["predict", finished_run, "--text", "a"], "--text is for text"),
         (["predict", finished_run, "a.png", "--sheet", "1"], "--sheet is for text"),
         (["evaluate", finished_run, single], "one.csv"),
     ):

@@ -81,7 +81,7 @@ def test_several_labels_and_too_few_examples(reviews, write_csv, tmp_path, here)
         result = torchcaps.compare(table, epochs=1, seeds=1, **TEXT)
     assert result["warnings"] == [str(one.message) for one in caught]
     said = " ".join(result["warnings"])
-    assert "too few test examples" in said and "--folds 5" in said and "one seed" in said
+    assert "too few test examples" in said and "folds=5" in said and "one seed" in said
     assert "The budget was short" in said
     assert result["verdict"].startswith("No verdict")
     assert {one["outcome"] for one in result["differences"].values()} == {None}
@@ -147,7 +147,7 @@ def test_errors_speak_of_compare(reviews_csv):
     for name in ("resume", "fold"):
         with pytest.raises(TorchcapsError, match=f"compare has no option '{name}'"):
             torchcaps.compare(reviews_csv, **{name: True})
-    with pytest.raises(TorchcapsError, match=r"capsule-a with seed 0 came to NaN.*--lr below"):
+    with pytest.raises(TorchcapsError, match=r"capsule-a with seed 0 came to NaN.*lr= below"):
         torchcaps.compare(reviews_csv, **TEXT | {"lr": 1e30})
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from torchcaps.comparison.noise import Sample
 from torchcaps.comparison.summary import differences
-from torchcaps.inference import metrics
+from torchcaps.tasks import OneLabel, SeveralLabels
 
 TRIALS = 200
 
@@ -17,7 +17,7 @@ def simulate(rng, *, gap=0.0, seeds=3, seed_noise=0.0, groups=300, size=1, taste
     """
     group = np.repeat(np.arange(groups), size)
     targets = rng.integers(0, 2, len(group))
-    sample, ease, found = Sample(targets, 2, group), rng.normal(1.5, 1, len(group)), []
+    sample, ease, found = Sample(targets, OneLabel("ab"), group), rng.normal(1.5, 1, len(group)), []
     for lead in (gap, 0, 0):
         skill = ease + lead + taste * rng.normal(size=groups)[group]
         luck = seed_noise * rng.normal(size=(seeds, 1))
@@ -54,7 +54,7 @@ def test_a_real_gap_is_found():
 
 def test_an_interval_covers_the_true_accuracy_and_is_no_wider_than_it_need_be():
     rng, covered, widths = np.random.default_rng(0), [], []
-    sample = Sample(np.zeros(200, dtype=np.int64), 2, None)
+    sample = Sample(np.zeros(200, dtype=np.int64), OneLabel("ab"), None)
     for _ in range(TRIALS):
         low, high = sample.interval(sample.estimates([rng.binomial(1, 0.1, 200)])["accuracy"])
         covered.append(low <= 0.9 <= high)
@@ -65,8 +65,8 @@ def test_an_interval_covers_the_true_accuracy_and_is_no_wider_than_it_need_be():
 
 def test_copies_within_a_group_add_no_certainty():
     targets, decided = np.arange(40) % 2, np.arange(40) % 5 % 2
-    once = Sample(targets, 2, None)
-    copied = Sample(targets.repeat(10), 2, np.arange(40).repeat(10))
+    once = Sample(targets, OneLabel("ab"), None)
+    copied = Sample(targets.repeat(10), OneLabel("ab"), np.arange(40).repeat(10))
     for name, estimate in once.estimates([decided]).items():
         other = copied.estimates([decided.repeat(10)])[name]
         assert other.margin(0.95) == pytest.approx(estimate.margin(0.95))
@@ -74,7 +74,7 @@ def test_copies_within_a_group_add_no_certainty():
 
 def test_a_flawless_model_keeps_wilsons_interval():
     targets = np.arange(100) % 2
-    sample = Sample(targets, 2, None)
+    sample = Sample(targets, OneLabel("ab"), None)
     flawless = sample.estimates([targets, targets])["accuracy"]
     assert sample.interval(flawless) == pytest.approx([0.963, 1.0], abs=1e-3)
     value, (low, high) = sample.difference(flawless, flawless, 2)
@@ -86,9 +86,9 @@ def test_figures_are_those_of_evaluate(several):
     rng = np.random.default_rng(0)
     scores = rng.random((2500, 4)) * [1, 1, 1, 0]  # More than the blocks, and a class unused.
     targets = rng.random((2500, 4)) < [0.4, 0.4, 0.1, 0] if several else rng.integers(0, 3, 2500)
-    cuts = np.full(4, 0.5) if several else None
-    found = Sample(targets, 4, None).estimates([metrics.decide(scores, cuts)])
-    expected = metrics.summarise(scores, targets, cuts)
+    task = (SeveralLabels if several else OneLabel)("abcd")
+    found = Sample(targets, task, None).estimates([task.decide(scores)])
+    expected = task.summarise(scores, targets)
     assert len(found) == 2 + several
     assert {name: one.value for name, one in found.items()} == pytest.approx(
         {name: expected[name] for name in found}

@@ -19,12 +19,13 @@ from torchcaps.comparison.measure import (
 )
 from torchcaps.comparison.noise import Sample
 from torchcaps.data import DataOptions, Dataset, read_dataset
-from torchcaps.data.image_preprocessing import ImageStore
+from torchcaps.kinds.store import ArrayStore
 from torchcaps.models import Trace
 from torchcaps.runs import TrainingState
+from torchcaps.tasks import OneLabel
 from torchcaps.training import TrainOptions
-from torchcaps.training.budget import Budget
-from torchcaps.training.plan import Settings
+from torchcaps.training.clock import Clock
+from torchcaps.training.plan import TrainingSettings
 
 
 def texts(count=120):
@@ -66,7 +67,7 @@ def test_folds_warn_of_duplicates_and_refuse_too_few_groups():
     data = texts()
     with pytest.warns(TorchcapsWarning, match="Duplicates lie in different folds"):
         draw_splits(replace(data, inputs=["same"] * 120), DataOptions(), 2, 0)
-    with pytest.raises(TorchcapsError, match="--folds 31 needs as many groups, and there are 30"):
+    with pytest.raises(TorchcapsError, match="folds=31 needs as many groups, and there are 30"):
         draw_splits(data, DataOptions(group_column="customer"), 31, 0)
 
 
@@ -77,7 +78,7 @@ def test_the_capsule_models_options_leave_the_baseline_alone():
         plans, _ = planned(texts(), batch_size=8, balance=True, **own)
     assert any("augment differently" in str(one.message) for one in caught)
     assert plans["text-cnn"].config == plain["text-cnn"].config
-    shared = Settings.of(plans["text-cnn"].config)
+    shared = TrainingSettings.of(plans["text-cnn"].config)
     assert (shared.recipe.batch_size, shared.balance) == (8, True)
     capsule, uniform = plans["capsule"].config, plans["uniform"].config
     assert capsule.arguments["routing"] == "self-attention"
@@ -97,9 +98,9 @@ def test_all_get_one_time_and_a_fast_model_also_tries_its_recipe(monkeypatch):
 
 
 def test_a_slow_first_step_costs_no_time(monkeypatch):
-    monkeypatch.setattr("torchcaps.training.budget.monotonic", iter([0, 100, 101]).__next__)
+    monkeypatch.setattr("torchcaps.training.clock.monotonic", iter([0, 100, 101]).__next__)
     state = TrainingState()
-    clock = Budget(state, steps=None, minutes=1, closing_examples=0, started=None)
+    clock = Clock(state, steps=None, minutes=1, closing_examples=0, started=None)
     clock.advance(1)
     clock.advance(1)
     assert (state.seconds, state.progress) == (1, pytest.approx(1 / 60, rel=0.1))
@@ -108,7 +109,9 @@ def test_a_slow_first_step_costs_no_time(monkeypatch):
 @pytest.mark.parametrize("val_fraction", [None, 0])
 def test_tfidf_reads_text_without_spaces(val_fraction):
     plan = planned(texts(), val_fraction=val_fraction)[0]["capsule"]
-    assert (measure_tfidf(plan).decisions[PLAIN] == plan.dataset.targets[plan.split["test"]]).all()
+    assert (
+        measure_tfidf(plan, {}).decisions[PLAIN] == plan.dataset.targets[plan.split["test"]]
+    ).all()
 
 
 def test_the_probe_is_tuned_on_validation_alone():
@@ -134,7 +137,7 @@ def test_entropy_skips_masked_children_and_rescales_the_others():
     model = torch.nn.Linear(1, 1)
     last = torch.tensor([[[0.2, 0.2], [0.0, 0.0], [3.0, -0.5]]])
     model.trace = lambda inputs: Trace({"layer": [torch.ones(1, 3, 2), last]})
-    store = ImageStore(np.zeros((2, 1)), torch.from_numpy)
+    store = ArrayStore(np.zeros((2, 1)), torch.from_numpy)
     assert coupling_entropy(model, store, np.arange(2)) == pytest.approx(0.5)
 
 
@@ -154,6 +157,6 @@ def test_the_sentence_names_the_winner():
     [(99, 99, 5, "test examples (99;"), (900, 9, 5, "test groups (9;"), (900, 90, 1, "one seed")],
 )
 def test_too_little_is_an_obstacle(examples, groups, seeds, reason):
-    sample = Sample(np.arange(examples) % 2, 2, np.arange(examples) % groups)
+    sample = Sample(np.arange(examples) % 2, OneLabel("ab"), np.arange(examples) % groups)
     (obstacle,) = verdict.design_obstacles(sample, seeds, folded=False)
     assert reason in obstacle.reason

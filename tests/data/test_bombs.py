@@ -17,11 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchcaps import TorchcapsError
-from torchcaps.data import TextPreprocessing, read_dataset
+from torchcaps.data import read_dataset
 from torchcaps.data.idx import read_idx
 from torchcaps.data.tables.inputs import read_texts
-from torchcaps.data.text.vectors import read_vectors
-from torchcaps.data.text.vocabulary import build_vocabulary
+from torchcaps.kinds.text.preprocessing import TextPreprocessing
+from torchcaps.kinds.text.vectors import read_vectors
+from torchcaps.kinds.text.vocabulary import build_vocabulary
 
 SHEET, STRINGS = "xl/worksheets/sheet1.xml", "xl/sharedStrings.xml"
 ROWS = [("text", "label"), *[(f"the soup was cold on day {n}", "ab"[n % 2]) for n in range(6)]]

@@ -4,7 +4,8 @@ import torch
 from PIL import Image
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import ImagePreprocessing, read_dataset
+from torchcaps.data import read_dataset
+from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 
 GREY = ImagePreprocessing(channels=1, height=12, width=16)
 COLOUR = ImagePreprocessing(channels=3, height=12, width=16)

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from torchcaps.data import ImagePreprocessing, SignalPreprocessing
-from torchcaps.data.text.preprocessing import TextPreprocessing
-from torchcaps.data.text.vocabulary import RESERVED, Vocabulary
-from torchcaps.export.metadata import _input
+from torchcaps.kinds.image.preprocessing import ImagePreprocessing
+from torchcaps.kinds.signal import SignalPreprocessing
+from torchcaps.kinds.text.preprocessing import TextPreprocessing
+from torchcaps.kinds.text.vocabulary import RESERVED, Vocabulary
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WITHOUT_TORCH = (
@@ -47,7 +47,7 @@ def check_answers(script, classifier, file, inputs):
 
 
 def rules_of(preprocessing):
-    return json.loads(json.dumps(_input(preprocessing)["preprocessing"]))
+    return json.loads(json.dumps(preprocessing.export_metadata()["preprocessing"]))
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ def test_own_data_is_recognised_after_a_move_and_refused_after_a_change(tmp_path
     with pytest.raises(TorchcapsError, match="has moved, give it as DATA"):
         classifier.evaluate()
     assert classifier.evaluate(moved) == report
-    with pytest.raises(TorchcapsError, match="Leave out --test-fraction"):
+    with pytest.raises(TorchcapsError, match="Leave out test_fraction="):
         classifier.evaluate(moved, test_fraction=0.5)
     write_bars(data, test=None, seed=1)
     with pytest.raises(TorchcapsError, match="has changed"):

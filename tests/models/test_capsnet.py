@@ -6,7 +6,8 @@ import torch
 from torchcaps import TorchcapsError, create_model
 from torchcaps import functional as F
 from torchcaps.bench import yardstick
-from torchcaps.models import check_memory, choose_image_size
+from torchcaps.kinds.image.kind import enlarged_size
+from torchcaps.models import ModelSpec
 
 SMALL = {"conv_channels": 16, "primary_types": 4, "decoder_widths": [32]}
 
@@ -114,7 +115,7 @@ def test_copies_and_autocast():
     [
         ({"input_shape": (1, 8, 30)}, "8x30 are too small.*smallest that fits is 17x17"),
         ({"input_shape": (28, 28)}, r"\(channels, height, width\)"),
-        ({"input_shape": (3, 4000, 4000), "num_classes": 100}, "GB of memory.*--image-size"),
+        ({"input_shape": (3, 4000, 4000), "num_classes": 100}, "GB of memory.*image_size="),
         ({"conv_channels": 10**30}, "too large for any memory"),
         ({"iteration": 2}, "did you mean iterations"),
         ({"iterations": "two"}, "iterations must be a whole number"),
@@ -135,13 +136,13 @@ def test_bad_input():
 
 
 def test_a_huge_batch_is_refused():
-    with pytest.raises(TorchcapsError, match="--batch-size"):
-        check_memory("capsnet", {}, batch_size=10**7)
+    with pytest.raises(TorchcapsError, match="batch_size="):
+        ModelSpec.resolve("capsnet", {}).check_memory(batch_size=10**7)
 
 
 def test_only_images_that_are_too_small_are_enlarged():
-    assert choose_image_size("capsnet", (17, 40), {}) == (17, 40)
-    height, width = choose_image_size("capsnet", (8, 16), {})
+    assert enlarged_size(ModelSpec.resolve("capsnet", {}), (17, 40)) == (17, 40)
+    height, width = enlarged_size(ModelSpec.resolve("capsnet", {}), (8, 16))
     assert height >= 17
     assert width == 2 * height
 
@@ -172,7 +173,10 @@ def test_a_crop_neither_sees_nor_redraws_the_margins():
     drawn = model(images, target).reconstruction
     assert drawn.shape == images.shape
     assert drawn[..., 5:25, 5:27].count_nonzero() == drawn.count_nonzero() == 2 * 2 * 20 * 22
-    assert choose_image_size("capsnet", (25, 25), {"preset": "smallnorb"}) == (30, 30)
+    assert enlarged_size(ModelSpec.resolve("capsnet", {"preset": "smallnorb"}), (25, 25)) == (
+        30,
+        30,
+    )
     with pytest.raises(TorchcapsError, match="crop must be a share"):
         create_model("capsnet", crop=24)
 

@@ -5,7 +5,8 @@ import torchcaps
 from torchcaps import TorchcapsError, create_model
 from torchcaps import functional as F
 from torchcaps.explain.page import write_page
-from torchcaps.models import check_memory, choose_image_size
+from torchcaps.kinds.image.kind import enlarged_size
+from torchcaps.models import ModelSpec
 
 SMALL = {"conv_channels": 8, "primary_types": 2, "conv_types": [3, 4]}
 
@@ -65,13 +66,15 @@ def test_an_export_takes_any_batch_size():
 
 
 def test_sizes_that_cannot_work_are_refused():
-    assert choose_image_size("matrix-capsnet", (8, 8), {}) == (21, 21)
+    assert enlarged_size(ModelSpec.resolve("matrix-capsnet", {}), (8, 8)) == (21, 21)
     with pytest.raises(TorchcapsError, match="smallest that fits is 17x17"):
         small(input_shape=(1, 16, 40))
     with pytest.raises(TorchcapsError, match="conv_types must be two numbers"):
         small(conv_types=[4])
     with pytest.raises(TorchcapsError, match="smaller image_size="):
-        check_memory("matrix-capsnet", {"input_shape": (1, 20_000, 20_000)}, batch_size=64)
+        ModelSpec.resolve("matrix-capsnet", {"input_shape": (1, 20_000, 20_000)}).check_memory(
+            batch_size=64
+        )
 
 
 def test_it_learns_and_explains_itself(bars_folder, tmp_path):

@@ -4,7 +4,7 @@ import torch
 import torchcaps
 from torchcaps import TorchcapsError, create_model
 from torchcaps import functional as F
-from torchcaps.models import check_memory
+from torchcaps.models import ModelSpec
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 SMALL = {"width": 0.125, "blocks": [1, 1, 1]}
@@ -78,9 +78,11 @@ def test_each_part_can_be_removed():
 
 def test_large_images_with_many_classes_fit_or_are_refused_with_the_option():
     large = {"num_classes": 100, "input_shape": (3, 224, 224)}
-    check_memory("mff-capsnet", {**large, "width": 0.25, "primary_types": 8}, batch_size=16)
-    with pytest.raises(TorchcapsError, match="--image-size"):
-        check_memory("mff-capsnet", {**large, "halvings": 0}, batch_size=4096)
+    ModelSpec.resolve("mff-capsnet", {**large, "width": 0.25, "primary_types": 8}).check_memory(
+        batch_size=16
+    )
+    with pytest.raises(TorchcapsError, match="image_size="):
+        ModelSpec.resolve("mff-capsnet", {**large, "halvings": 0}).check_memory(batch_size=4096)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import torch
 
 from torchcaps import TorchcapsError, create_model, list_models
 from torchcaps import functional as F
-from torchcaps.models import model_class, text_arguments
+from torchcaps.models import ModelSpec, model_class
 
 NAMES = [name for name in list_models() if model_class(name).kind == "text"]
 VARIANTS = [
@@ -144,9 +144,8 @@ def test_capsules_start_alive(arguments, loaded):
 
 def test_only_some_variants_fix_the_length():
     def length(**arguments):
-        return text_arguments("capsule-b", arguments, lengths=[3, 9], multi_label=False).get(
-            "length"
-        )
+        spec = ModelSpec.resolve("capsule-b", arguments).with_derived([3, 9], multi_label=False)
+        return spec.arguments["length"]
 
     assert length() is None
     assert length(shared=False) == length(preset="code") == 9

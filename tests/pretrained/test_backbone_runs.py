@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.cli import main
-from torchcaps.data import ImagePreprocessing, read_dataset
+from torchcaps.data import read_dataset
+from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 from torchcaps.models.pretrained import Encoder, fetch_backbone
 from torchcaps.runs import Run, RunWriter
 from torchcaps.training import TrainOptions
@@ -90,7 +91,7 @@ def test_resumes_without_the_backbone(finetune, saves, bert, reviews_csv, tmp_pa
         with pytest.raises(KeyboardInterrupt):
             torchcaps.train(reviews_csv, out=tmp_path / "cut", **options)
     shutil.rmtree(source)
-    with pytest.raises(TorchcapsError, match="other options: it has --backbone"):
+    with pytest.raises(TorchcapsError, match="other options: it has backbone="):
         torchcaps.train(reviews_csv, out=tmp_path / "cut", resume=True, backbone=bert)
     resumed = torchcaps.train(reviews_csv, out=tmp_path / "cut", resume=True, **options)
     assert resumed.scores("so rude").equal(whole.scores("so rude"))
@@ -109,16 +110,16 @@ def test_a_run_cannot_point_at_a_backbone(bert, run_copy):
     [
         ("reviews_csv", {"backbone": "vit"}, "encodes image input, but the data is text"),
         ("bars_folder", {"backbone": "bert"}, "encodes text input, but the data is image"),
-        ("reviews_csv", {"finetune": True}, "--finetune needs a pretrained encoder"),
-        ("reviews_csv", {"model": "capsule-head"}, "Add --backbone sentence-transformers/"),
-        ("reviews_csv", {"backbone": "bert", "model": "lstm"}, "lstm takes no --backbone"),
-        ("reviews_csv", {"backbone": "bert", "vectors": "a.txt"}, "Leave out --vectors"),
+        ("reviews_csv", {"finetune": True}, "finetune=True needs a pretrained encoder"),
+        ("reviews_csv", {"model": "capsule-head"}, "Add backbone='sentence-transformers/"),
+        ("reviews_csv", {"backbone": "bert", "model": "lstm"}, "lstm takes no backbone="),
+        ("reviews_csv", {"backbone": "bert", "vectors": "a.txt"}, "Leave out vectors="),
         ("reviews_csv", {"backbone": "bert", "max_length": 25}, "at most 24 tokens"),
         ("reviews_csv", {"backbone": "bert", "max_length": 2}, "at least 3"),
-        ("reviews_csv", {"backbone": "bert", "image_size": 8}, "--image-size is for image"),
+        ("reviews_csv", {"backbone": "bert", "image_size": 8}, "image_size= is for image"),
         ("bars_folder", {"backbone": "vit", "image_size": 7}, "at least 8 pixels"),
-        ("bars_folder", {"backbone": "vit", "augment": "flip"}, "add --finetune"),
-        ("bars_folder", {"backbone": "vit", "set": {"finetune": True}}, "out of --set"),
+        ("bars_folder", {"backbone": "vit", "augment": "flip"}, "add finetune="),
+        ("bars_folder", {"backbone": "vit", "set": {"finetune": True}}, "out of set="),
     ],
 )
 def test_mistakes(data, options, message, request, tmp_path):
@@ -135,8 +136,8 @@ def test_small_data_of_ones_own_hears_of_backbones(reviews_csv, caplog):
         caplog.clear()
         with caplog.at_level(logging.INFO, "torchcaps"):
             plan_run(replace(data, source=source), TrainOptions())
-        assert ("--backbone sentence-transformers/" in caplog.text) == mentioned
-        assert "--model overrides" in caplog.text
+        assert ("backbone='sentence-transformers/" in caplog.text) == mentioned
+        assert "model= overrides" in caplog.text
 
 
 def test_a_real_encoder_knows_words_that_training_lacks(write_csv, tmp_path):

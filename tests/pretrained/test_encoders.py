@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from torchcaps import TorchcapsError, create_model
-from torchcaps.kinds.features import FeatureStore
-from torchcaps.kinds.subwords import SubwordPreprocessing
+from torchcaps.kinds.pretrained.features import FeatureStore
+from torchcaps.kinds.pretrained.subwords import SubwordPreprocessing
 from torchcaps.models.pretrained import (
-    Encoder,
     fetch_backbone,
+    make_encoder,
 )
 from torchcaps.models.pretrained.architectures import ARCHITECTURES
 
@@ -100,17 +100,17 @@ def test_a_config_cannot_name_code(bert, tmp_path):
     description = fetch_backbone(folder).description
     assert not foreign.keys() & description["config"].keys()
     description["config"] |= foreign
-    assert Encoder(description).network.config._attn_implementation == "sdpa"
+    assert make_encoder(description).network.config._attn_implementation == "sdpa"
     assert not (tmp_path / "ran").exists()
     with pytest.raises(TorchcapsError, match="no weights"):
-        Encoder(description)(torch.ones(1, 2, dtype=torch.int64))
+        make_encoder(description)(torch.ones(1, 2, dtype=torch.int64))
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "other formats"),
-        (lambda f: (f / "model.safetensors").write_bytes(b"cut"), "Cannot load --backbone"),
+        (lambda f: (f / "model.safetensors").write_bytes(b"cut"), "Cannot load backbone="),
         (lambda f: (f / "config.json").unlink(), "no config.json"),
         (lambda f: (f / "tokenizer.json").unlink(), "no tokeniser"),
         (lambda f: edit_config(f, model_type="gpt2"), "'gpt2' cannot be a backbone"),

@@ -60,8 +60,9 @@ def watched(visit):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "SAVE_SECONDS", 0)  # Before every step and every validation,
         patch.setattr(loop, "SAVING_SHARE", 1e12)  # and after every epoch.
-        for name in ("read_dataset", "plan_run", "initial_model"):
+        for name in ("read_dataset", "plan_run"):
             watch(api, name)
+        watch(api.Plan, "initial_model")
         watch(RunWriter, "start", lambda *_: "replacing")
         watch(loop.Trainer, "run", lambda *_: "training")
         watch(loop.Trainer, "_step")
@@ -107,11 +108,11 @@ def assert_recovers(few_tags, brief, unbroken, finished_run, contents):
         try:
             assert torchcaps.load(out).labels in (["0", "1", "2"], ["food", "price", "staff"])
         except TorchcapsError as error:
-            assert "--resume" in str(error)
+            assert "resume=True" in str(error)
         try:
             torchcaps.train(few_tags, out=out, resume=True, **brief)
         except TorchcapsError as error:  # The new run had not begun, so the old one is whole.
-            assert "start again with --overwrite" in str(error)
+            assert "start again with overwrite=True" in str(error)
             assert contents(out) == contents(finished_run)
             torchcaps.train(few_tags, out=out, overwrite=True, **brief)
         found, expected = contents(out), contents(unbroken[0])
@@ -160,7 +161,7 @@ def test_a_disk_that_fills_at_any_write(tmp_path, overwrite, unbroken, assert_re
                     raise SafetensorError("I/O error: No space left on device (os error 28)")
                 raise OSError(errno.ENOSPC, "No space left on device")
 
-        with pytest.raises(TorchcapsError, match=r"No space left on device.*is whole.*--resume"):
+        with pytest.raises(TorchcapsError, match=r"No space left on device.*is whole.*resume="):
             overwrite(out, fill_in_time)
         assert_recovers(out)
 

@@ -115,7 +115,7 @@ def test_each_file_cut_or_changed_is_named_and_left(
     [
         ("config format_version", 2, "format version 2.*Upgrade"),
         ("config novelty", 1, "the setting 'novelty'.*Upgrade"),
-        ("config kind", "video", "the kind of input 'video'.*Upgrade"),
+        ("config kind", "video", "kind of input 'video'.*later release"),
         ("config model", "capsnet-9", "the model 'capsnet-9'.*--import.*later release"),
         ("config arguments novelty", 1, "the argument 'novelty' of text-cnn.*Upgrade"),
         ("config data_options novelty", 1, "the setting 'novelty'.*Upgrade"),
@@ -205,7 +205,7 @@ def test_a_run_from_before_any_optional_setting_goes_on(unfinished_run, few_tags
         put(vars(run), place.split(), GONE)
     del run.notes["checkpoint"]["history"][0]["val_precision"]
     assert torchcaps.load(run.save()).evaluate()["examples"] > 0
-    with pytest.raises(TorchcapsError, match="--set loss cross-entropy"):
+    with pytest.raises(TorchcapsError, match=r"set={'loss': 'cross-entropy'}"):
         torchcaps.train(few_tags, out=run.path, resume=True, set={"loss": "margin"})
     options = {"set": {"loss": "cross-entropy"}, "device": "cpu"}
     resumed = torchcaps.train(few_tags, out=run.path, resume=True, **options)

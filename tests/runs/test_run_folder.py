@@ -84,7 +84,7 @@ def test_two_runs_cannot_share_a_folder(run_copy, bars_folder):
 def test_a_run_is_not_overwritten_unasked_or_for_a_mistake(run_copy, bars_folder, contents):
     before = contents(run_copy)
     for data, options, message in [
-        (bars_folder, {}, "--resume.*--overwrite"),
+        (bars_folder, {}, "resume=.*overwrite="),
         (bars_folder / "absent", {"overwrite": True}, "does not exist"),
         (bars_folder, {"overwrite": True, "augment": "blur"}, "blur"),
         (bars_folder, {"overwrite": True, "set": {"colour": 1}}, "colour"),
@@ -164,5 +164,5 @@ def test_what_train_accepts_can_be_read_back(tmp_path, tiny_text, options):
     table.write_text("text,label,shop\n" + "".join(rows))
     torchcaps.train(table, out=out, **{**tiny_text, "epochs": 1, **options})
     assert torchcaps.train(table, out=out, resume=True, **options).evaluate()["examples"]
-    with pytest.raises(TorchcapsError, match="--batch-size must be at most"):
+    with pytest.raises(TorchcapsError, match="batch_size= must be at most"):
         torchcaps.train(table, out=out, overwrite=True, batch_size=2**64)

@@ -72,7 +72,7 @@ def test_copies_predict_alike(fitted, blobs):
 
 def test_a_failed_fit_forgets_the_last(fitted, blobs):
     estimator = copy.deepcopy(fitted).set_params(lr=-1)
-    with pytest.raises(ValueError, match="lr must be"):
+    with pytest.raises(ValueError, match="lr= must be"):
         estimator.fit(*blobs)
     with pytest.raises(NotFittedError):
         estimator.predict(blobs[0])

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import torchcaps
-from torchcaps.data import Dataset, ImagePreprocessing
+from torchcaps.data import Dataset
+from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 from torchcaps.training import TrainOptions
-from torchcaps.training.plan import Settings, plan_run
+from torchcaps.training.plan import TrainingSettings, plan_run
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 
@@ -26,7 +27,7 @@ def noise(shape, count=40):
 
 def planned(data, **options):
     config = plan_run(data, TrainOptions(**options)).config
-    return config, Settings.of(config)
+    return config, TrainingSettings.of(config)
 
 
 @pytest.mark.parametrize(
@@ -95,4 +96,4 @@ def test_too_large_a_size_is_refused_before_any_image_has_it(monkeypatch):
 def test_a_backbone_is_suggested_only_if_it_could_read_the_images(channels, caplog, tmp_path):
     caplog.set_level("INFO", "torchcaps")
     planned(replace(noise((channels, 16, 16)), source=str(tmp_path)))
-    assert ("--backbone" in caplog.text) == (channels == 3)
+    assert ("backbone=" in caplog.text) == (channels == 3)

@@ -66,15 +66,18 @@ def test_a_run_killed_before_it_wrote_anything_starts_anew(tmp_path, bars_folder
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"epochs": 9}, r"--epochs 6 \(now 9\)"),
-        ({"minutes": 1}, "--minutes unset"),
-        ({"seed": 1}, "--seed 0"),
-        ({"balance": True}, "--balance"),
-        ({"augment": "flip"}, "--augment none"),
-        ({"image_size": 40}, "--image-size"),
-        ({"val_fraction": 0.3}, "--val-fraction"),
-        ({"text_column": ["subject", "body"]}, r"--text-column unset \(now subject,body\)"),
-        ({"set": {"conv_channels": 4}}, "--set conv_channels 8"),
+        ({"epochs": 9}, r"epochs=6 \(now epochs=9\)"),
+        ({"minutes": 1}, "no minutes="),
+        ({"seed": 1}, "seed=0"),
+        ({"balance": True}, "no balance="),
+        ({"augment": "flip"}, "augment='none'"),
+        ({"image_size": 40}, "image_size='20x20'"),
+        ({"val_fraction": 0.3}, "no val_fraction="),
+        (
+            {"text_column": ["subject", "body"]},
+            r"no text_column= .*'subject', 'body'",
+        ),
+        ({"set": {"conv_channels": 4}}, "set={'conv_channels': 8}"),
     ],
 )
 def test_changed_options_are_refused(run_copy, bars_folder, change, message):

@@ -66,5 +66,5 @@ def test_a_wrong_routing_is_refused(options, message, bars_folder, tmp_path):
 
 def test_resuming_keeps_the_routing(run_copy, bars_folder):
     torchcaps.train(bars_folder, out=run_copy, resume=True, routing="dynamic")
-    with pytest.raises(TorchcapsError, match=r"--routing dynamic \(now uniform\)"):
+    with pytest.raises(TorchcapsError, match=r"routing='dynamic' \(now routing='uniform'\)"):
         torchcaps.train(bars_folder, out=run_copy, resume=True, routing="uniform")

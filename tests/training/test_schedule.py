@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from torchcaps.data.image_preprocessing import ImageStore
+from torchcaps.kinds.store import ArrayStore
 from torchcaps.models import Recipe
 from torchcaps.training.optimizer import learning_rate
 from torchcaps.training.sampling import epoch_batches
@@ -27,7 +27,7 @@ def test_learning_rate(schedule, step, progress, rate):
 
 
 def batches(**options):
-    store = ImageStore(np.zeros((110, 1, 1, 1)), torch.from_numpy)
+    store = ArrayStore(np.zeros((110, 1, 1, 1)), torch.from_numpy)
     targets = (np.arange(110) < 12).astype(int)
     return epoch_batches(store, np.arange(9, 110), targets, batch_size=50, seed=0, **options)
 

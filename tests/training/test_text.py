@@ -7,7 +7,8 @@ import torch
 
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import DataOptions, draw_split, read_dataset
+from torchcaps.data import DataOptions, read_dataset
+from torchcaps.tasks.splits import draw_split
 from torchcaps.training import TrainOptions, run_training
 from torchcaps.training.plan import plan_run
 
@@ -65,7 +66,7 @@ def test_a_word_known_only_from_the_vectors_is_understood(
 
 def test_random_embeddings_leave_the_vectors_unread(tmp_path, reviews_csv, tiny_text):
     options = {**tiny_text, "set": {**tiny_text["set"], "embeddings": "random"}, "epochs": 2}
-    with pytest.warns(TorchcapsWarning, match="--vectors is not read"):
+    with pytest.warns(TorchcapsWarning, match="vectors= is not read"):
         torchcaps.train(reviews_csv, out=tmp_path, vectors=tmp_path / "absent", **options)
 
 
@@ -82,7 +83,7 @@ def test_one_long_text_that_sets_the_length_of_all_gets_a_warning(tmp_path, writ
     rows = [(f"dish {i} was good", "ab"[i % 2]) for i in range(60)]
     write_csv(path := tmp_path / "long.csv", [*rows, ("so " * 100, "a")])
     options = {"recipe": "paper", "val_fraction": 0, "test_fraction": 0, "model": "capsule-a"}
-    with pytest.warns(TorchcapsWarning, match="--max-length 4 would"):
+    with pytest.warns(TorchcapsWarning, match="max_length=4 would"):
         plan = plan_run(read_dataset(path), TrainOptions.from_keywords(options))
     assert plan.config.arguments["length"] == 100
 
@@ -160,12 +161,12 @@ def test_a_label_that_training_lacks_is_named_with_its_row(reviews_csv):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"image_size": 28}, "--image-size is for images"),
+        ({"image_size": 28}, "image_size= is for images"),
         ({"model": "capsnet"}, "capsnet reads image input"),
         ({"augment": "flip"}, "does not know 'flip' for text"),
         ({"augment": "dropout=1"}, "below 1"),
-        ({"max_length": 0}, "--max-length must be"),
-        ({"max_length": 10**20}, "--max-length must be at most 1,000,000"),
+        ({"max_length": 0}, "max_length= must be"),
+        ({"max_length": 10**20}, "max_length= must be at most 1,000,000"),
         ({"vectors": "absent.vec"}, "absent.vec does not exist"),
         ({"set": {"vocab_size": 5}}, "vocab_size follows from the data"),
     ],
@@ -177,7 +178,7 @@ def test_mistakes_leave_nothing_behind(tmp_path, reviews_csv, options, message):
 
 
 def test_vectors_must_suit_the_data_and_the_model(tmp_path, bars_folder, reviews_csv, vectors):
-    with pytest.raises(TorchcapsError, match="--vectors is for text"):
+    with pytest.raises(TorchcapsError, match="vectors= is for text"):
         torchcaps.train(bars_folder, out=tmp_path / "run", vectors=vectors)
     with pytest.raises(TorchcapsError, match="has 8 numbers per word"):
         torchcaps.train(

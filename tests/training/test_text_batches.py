@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from torchcaps.data.text.store import EncodedText, TextStore
+from torchcaps.kinds.text.store import EncodedText, TextStore
+from torchcaps.tasks import SeveralLabels
 from torchcaps.training.sampling import epoch_batches
 
 RNG = np.random.default_rng(0)
@@ -11,7 +12,8 @@ LENGTHS = RNG.integers(0, 100, 1001)
 def batches(targets, epoch=0, balance=False, count=None):
     store = TextStore.of(EncodedText([2] * length, False) for length in LENGTHS)
     train = np.arange(count or len(LENGTHS))
-    return epoch_batches(store, train, targets, batch_size=20, balance=balance, seed=0, epoch=epoch)
+    strata = SeveralLabels("ab").strata(targets) if targets.ndim == 2 else targets
+    return epoch_batches(store, train, strata, batch_size=20, balance=balance, seed=0, epoch=epoch)
 
 
 def test_batches_group_lengths_and_differ_each_epoch():

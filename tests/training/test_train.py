@@ -75,7 +75,9 @@ def test_best_validation_epoch_is_kept_and_ties_go_to_the_later(
         return apply_model(model, store, indices)
 
     monkeypatch.setattr(loop, "apply_model", spy)
-    monkeypatch.setattr(loop.metrics, "summarise", lambda *_: {"accuracy": next(merits, 0)})
+    monkeypatch.setattr(
+        "torchcaps.tasks.OneLabel.summarise", lambda *_: {"accuracy": next(merits, 0)}
+    )
     returned = torchcaps.train(bars_folder, out=tmp_path, epochs=4, **tiny)
     for classifier in (returned, torchcaps.load(tmp_path)):
         torch.testing.assert_close(dict(classifier.model.state_dict()), seen[2][1], rtol=0, atol=0)
@@ -109,7 +111,7 @@ def test_balance_keeps_a_small_class_from_being_ignored(tmp_path, write_idx, tin
 
 def test_balance_chooses_the_epoch_by_macro_f1(tmp_path, bars_folder, tiny, monkeypatch):
     first, later = iter([{"accuracy": 0.5, "macro_f1": 0.9}]), {"accuracy": 0.9, "macro_f1": 0.5}
-    monkeypatch.setattr("torchcaps.inference.metrics.summarise", lambda *_: next(first, later))
+    monkeypatch.setattr("torchcaps.tasks.OneLabel.summarise", lambda *_: next(first, later))
     torchcaps.train(bars_folder, out=tmp_path, epochs=2, balance=True, **tiny)
     assert Run(tmp_path).checkpoint().state.best_epoch == 1
 
@@ -122,7 +124,7 @@ def test_best_keeps_the_last_epoch_unless_it_is_clearly_worse(
 ):
     """Two standard errors of 0.9 on 12 examples are 0.2."""
     first, later = iter([{"accuracy": 0.9, "macro_f1": 0.9}]), {"accuracy": last, "macro_f1": last}
-    monkeypatch.setattr("torchcaps.inference.metrics.summarise", lambda *_: next(first, later))
+    monkeypatch.setattr("torchcaps.tasks.OneLabel.summarise", lambda *_: next(first, later))
     torchcaps.train(bars_folder, out=tmp_path, epochs=2, recipe=recipe, **tiny)
     assert Run(tmp_path).checkpoint().state.best_epoch == kept
 
@@ -140,7 +142,7 @@ def test_minutes_follow_the_clock_over_several_sittings(tmp_path, bars_folder, t
         return loss(self, out, inputs, target, progress)
 
     monkeypatch.setattr(capsnet, "loss", timed)
-    for module in ("api", "budget", "loop"):
+    for module in ("api", "clock", "loop"):
         monkeypatch.setattr(f"torchcaps.training.{module}.monotonic", lambda: now[0])
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -164,7 +166,7 @@ def test_nan_stops_the_run_and_spares_the_checkpoint(tmp_path, bars_folder, tiny
     monkeypatch.setattr(
         capsnet, "loss", lambda *given: loss(*given) * (torch.nan if given[-1] > 0.5 else 1)
     )
-    with pytest.raises(TorchcapsError, match=r"loss turned NaN.*--lr"):
+    with pytest.raises(TorchcapsError, match=r"loss turned NaN.*lr="):
         torchcaps.train(bars_folder, out=tmp_path, epochs=2, **tiny)
     assert Run(tmp_path).checkpoint().state.step == 7
     with pytest.warns(TorchcapsWarning, match="not finished"):
@@ -187,15 +189,15 @@ def test_weights_that_a_gradient_spoiled_are_never_saved(tmp_path, bars_folder, 
         ({"epoch": 3}, "Did you mean 'epochs'"),
         ({"epochs": 1, "minutes": 1}, "not both"),
         ({"resume": True, "overwrite": True}, "not both"),
-        ({"epochs": 0}, "--epochs"),
-        ({"lr": float("nan")}, "--lr"),
-        ({"image_size": "big"}, "--image-size"),
+        ({"epochs": 0}, "epochs="),
+        ({"lr": float("nan")}, "lr="),
+        ({"image_size": "big"}, "image_size="),
         ({"model": "nonesuch"}, "capsnet"),
-        ({"recipe": "nonesuch"}, "default, small, paper"),
-        ({"device": "nonesuch"}, "--device"),
+        ({"recipe": "nonesuch"}, "default, small, .*paper"),
+        ({"device": "nonesuch"}, "device="),
         ({"augment": "shift=99"}, "out of sight"),
         ({"set": {"num_classes": 5}}, "follows from the data"),
-        ({"image_size": 20_000}, "--image-size"),
+        ({"image_size": 20_000}, "image_size="),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_folder(tmp_path, bars_folder, options, message):

@@ -17,15 +17,15 @@ from torchcaps.bench.speed import (
     text_sides,
 )
 from torchcaps.data import read_dataset
-from torchcaps.data.augment import ImageAugmentation
 from torchcaps.functional import dynamic_routing
+from torchcaps.kinds.image.augment import ImageAugmentation
 from torchcaps.models import Recipe, create_model
+from torchcaps.training.distributed.team import Team
 from torchcaps.training.graphs import Replayed
 from torchcaps.training.objective import Objective
 from torchcaps.training.optimizer import Optimizer
 from torchcaps.training.process import default_generator
 from torchcaps.training.step import Step
-from torchcaps.training.team import Team
 
 _CALLS = 20  # per timing, so that waiting for the last is a small part of it
 _BATCH = 128

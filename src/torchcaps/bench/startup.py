@@ -13,7 +13,6 @@ from PIL import Image
 
 from torchcaps.data import Dataset
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
-from torchcaps.training.initial import initial_model
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import plan_run
 
@@ -45,9 +44,10 @@ def one_prediction(out: Path, kind: str, **options: Any) -> list[str]:
     The run is planned by the options of `train` but not trained, which changes no timing.
     """
     rng = np.random.default_rng(0)
-    inputs: Any = rng.integers(0, 256, (_EXAMPLES, 1, 28, 28), dtype=np.uint8)
-    if kind == "text":
-        inputs = [" ".join(f"w{n}" for n in rng.integers(0, 9999, 30)) for _ in range(_EXAMPLES)]
+    images = rng.integers(0, 256, (_EXAMPLES, 1, 28, 28), dtype=np.uint8)
+    texts = [" ".join(f"w{n}" for n in rng.integers(0, 9999, 30)) for _ in range(_EXAMPLES)]
+    cases = {"image": (images, [str(out / "one.png")]), "text": (texts, ["--text", texts[0]])}
+    inputs, one = cases[kind]
     dataset = Dataset(
         kind=kind,
         source="noise",
@@ -57,11 +57,9 @@ def one_prediction(out: Path, kind: str, **options: Any) -> list[str]:
         splits={"train": np.arange(_EXAMPLES)},
     )
     plan = plan_run(dataset, TrainOptions.from_keywords({"device": "cpu", **options}))
-    weights = initial_model(plan).state_dict()
+    weights = plan.initial_model().state_dict()
     with RunWriter(out) as writer:
-        writer.start(plan.config, plan.split, plan.preprocessing.files(), overwrite=False)
+        writer.start(plan.config, plan.split, plan.fitted.all_files(), overwrite=False)
         writer.publish(plan.config, Checkpoint(state=TrainingState(finished=True), weights=weights))
-    if kind == "text":
-        return ["predict", str(out), "--text", inputs[0]]
-    Image.fromarray(inputs[0, 0]).save(out / "one.png")
-    return ["predict", str(out), str(out / "one.png")]
+    Image.fromarray(images[0, 0]).save(out / "one.png")
+    return ["predict", str(out), *one]

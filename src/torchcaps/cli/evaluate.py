@@ -12,6 +12,14 @@ from torchcaps.cli.messages import printable
 from torchcaps.cli.options import data_options, device_option, threshold_option
 
 _RATES = ("precision", "recall", "f1", "auroc")
+_HEADLINE = {
+    "accuracy": "accuracy {:.2%}",
+    "exact_match": "exact match {:.2%}",
+    "precision": "precision {:.4f}",
+    "recall": "recall {:.4f}",
+    "f1": "F1 {:.4f}",
+    "macro_f1": "macro-F1 {:.4f}",
+}
 
 
 @click.command()
@@ -40,7 +48,7 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
         click.echo(json.dumps(report))
         return
     click.echo(headline(report["split"], report))
-    judged = "top label" if classifier.thresholds is None else "mean over labels"
+    judged = classifier.run.task.wording["calibrated"]
     click.echo(f"calibration error {report['calibration_error']:.4f} ({judged}, 15 bins)\n")
     table = [["label", *_RATES, "support"]]
     for label, row in report["per_class"].items():
@@ -60,12 +68,6 @@ def _columns(text: str) -> int:
 
 def headline(split: str, figures: Mapping[str, Any]) -> str:
     """The main figures of a split, on one line."""
-    if "accuracy" in figures:
-        main = f"accuracy {figures['accuracy']:.2%}"
-    else:
-        main = (
-            f"exact match {figures['exact_match']:.2%}, precision {figures['precision']:.4f}, "
-            f"recall {figures['recall']:.4f}, F1 {figures['f1']:.4f}"
-        )
-    count = f"{figures['examples']:,} example{'s' * (figures['examples'] != 1)}"
-    return f"{split}: {main}, macro-F1 {figures['macro_f1']:.4f} ({count})"
+    shown = (form.format(figures[key]) for key, form in _HEADLINE.items() if key in figures)
+    count = figures["examples"]
+    return f"{split}: {', '.join(shown)} ({count:,} {'example' if count == 1 else 'examples'})"

@@ -1,5 +1,6 @@
 """`torchcaps explain`."""
 
+import sys
 from typing import Any
 
 import click
@@ -7,7 +8,6 @@ import click
 from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import device_option, reading_options
-from torchcaps.cli.piped import piped
 
 
 @click.command()
@@ -36,8 +36,7 @@ def explain(
     from torchcaps.inference import load
 
     classifier = load(run, device=device)
-    reads_text = classifier.preprocessing.lines_are_inputs
-    lines = piped(reads_text, options["encoding"])
+    lines = classifier.preprocessing.read_lines(sys.stdin.buffer, options["encoding"])
     given = [one for argument in inputs for one in (lines if argument == "-" else [argument])]
     chosen = {name: value for name, value in options.items() if value is not None}
     page = write_page(classifier, given, texts=texts, **chosen)

@@ -1,6 +1,7 @@
 """`torchcaps predict`."""
 
 import json
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,7 @@ import click
 from torchcaps.cli.loading import first_imports
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import reading_options, threshold_option
-from torchcaps.cli.piped import piped, with_pauses
-from torchcaps.errors import TorchcapsError
+from torchcaps.cli.piped import with_pauses
 
 if TYPE_CHECKING:
     from torchcaps.data import Item
@@ -49,25 +49,20 @@ def predict(
     with first_imports():
         from tqdm import tqdm
 
-        from torchcaps.data import Item
         from torchcaps.inference import load
         from torchcaps.inference.predictions import as_cells, as_object
         from torchcaps.inference.results import save_predictions
 
         classifier = load(run, device=device)
-    reads_text = classifier.preprocessing.lines_are_inputs
-    if texts and not reads_text:
-        raise TorchcapsError(
-            f"--text is for text, but {run} takes {classifier.run.config.kind} input. Give files."
-        )
+    given = classifier.preprocessing.text_items(texts)
 
     def expand() -> Iterator["str | Item"]:
-        yield from (Item(text, text) for text in texts)
+        yield from given
         for argument in inputs:
             if argument != "-":
                 yield argument
             else:
-                lines = piped(reads_text, options["encoding"])
+                lines = classifier.preprocessing.read_lines(sys.stdin.buffer, options["encoding"])
                 yield from with_pauses(lines) if out is None else lines
 
     if out is None:

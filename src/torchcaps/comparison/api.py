@@ -14,23 +14,23 @@ from torchcaps.comparison import summary, verdict
 from torchcaps.comparison.budget import settle_budgets
 from torchcaps.comparison.entrants import CAPSULE, UNIFORM, check_model, plan_networks
 from torchcaps.comparison.folds import draw_splits
-from torchcaps.comparison.measure import DISTORTIONS
 from torchcaps.comparison.noise import LEVEL, Sample
 from torchcaps.comparison.rounds import Results, distinct, run_rounds
 from torchcaps.data import Dataset, Split, read_dataset
 from torchcaps.data.messages import counted, warn
 from torchcaps.data.paths import as_path
-from torchcaps.data.splits import group_numbers
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.inference.device import choose_device, choose_precision
 from torchcaps.inference.selection import Data
+from torchcaps.kinds.image.preprocessing import DISTORTIONS
 from torchcaps.report import comparison
 from torchcaps.report.machine import machine
 from torchcaps.report.page import check_writable
+from torchcaps.tasks.splits import group_numbers
 from torchcaps.training import TrainOptions
-from torchcaps.training.launch import under_torchrun
+from torchcaps.training.distributed.launch import under_torchrun
 from torchcaps.training.options import whole
-from torchcaps.training.plan import Plan, Settings
+from torchcaps.training.plan import Plan
 
 logger = logging.getLogger("torchcaps")
 
@@ -61,7 +61,7 @@ def compare(
     """
     asked = _checked(options)
     folds, seeds = whole("folds", folds, least=2), whole("seeds", seeds, least=1) or SEEDS
-    page = None if out is None else as_path(out, "--out")
+    page = None if out is None else as_path(out, option("out"))
     if page is not None:
         check_writable(page, comparison.PAGE)
     first_seed, notes = asked.seed or 0, list[str]()
@@ -72,7 +72,7 @@ def compare(
         tested = np.concatenate([split["test"] for split in splits])
         groups = group_numbers(dataset, asked.data)
         targets = dataset.targets[tested]
-        sample = Sample(targets, len(dataset.labels), None if groups is None else groups[tested])
+        sample = Sample(targets, plans[CAPSULE].task, None if groups is None else groups[tested])
         obstacles = verdict.design_obstacles(sample, seeds, folded=folds is not None)
         verdict.announce(obstacles)
         _warn_of_inequalities(asked)
@@ -91,7 +91,7 @@ def compare(
         "folds": folds,
         "seeds": seed_list,
         "budget": {"minutes": minutes, "epochs": asked.epochs},
-        "distortions": _distortions() if dataset.kind == "image" else None,
+        "distortions": _distortions() if plans[CAPSULE].preprocessing.distortions() else None,
         "confidence": LEVEL,
         "machine": {**machine(), "device": str(choose_device(asked.device))},
     }
@@ -108,7 +108,8 @@ def _checked(keywords: dict[str, Any]) -> TrainOptions:
     options = TrainOptions.from_keywords(keywords, "compare")
     if under_torchrun():
         raise TorchcapsError(
-            "compare starts its own processes. Run it without torchrun, and give --devices."
+            "compare starts its own processes. Run it without torchrun, and give "
+            f"{option('devices')}."
         )
     check_model(options.model)
     choose_precision(options.precision, choose_device(options.device))
@@ -134,11 +135,15 @@ def _noting(notes: list[str]) -> Iterator[None]:
 
 def _warn_of_inequalities(options: TrainOptions) -> None:
     if options.epochs:
-        warn("With --epochs the time differs between models. --minutes gives each the same.")
+        warn(
+            f"With {option('epochs')} the time differs between models. {option('minutes')} gives "
+            "each the same."
+        )
     if options.finetune:
         warn(
-            "The linear probe's encoder stays frozen, so a gap to it may come from --finetune and "
-            "not from capsules. The uniform control is fine-tuned too."
+            "The linear probe's encoder stays frozen, so a gap to it may come from "
+            f"{option('finetune', True)} and not from capsules. The uniform control is fine-tuned "
+            "too."
         )
 
 
@@ -146,7 +151,7 @@ def _log_budget(minutes: float | None, epochs: int | None, trainings: int) -> No
     message = f"{counted(trainings, 'training')} of {comparison.budget_text(minutes, epochs)} each"
     if minutes:
         message += f", about {counted(max(1, round(trainings * minutes)), 'minute')} in all"
-    logger.info(f"{message}; --minutes and --seeds change that.")
+    logger.info(f"{message}; {option('minutes')} and {option('seeds')} change that.")
 
 
 def _findings(
@@ -157,22 +162,21 @@ def _findings(
     obstacles: list[verdict.Obstacle],
     options: TrainOptions,
 ) -> dict[str, Any]:
-    config = plans[CAPSULE].config
-    if "routing" not in config.arguments:  # A user's own model, of which there is no control.
+    if "routing" not in plans[CAPSULE].config.arguments:  # A user's model, which has no control.
         results = {name: folds for name, folds in results.items() if name != UNIFORM}
-    metric = Settings.of(config).criterion(config.multi_label)
+    metric = plans[CAPSULE].criterion
     models = {
         name: {
             "model": plans[name].config.model if name in plans else "logistic regression",
             "routing": plans[name].config.arguments.get("routing") if name in plans else None,
-            **summary.quality(folds, sample, config.labels),
+            **summary.quality(folds, sample),
             **summary.costs(folds),
         }
         for name, folds in results.items()
     }
     figures = {name: entry[metric] for name, entry in models.items()}
     guessing = sample.estimates([verdict.constant_answer(targets)])[metric].value
-    flag = "--epochs" if options.epochs else "--minutes"
+    flag = option("epochs") if options.epochs else option("minutes")
     late = verdict.budget_obstacles(results, figures, guessing, flag)
     verdict.announce(late)
     obstacles = obstacles + late

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchcaps.comparison.entrants import Budget, train_plan
+from torchcaps.comparison.entrants import Duration, train_plan
 from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.runs import TrainingState
 from torchcaps.training import TrainOptions
-from torchcaps.training.plan import Plan, Settings
+from torchcaps.training.plan import Plan
 
 # Fifteen trainings of this length leave a small data set well within ten minutes.
 _USUAL_SECONDS = 25
@@ -22,24 +22,24 @@ _WARMING_STEPS, _TIMED_STEPS = 4, 20
 
 
 def steps_per_epoch(plan: Plan) -> int:
-    batch_size, examples = Settings.of(plan.config).recipe.batch_size, len(plan.split["train"])
+    batch_size, examples = plan.settings.recipe.batch_size, len(plan.split["train"])
     lone = batch_size > 1 and examples % batch_size == 1  # It joins the batch before.
     return max(1, math.ceil(examples / batch_size) - lone)
 
 
 def recipe_epochs(plan: Plan) -> int:
     """What `train` would take by default."""
-    return Settings.of(plan.config).epochs or 1
+    return plan.settings.epochs or 1
 
 
 def settle_budgets(
     plans: Mapping[str, Plan], options: TrainOptions
-) -> tuple[float | None, dict[str, list[Budget]]]:
+) -> tuple[float | None, dict[str, list[Duration]]]:
     """The minutes that each network has, and how each divides them. None with `--epochs`."""
     for plan in plans.values():
         _warm_up(plan, options)
     if options.epochs:
-        return None, {name: [Budget(epochs=options.epochs)] for name in plans}
+        return None, {name: [Duration(epochs=options.epochs)] for name in plans}
     paces = {
         name: (_epoch_seconds(plan, options), recipe_epochs(plan)) for name, plan in plans.items()
     }
@@ -52,7 +52,7 @@ def settle_budgets(
         # both lengths within its time, and validation chooses.
         twice = 1.5 * whole < minutes and len(plan.split["validation"])
         parts = [whole, minutes - whole] if twice else [minutes]
-        budgets[name] = [Budget(minutes=part) for part in parts]
+        budgets[name] = [Duration(minutes=part) for part in parts]
     return minutes, budgets
 
 
@@ -76,14 +76,14 @@ def _warm_up(plan: Plan, options: TrainOptions) -> None:
 
     Shapes choose the kernels, so this includes the short last batches.
     """
-    batch_size = Settings.of(plan.config).recipe.batch_size
+    batch_size = plan.settings.recipe.batch_size
     train, held = plan.split["train"], plan.split["validation"]
     steps = _WARMING_STEPS * batch_size + len(train) % batch_size
     _rehearse(plan, options, _some(train, steps), _some(held, BATCH_SIZE + len(held) % BATCH_SIZE))
 
 
 def _epoch_seconds(plan: Plan, options: TrainOptions) -> float:
-    train, batch_size = plan.split["train"], Settings.of(plan.config).recipe.batch_size
+    train, batch_size = plan.split["train"], plan.settings.recipe.batch_size
     timed = _some(train, _TIMED_STEPS * batch_size)
     epochs = math.ceil(_TIMED_STEPS / steps_per_epoch(plan))
     state = _rehearse(plan, options, timed, train[:0], epochs)
@@ -96,7 +96,7 @@ def _rehearse(
 ) -> TrainingState:
     brief = replace(plan, split={**plan.split, "train": train, "validation": held})
     unseen = replace(options, progress=False)
-    return train_plan(brief, unseen, plan.config.seed, Budget(epochs=epochs)).state
+    return train_plan(brief, unseen, plan.config.seed, Duration(epochs=epochs)).state
 
 
 def _some(indices: np.ndarray, count: int) -> np.ndarray:

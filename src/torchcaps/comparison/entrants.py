@@ -7,26 +7,24 @@ from typing import Any, NamedTuple
 
 from torchcaps.data import Dataset, Split
 from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.models import (
-    baseline_model,
-    check_memory,
     list_models,
     model_class,
-    resolve_arguments,
 )
 from torchcaps.models.baseline import Baseline
 from torchcaps.training import Outcome, TrainOptions, run_training
 from torchcaps.training.api import quiet
 from torchcaps.training.loop import DivergedError
-from torchcaps.training.plan import Plan, Settings, plan_run
+from torchcaps.training.plan import Plan, plan_run
+from torchcaps.validation import as_json
 
 CAPSULE, UNIFORM = "capsule", "uniform"
 # A value that suits the capsule model may break a baseline, or hold it back.
 _CAPSULES_OWN: dict[str, Any] = {"set": {}, "recipe": None, "lr": None, "routing": None}
 
 
-class Budget(NamedTuple):
+class Duration(NamedTuple):
     """The length of one training. One of the two is set."""
 
     epochs: int | None = None
@@ -38,8 +36,8 @@ def check_model(name: str | None) -> None:
     if name is not None and issubclass(model_class(name), Baseline):
         capsules = [one for one in list_models() if not issubclass(model_class(one), Baseline)]
         raise TorchcapsError(
-            f"{name} is a baseline, and compare adds those itself. --model names the capsule "
-            f"model: {', '.join(capsules)}."
+            f"{name} is a baseline, and compare adds those itself. {option('model')} names the "
+            f"capsule model: {', '.join(capsules)}."
         )
 
 
@@ -52,8 +50,7 @@ def plan_networks(dataset: Dataset, split: Split, options: TrainOptions) -> dict
     options = replace(options, epochs=None, minutes=None)
     capsule = plan_run(dataset, options, split)
     plans = {CAPSULE: capsule, UNIFORM: _with_uniform_couplings(capsule)}
-    if options.backbone is None:
-        name = baseline_model("text" if dataset.kind == "text" else "image")
+    if name := capsule.kind.baseline_model:
         with quiet():  # It would repeat what the capsule model's plan said.
             plans[name] = plan_run(dataset, replace(options, model=name, **_CAPSULES_OWN), split)
         _warn_of_augmentation(capsule, plans[name])
@@ -71,7 +68,7 @@ def replan(plans: dict[str, Plan], split: Split, options: TrainOptions) -> dict[
     return {name: moved[id(plan)] for name, plan in plans.items()}
 
 
-def train_plan(plan: Plan, options: TrainOptions, seed: int, budget: Budget) -> Outcome:
+def train_plan(plan: Plan, options: TrainOptions, seed: int, budget: Duration) -> Outcome:
     """Train quietly, in a folder that is gone afterwards. The test split is left alone."""
     training = {**plan.config.training, **budget._asdict()}
     plan = replace(
@@ -90,29 +87,30 @@ def train_plan(plan: Plan, options: TrainOptions, seed: int, budget: Budget) -> 
         try:
             return run_training(plan.dataset, where, plan=plan)
         except DivergedError as error:
-            fix = "Try another --seed or --augment."
+            fix = f"Try another {option('seed')} or {option('augment')}."
             if not issubclass(model_class(plan.config.model), Baseline):
-                fix = f"Give a --lr below {Settings.of(plan.config).recipe.lr:g}."
+                fix = f"Give a {option('lr')} below {plan.settings.recipe.lr:g}."
             raise TorchcapsError(
                 f"Training {plan.config.model} with seed {seed} came to NaN or infinity. {fix}"
             ) from error
 
 
 def _with_uniform_couplings(plan: Plan) -> Plan:
-    config = plan.config
-    if config.arguments.get("routing", UNIFORM) == UNIFORM:
+    if plan.config.arguments.get("routing", UNIFORM) == UNIFORM:
         return plan
-    arguments = resolve_arguments(config.model, {**config.arguments, "routing": UNIFORM})
-    batch_size = min(Settings.of(config).recipe.batch_size, len(plan.split["train"]))
-    check_memory(config.model, arguments, batch_size=batch_size)
-    return replace(plan, config=replace(config, arguments=arguments))
+    model = plan.fitted.model.with_arguments(routing=UNIFORM)
+    config = replace(plan.config, arguments=as_json(model.arguments))
+    plan = replace(plan, config=config, fitted=replace(plan.fitted, model=model))
+    plan.check_memory()
+    return plan
 
 
 def _warn_of_augmentation(capsule: Plan, baseline: Plan) -> None:
-    ours, theirs = (Settings.of(plan.config).recipe.augment for plan in (capsule, baseline))
+    ours, theirs = (plan.settings.recipe.augment for plan in (capsule, baseline))
     parse = capsule.preprocessing.augmentation
     if parse(ours) != parse(theirs):
         warn(
-            f"The recipes augment differently, which may explain a gap: {capsule.config.model} has "
-            f"{ours}, and {baseline.config.model} has {theirs}. --augment gives both the same."
+            f"The recipes augment differently, which may explain a gap: {capsule.config.model} "
+            f"has {ours}, and {baseline.config.model} has {theirs}. {option('augment')} gives "
+            "both the same."
         )

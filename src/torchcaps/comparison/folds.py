@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchcaps.data import DataOptions, Dataset, Split, draw_split
+from torchcaps.data import DataOptions, Dataset, Split
 from torchcaps.data.messages import counted, some, warn
-from torchcaps.data.splits import group_numbers
-from torchcaps.data.targets import class_counts, strata
-from torchcaps.errors import TorchcapsError
+from torchcaps.data.targets import class_counts
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.tasks import task_of
+from torchcaps.tasks.splits import draw_split, group_numbers
 from torchcaps.training.api import quiet
 
 logger = logging.getLogger("torchcaps")
@@ -25,14 +26,18 @@ def draw_splits(
         if not len(split["test"]):
             raise TorchcapsError(
                 f"No example of {dataset.source} is set aside for testing, so there is nothing to "
-                "compare on. Give a larger --test-fraction, more examples, or --folds."
+                f"compare on. Give a larger {option('test_fraction')}, more examples, or "
+                f"{option('folds')}."
             )
         return [split]
     if options.test_fraction is not None:
-        raise TorchcapsError("With --folds every example is tested. Leave out --test-fraction.")
+        raise TorchcapsError(
+            f"With {option('folds')} every example is tested. Leave out {option('test_fraction')}."
+        )
     if len(dataset.splits) > 1:
-        logger.info("--folds pools the data's own splits: %s.", ", ".join(dataset.splits))
-    fold = _assign(strata(dataset.targets), group_numbers(dataset, options), folds, seed)
+        logger.info(f"{option('folds')} pools the data's own splits: {', '.join(dataset.splits)}.")
+    strata = task_of(dataset).strata(dataset.targets)
+    fold = _assign(strata, group_numbers(dataset, options), folds, seed)
     splits = []
     for number in range(folds):
         own = {"train": np.flatnonzero(fold != number), "test": np.flatnonzero(fold == number)}
@@ -47,7 +52,8 @@ def _assign(classes: np.ndarray, groups: np.ndarray | None, folds: int, seed: in
     units, noun = (len(classes), "example") if groups is None else (groups.max() + 1, "group")
     if folds > units:
         raise TorchcapsError(
-            f"--folds {folds} needs as many {noun}s, and there are {units:,}. Give fewer folds."
+            f"{option('folds', folds)} needs as many {noun}s, and there are {units:,}. Give fewer "
+            "folds."
         )
     rng, fold = np.random.default_rng(seed), np.empty(len(classes), dtype=np.int64)
     if groups is None:
@@ -66,7 +72,9 @@ def _assign(classes: np.ndarray, groups: np.ndarray | None, folds: int, seed: in
         for number, (_, members) in enumerate(parts):
             fold[members] = number
     if len(np.unique(fold)) < folds:
-        raise TorchcapsError(f"The {units:,} groups do not fill {folds} folds. Give fewer --folds.")
+        raise TorchcapsError(
+            f"The {units:,} groups do not fill {folds} folds. Give fewer {option('folds')}."
+        )
     return fold
 
 

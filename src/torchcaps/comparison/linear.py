@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchcaps.data import Dataset, Split
-from torchcaps.inference import metrics, thresholds
+from torchcaps.tasks import Task, task_of
 
 _TFIDF_STRENGTHS = (1, 10, 100)
 _PROBE_STRENGTHS = np.logspace(-4, 2, 13)
@@ -24,14 +24,13 @@ class Linear:
     Attributes:
         features: From texts, or from pooled features, to the matrix that `estimator` takes.
         settings: What validation chose.
-        thresholds: One per class, where examples have several labels.
+        task: With the thresholds that validation chose, if it has any.
     """
 
     features: Callable[[Any], Any]
     estimator: Any
-    classes: int
+    task: Task
     settings: dict[str, Any]
-    thresholds: np.ndarray | None = None
 
     def scores(self, inputs: Sequence[str] | Pooled) -> np.ndarray:
         """Probabilities of shape (examples, classes)."""
@@ -39,10 +38,10 @@ class Linear:
 
     def matrix_scores(self, matrix: Any) -> np.ndarray:
         """The same from `features(inputs)`. A class that training lacked scores zero."""
-        found = self.estimator.predict_proba(matrix)
-        if found.shape[1] >= self.classes:  # A single column of labels counts as two classes.
-            return found[:, -self.classes :]
-        scores = np.zeros((len(found), self.classes))
+        found, classes = self.estimator.predict_proba(matrix), len(self.task.labels)
+        if found.shape[1] >= classes:  # A single column of labels counts as two classes.
+            return found[:, -classes:]
+        scores = np.zeros((len(found), classes))
         scores[:, self.estimator.classes_] = found
         return scores
 
@@ -64,7 +63,7 @@ def fit_tfidf(
     balance: bool = False,
     tokeniser: Callable[[str], list[str]] | None = None,
 ) -> Linear:
-    """Choose the n-grams, C and thresholds by a validation figure of `metrics.summarise`.
+    """Choose the n-grams, C and thresholds by a validation figure of `Task.summarise`.
 
     Args:
         tokeniser: Default: scikit-learn's, which keeps runs of two or more letters or digits.
@@ -88,7 +87,7 @@ def fit_tfidf(
                     )
                 ).fit(matrix, data.targets[split["train"]])
                 settings = {"ngrams": longest, "C": strength}
-                yield Linear(tfidf.transform, model, len(data.labels), settings), held_matrix
+                yield Linear(tfidf.transform, model, task_of(data), settings), held_matrix
 
     return _best(candidates(), data.targets[split["validation"]], criterion, balance)
 
@@ -96,7 +95,7 @@ def fit_tfidf(
 def fit_probe(
     pooled: Pooled, data: Dataset, split: Split, criterion: str, *, balance: bool = False
 ) -> Linear:
-    """Choose the pooling, C and thresholds by a validation figure of `metrics.summarise`."""
+    """Choose the pooling, C and thresholds by a validation figure of `Task.summarise`."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
 
@@ -113,7 +112,7 @@ def fit_probe(
                 fitted = OneVsRestClassifier(model) if data.multi_label else model
                 fitted.fit(matrix[train], data.targets[train])
                 settings = {"pooling": name, "C": float(strength)}
-                linear = Linear(features, copy.deepcopy(fitted), len(data.labels), settings)
+                linear = Linear(features, copy.deepcopy(fitted), task_of(data), settings)
                 yield linear, matrix[held]
 
     return _best(candidates(), data.targets[held], criterion, balance)
@@ -131,10 +130,11 @@ def _best(
     """Of models, each with its matrix of the validation examples, the first that does best."""
 
     def judged(model: Linear, matrix: Any) -> tuple[float, Linear]:
-        scores = model.matrix_scores(matrix) if len(targets) else np.empty((0, model.classes))
-        cuts = thresholds.tune(scores, targets, macro=balance) if targets.ndim == 2 else None
-        merit = metrics.summarise(scores, targets, cuts)[criterion] if len(targets) else 0.0
-        return merit, replace(model, thresholds=cuts)
+        if not len(targets):
+            return 0.0, model
+        scores = model.matrix_scores(matrix)
+        task = model.task.tuned(scores, targets, balance)
+        return task.summarise(scores, targets)[criterion], replace(model, task=task)
 
     with warnings.catch_warnings():
         # Of an extreme C that does not converge, or a label that training lacks: nothing to mend.

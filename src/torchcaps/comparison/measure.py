@@ -9,26 +9,23 @@ import numpy as np
 import torch
 
 from torchcaps.comparison.budget import recipe_epochs, steps_per_epoch
-from torchcaps.comparison.entrants import Budget, train_plan
+from torchcaps.comparison.entrants import Duration, train_plan
 from torchcaps.comparison.linear import Linear, Pooled, fit_probe, fit_tfidf, pooled_rows
-from torchcaps.data import ImagePreprocessing, Store
-from torchcaps.data.augment import ImageAugmentation
-from torchcaps.data.image_preprocessing import ImageStore
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.text.tokens import Tokeniser
 from torchcaps.explain.routing import evenness
-from torchcaps.explain.scored import looking
-from torchcaps.inference import metrics
+from torchcaps.explain.scored import plain_inference
+from torchcaps.inference.device import choose_device
 from torchcaps.inference.scoring import apply_model
-from torchcaps.kinds.features import FeatureStore
+from torchcaps.kinds import Store
+from torchcaps.kinds.pretrained.features import FeatureStore
+from torchcaps.kinds.store import ArrayStore
+from torchcaps.kinds.text.tokens import Tokeniser
 from torchcaps.models import Model
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
-from torchcaps.training.backbone_plan import training_store
-from torchcaps.training.plan import Plan, Settings
+from torchcaps.training.plan import Plan
 
 PLAIN = "plain"
-DISTORTIONS = {"rotated": ImageAugmentation(rotate=30), "scaled": ImageAugmentation(scale=0.3)}
 _DISTORTED_AT_ONCE = 64
 _TRACED = 24
 
@@ -55,25 +52,20 @@ class Measured:
 
 
 def distorted_tests(plan: Plan, options: TrainOptions) -> dict[str, Store]:
-    """The test images under each distortion, as the model takes them. Texts have none.
+    """The test examples under each of the kind's distortions, as the model takes them.
 
-    Each image gets an amount of its own, the same for every model and seed.
+    Each example gets an amount of its own, the same for every model and seed.
     """
-    if not isinstance(plan.preprocessing, ImagePreprocessing):
-        return {}
-    inputs, test, stores = plan.store, plan.split["test"], {}
-    with quiet():
-        if isinstance(inputs, FeatureStore):
-            inputs = plan.preprocessing.encode_dataset(plan.dataset)
-        for name, distortion in DISTORTIONS.items():
-            distort = replace(distortion, fill=plan.preprocessing.background or 0.0)
-            images, generator = StoredImages(), torch.Generator().manual_seed(int(test[0]))
-            for start in range(0, len(test), _DISTORTED_AT_ONCE):
-                batch = inputs.batch(test[start : start + _DISTORTED_AT_ONCE])
-                for image in distort(batch, generator).numpy():
-                    images.append(image)
-            store = ImageStore(images, torch.from_numpy)
-            stores[name] = training_store(plan.config, plan.preprocessing, store, options)
+    test, stores = plan.split["test"], {}
+    for name, distort in plan.preprocessing.distortions().items():
+        arrays, generator = StoredImages(), torch.Generator().manual_seed(int(test[0]))
+        for start in range(0, len(test), _DISTORTED_AT_ONCE):
+            batch = plan.fitted.store.batch(test[start : start + _DISTORTED_AT_ONCE])
+            for example in distort(batch, generator).numpy():
+                arrays.append(example)
+        distorted = replace(plan.fitted, store=ArrayStore(arrays))
+        with quiet():
+            stores[name] = plan.kind.training_store(distorted, choose_device(options.device))
     return stores
 
 
@@ -82,20 +74,19 @@ def measure_network(
     distorted: Mapping[str, Store],
     options: TrainOptions,
     seed: int,
-    budgets: Sequence[Budget],
+    budgets: Sequence[Duration],
 ) -> Measured:
     """Train afresh for each budget, and test the one epoch that does best on validation."""
     outcomes = [train_plan(plan, options, seed, budget) for budget in budgets]
-    criterion, _ = _aims(plan)
+    criterion = plan.criterion
     kept = max(outcomes, key=lambda one: one.figures.get("validation", {}).get(criterion, 0))
     model, state, test = kept.classifier.model, kept.state, plan.split["test"]
     scores, seconds = _timed(lambda: apply_model(model, plan.store, test))
     found = {name: apply_model(model, one, np.arange(len(test))) for name, one in distorted.items()}
-    cuts = None if state.thresholds is None else np.array(state.thresholds)
+    task = plan.task.with_thresholds(state.thresholds)
     return Measured(
         decisions={
-            name: metrics.decide(one.numpy(), cuts)
-            for name, one in {PLAIN: scores, **found}.items()
+            name: task.decide(one.numpy()) for name, one in {PLAIN: scores, **found}.items()
         },
         parameters=sum(one.numel() for one in model.parameters() if one.requires_grad),
         train_seconds=sum(one.state.history[-1]["seconds"] for one in outcomes),
@@ -107,9 +98,9 @@ def measure_network(
     )
 
 
-def measure_tfidf(plan: Plan) -> Measured:
+def measure_tfidf(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
     """On the split of a network's plan, and with its tokens, which suit any script."""
-    data, (criterion, balance) = plan.dataset, _aims(plan)
+    data, criterion, balance = plan.dataset, plan.criterion, plan.settings.balance
     return _measure_linear(
         plan,
         lambda: fit_tfidf(data, plan.split, criterion, balance=balance, tokeniser=Tokeniser()),
@@ -119,7 +110,7 @@ def measure_tfidf(plan: Plan) -> Measured:
 
 def measure_probe(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
     """On the features in the plan of a frozen encoder."""
-    pooled, (criterion, balance) = _pooled(plan.store), _aims(plan)
+    pooled, criterion, balance = _pooled(plan.store), plan.criterion, plan.settings.balance
     tests = {name: _pooled(store) for name, store in distorted.items()}
     return _measure_linear(
         plan,
@@ -137,7 +128,7 @@ def coupling_entropy(model: Model, store: Store, indices: np.ndarray) -> float |
     if trace is None:
         return None
     chosen = np.random.default_rng(0).permutation(indices)[:_TRACED]
-    with looking():
+    with plain_inference():
         # One at a time, since a convolutional layer also routes the padding of a batch.
         for index in chosen[:, None]:
             for rounds in trace(store.batch(index).to(device)).couplings.values():
@@ -149,20 +140,13 @@ def _measure_linear(plan: Plan, fit: Callable[[], Linear], tests: Mapping[str, A
     model, train_seconds = _timed(fit)
     scores = {name: _timed(lambda one=one: model.scores(one)) for name, one in tests.items()}
     return Measured(
-        decisions={
-            name: metrics.decide(one, model.thresholds) for name, (one, _) in scores.items()
-        },
+        decisions={name: model.task.decide(one) for name, (one, _) in scores.items()},
         parameters=model.parameters,
         train_seconds=train_seconds,
         predict_seconds=scores[PLAIN][1],
         train_examples=len(plan.split["train"]),
         settings=model.settings,
     )
-
-
-def _aims(plan: Plan) -> tuple[str, bool]:
-    settings = Settings.of(plan.config)
-    return settings.criterion(plan.config.multi_label), settings.balance
 
 
 def _pooled(store: Store) -> Pooled:

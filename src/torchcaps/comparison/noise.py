@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from torchcaps.data.targets import multi_hot
+from torchcaps.tasks import Task
 
 LEVEL = 0.95
 # More groups than this are left out several at a time, which bounds the time and the memory.
@@ -55,16 +56,16 @@ class Sample:
         groups: A number per example, or None if the examples are independent.
     """
 
-    def __init__(self, targets: np.ndarray, classes: int, groups: np.ndarray | None) -> None:
+    def __init__(self, targets: np.ndarray, task: Task, groups: np.ndarray | None) -> None:
         count = len(targets)
         units = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
         self.examples, self.units = count, int(units.max()) + 1
         block = np.random.default_rng(0).permutation(self.units)[units] % _MOST_BLOCKS
         self._blocks = sparse.csr_array((np.ones(count), (block, np.arange(count))))
-        self._truth, self._multi_label = multi_hot(targets, classes), targets.ndim == 2
+        self.task, self._truth = task, multi_hot(targets, len(task.labels))
 
     def estimates(self, decisions: Sequence[np.ndarray]) -> dict[str, Estimate]:
-        """Figures as `metrics.summarise` defines them, from each seed's decisions."""
+        """Figures as `Task.summarise` defines them, from each seed's decisions."""
         found = [self._figures(one) for one in decisions]
         stacked = {name: np.stack([one[name] for one in found]) for name in found[0]}
         return {name: Estimate(one[:, 0], one[:, 1:].mean(0)) for name, one in stacked.items()}
@@ -109,9 +110,9 @@ class Sample:
         hits = self._totals(predicted & self._truth)  # (1 + blocks, classes)
         claims = self._totals(predicted) + self._totals(self._truth)
         macro_f1 = _f1(hits, claims).sum(1) / np.maximum((claims > 0).sum(1), 1)
-        if not self._multi_label:
-            return {"accuracy": share, "macro_f1": macro_f1}
-        return {"exact_match": share, "f1": _f1(hits.sum(1), claims.sum(1)), "macro_f1": macro_f1}
+        f1 = _f1(hits.sum(1), claims.sum(1))
+        found = {"accuracy": share, "exact_match": share, "f1": f1, "macro_f1": macro_f1}
+        return {name: found[name] for name in self.task.figures if name in found}
 
     def _totals(self, values: np.ndarray) -> np.ndarray:
         by_block = self._blocks @ values

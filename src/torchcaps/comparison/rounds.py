@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from torchcaps.comparison.entrants import CAPSULE, UNIFORM, Budget, replan
+from torchcaps.comparison.entrants import CAPSULE, UNIFORM, Duration, replan
 from torchcaps.comparison.measure import (
     PLAIN,
     Measured,
@@ -22,7 +22,7 @@ from torchcaps.training.plan import Plan, plan_run
 
 logger = logging.getLogger("torchcaps")
 
-TFIDF, PROBE = "tfidf", "linear-probe"
+_LINEAR = {"tfidf": measure_tfidf, "linear-probe": measure_probe}
 Results = dict[str, list[list[Measured]]]
 """By model, then by fold, then by seed. A linear model has no randomness, and so one seed."""
 
@@ -37,7 +37,7 @@ def run_rounds(
     plans: dict[str, Plan],
     splits: Sequence[Split],
     seeds: Sequence[int],
-    budgets: Mapping[str, Sequence[Budget]],
+    budgets: Mapping[str, Sequence[Duration]],
     options: TrainOptions,
 ) -> Results:
     """`plans` are those of the first split."""
@@ -46,7 +46,7 @@ def run_rounds(
     frozen = _frozen_plan(plans[CAPSULE], options) if options.finetune else None
     for fold, split in enumerate(splits):
         plans = replan(plans, split, options) if fold else plans
-        place = f", fold {fold + 1}" * (len(splits) > 1)
+        place = f", fold {fold + 1}" if len(splits) > 1 else ""
         distorted = {
             name: distorted_tests(plan, options) for name, plan in plans.items() if name != UNIFORM
         }
@@ -63,14 +63,11 @@ def run_rounds(
         found.setdefault(UNIFORM, found[CAPSULE])
 
         capsule = plans[CAPSULE]
-        if options.backbone is not None:
-            logger.info(f"Fitting {PROBE}{place}")
+        if rival := capsule.kind.linear_rival:
+            logger.info(f"Fitting {rival}{place}")
             plan = replace(frozen, split=split) if frozen else capsule
             tests = distorted_tests(plan, options) if frozen else distorted[CAPSULE]
-            found[PROBE].append(measure_probe(plan, tests))
-        elif capsule.dataset.kind == "text":
-            logger.info(f"Fitting {TFIDF}{place}")
-            found[TFIDF].append(measure_tfidf(capsule))
+            found[rival].append(_LINEAR[rival](plan, tests))
         for name, measured in found.items():
             results[name].append(measured)
     return dict(results)

@@ -18,19 +18,19 @@ def decisions(folds: Folds, condition: str = PLAIN) -> list[np.ndarray]:
     return [np.concatenate([one.decisions[condition] for one in seed]) for seed in by_seed]
 
 
-def quality(folds: Folds, sample: Sample, labels: Sequence[str]) -> dict[str, Any]:
+def quality(folds: Folds, sample: Sample) -> dict[str, Any]:
     """The part of a model's entry that says how often it is right."""
     plain = decisions(folds)
     estimates = sample.estimates(plain)
     shown: dict[str, Estimate] = dict(estimates)
-    main = "accuracy" if "accuracy" in estimates else "f1"
+    main = sample.task.criterion()
     for condition in folds[0][0].decisions:
         if condition != PLAIN:
             shown[f"{condition}_{main}"] = sample.estimates(decisions(folds, condition))[main]
     entry: dict[str, Any] = {}
     for name, estimate in shown.items():
         entry |= {name: estimate.value, f"{name}_interval": sample.interval(estimate)}
-    class_f1 = zip(labels, sample.class_f1(plain).tolist(), strict=True)
+    class_f1 = zip(sample.task.labels, sample.class_f1(plain).tolist(), strict=True)
     return entry | {
         "per_seed": {name: estimate.seeds.tolist() for name, estimate in estimates.items()},
         "per_class": {label: {"f1": f1} for label, f1 in class_f1},

@@ -10,6 +10,7 @@ from torchcaps.comparison.entrants import UNIFORM
 from torchcaps.comparison.noise import Sample
 from torchcaps.comparison.summary import Folds
 from torchcaps.data.messages import counted, warn
+from torchcaps.errors import option
 from torchcaps.report.comparison import METRICS
 
 # With fewer, an accuracy is uncertain by ten points or so, and a rare kind of group is missed.
@@ -27,7 +28,7 @@ class Obstacle(NamedTuple):
 
 def design_obstacles(sample: Sample, seeds: int, *, folded: bool) -> list[Obstacle]:
     """Those that are known before any training."""
-    found, use_all = [], "" if folded else ", or test on all of them with --folds 5"
+    found, use_all = [], "" if folded else f", or test on all of them with {option('folds', 5)}"
     if sample.examples < LEAST_EXAMPLES:
         reason = f"there are too few test examples ({sample.examples}; it takes {LEAST_EXAMPLES})"
         found.append(Obstacle(reason, f"Add examples{use_all}."))
@@ -35,7 +36,9 @@ def design_obstacles(sample: Sample, seeds: int, *, folded: bool) -> list[Obstac
         reason = f"there are too few test groups ({sample.units}; it takes {LEAST_GROUPS})"
         found.append(Obstacle(reason, f"Add groups{use_all}."))
     if seeds == 1:
-        found.append(Obstacle("one seed cannot show the noise of training", "Give more --seeds."))
+        found.append(
+            Obstacle("one seed cannot show the noise of training", f"Give more {option('seeds')}.")
+        )
     return found
 
 

@@ -18,6 +18,10 @@ SPLITS = ("train", "validation", "test")
 IN_MEMORY = "the data in memory"
 """The `Dataset.source` of what no file holds."""
 
+SPLITS = ("train", "validation", "test")
+Split = dict[str, np.ndarray]
+"""The sorted example indices of each of `SPLITS`. Validation and test may be empty."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:

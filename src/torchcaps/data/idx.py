@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from torchcaps.data.memory import available_bytes
 from torchcaps.data.packing import MAX_PACKING, check_packing, open_unpacked
 from torchcaps.errors import TorchcapsError
+from torchcaps.memory import available_bytes
 
 MAX_BYTES = 4 * 2**30
 MAX_EXAMPLES = 20_000_000

@@ -16,7 +16,7 @@ from torchcaps.data import Dataset
 from torchcaps.data.named import data_home
 from torchcaps.experiments import text, text_benchmarks
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
-from torchcaps.kinds.features import FeatureStore
+from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.models.pretrained.architectures import SUGGESTED, extra, quietly
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome

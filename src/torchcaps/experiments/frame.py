@@ -18,7 +18,7 @@ from torchcaps.experiments.experiment import BudgetName, Experiment, Setup, Tria
 from torchcaps.experiments.records import slug
 from torchcaps.experiments.write_up import write_report
 from torchcaps.training import TrainOptions, run_training
-from torchcaps.training.launch import under_torchrun
+from torchcaps.training.distributed.launch import under_torchrun
 
 logger = logging.getLogger("torchcaps")
 

@@ -11,6 +11,7 @@ import numpy as np
 from torchcaps.data import Dataset
 from torchcaps.data.named import text_set_folder
 from torchcaps.data.named_texts import TEXT_SETS
+from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial, by_cell
@@ -55,9 +56,7 @@ def _in_terms_of(
     labels: list[str], data: Dataset, *, several: bool
 ) -> tuple[list[str], np.ndarray]:
     """The stories with several labels, or with one, all among `labels`; and their multi-hot."""
-    topics = (
-        data.targets if data.multi_label else np.eye(len(data.labels), dtype=bool)[data.targets]
-    )
+    topics = multi_hot(data.targets, len(data.labels))
     known = topics @ (np.array(data.labels)[:, None] == np.array(labels))
     keep = (known.sum(1) == topics.sum(1)) & ((known.sum(1) > 1) == several)
     return [data.inputs[index] for index in np.flatnonzero(keep)], known[keep]

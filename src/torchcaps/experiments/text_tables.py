@@ -10,8 +10,7 @@ from torchcaps.comparison.linear import fit_tfidf
 from torchcaps.data import Dataset
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
-from torchcaps.inference import metrics
-from torchcaps.models import default_model
+from torchcaps.kinds import kind_named
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
 
@@ -50,7 +49,7 @@ def _measure(row: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
     split = outcome.classifier.run.split()
     rival = fit_tfidf(data, split, "macro_f1")
     scores = rival.scores([data.inputs[index] for index in split["test"]])
-    figures = metrics.summarise(scores, data.targets[split["test"]], rival.thresholds)
+    figures = rival.task.summarise(scores, data.targets[split["test"]])
     return {
         (row, "Default"): 100 * outcome.figures["test"]["macro_f1"],
         (row, "TF-IDF"): 100 * figures["macro_f1"],
@@ -60,7 +59,7 @@ def _measure(row: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
 
 def _trials(setup: Setup) -> Iterator[Trial]:
     if setup.budget == "smoke":
-        options = text.options(setup, default_model("text"), {})
+        options = text.options(setup, kind_named("text").default_model, {})
         for row, several in (("One label", False), ("Several labels", True)):
             data = functools.partial(text.made_up, several=several)
             yield Trial(row, "table", data, options, functools.partial(_measure, row))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.explain.routing import Evenness, evenness, lacking, trace
-from torchcaps.explain.scored import Examples, looking
+from torchcaps.explain.scored import Examples, plain_inference
 from torchcaps.report import plots
 from torchcaps.report.canvas import short
 
@@ -216,11 +216,11 @@ def _require_decoder(examples: Examples) -> None:
 
 
 def _capsules(examples: Examples) -> Tensor:
-    with looking():
+    with plain_inference():
         return examples.classifier.model(examples.inputs()).capsules
 
 
 def _decode(examples: Examples, capsules: Tensor, classes: Sequence[int]) -> np.ndarray:
     decode = getattr(examples.classifier.model, "decode")  # noqa: B009 (not every Model has one)
-    with looking():
+    with plain_inference():
         return decode(capsules, torch.tensor(classes, device=capsules.device)).numpy(force=True)

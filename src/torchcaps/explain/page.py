@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from torchcaps.data import Item
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.explain import performance, sections
 from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
@@ -18,7 +18,7 @@ from torchcaps.explain.scored import (
     check_count,
     from_items,
     held_out,
-    looking,
+    plain_inference,
     typical,
 )
 from torchcaps.inference import Classifier
@@ -65,22 +65,18 @@ def write_page(
             apply to `data`, and without `inputs` all do.
     """
     run = classifier.run
-    path = run.path / PAGE if out is None else as_path(out, "--out")
+    path = run.path / PAGE if out is None else as_path(out, option("out"))
     if path.is_symlink() and path.parent.resolve() == run.path.resolve():
         raise TorchcapsError(
             f"{path} is a link, and those in a run folder are not followed. Remove it, or choose "
-            "another --out."
+            f"another {option('out')}."
         )
     check_writable(path, _NAME)
-    check_count("--max-examples", max_examples)
-    texts = [texts] if isinstance(texts, str) else list(texts)
+    check_count(option("max_examples"), max_examples)
+    items = classifier.preprocessing.text_items([texts] if isinstance(texts, str) else list(texts))
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    if texts and not classifier.preprocessing.lines_are_inputs:
-        raise TorchcapsError(
-            f"--text is for text, but {run.path} takes {run.config.kind} input. Give files."
-        )
     notices: list[str] = []
-    given, errors = _read(classifier, [*(Item(t, t) for t in texts), *paths], options, notices)
+    given, errors = _read(classifier, [*items, *paths], options, notices)
 
     # Beside INPUTs, whose columns may differ, only the options on labels are meant for the data.
     meant = () if data is None else _LABEL_OPTIONS if paths else options
@@ -96,7 +92,7 @@ def write_page(
         _notice(
             notices,
             f"The figures that need the run's data are left out. {reason} To get them, give the "
-            "data with --data.",
+            f"data with {option('data')}.",
         )
     try:
         curves = sections.curves(performance.history(classifier))
@@ -114,7 +110,7 @@ def write_page(
         source=Path(run.config.source).name,
         parameters=sum(parameter.numel() for parameter in classifier.model.parameters()),
         labels=classifier.labels,
-        multi_label=run.config.multi_label,
+        wording=run.task.wording,
         notices=notices,
         curves=curves,
         results=sections.results(measured) if measured else None,
@@ -156,22 +152,35 @@ def _example_sections(given: Examples | None, measured: Examples | None) -> dict
     content |= {"own_inputs": given is not None, "routing": None, "control": False}
     if shown is None:
         return content
-    with looking():
+    with plain_inference():
         scores, capsules, _ = shown.classifier.model(shown[0].inputs())
     if capsules is not None:
         content["capsule_dim"] = capsules.shape[-1]
         content["routing"] = routing_name(shown)
         content["control"] = content["routing"] in CONTROLS
         content["scores_are_lengths"] = scores.allclose(capsules.norm(dim=-1), atol=1e-4)
-    if shown.classifier.preprocessing.lines_are_inputs:
-        cards = sections.text_cards
-        content["phrases"] = sections.phrases(measured or shown)
-    else:
-        cards = sections.image_cards
-        content["shape"] = tuple(shown[0].inputs().shape[1:])
-        content["sweeps"] = sections.sweeps(shown)
-        content["votes"] = sections.votes(shown)
-        content["branches"] = sections.branches(shown)
-    content["cards"] = cards(shown)
-    content["mistakes"] = cards(performance.mistakes(measured)) if measured else None
+    if drawn_as := shown.classifier.preprocessing.drawn_as:
+        cards, figures = _DRAWINGS[drawn_as]
+        content |= figures(shown, measured)
+        content["cards"] = cards(shown)
+        content["mistakes"] = cards(performance.mistakes(measured)) if measured else None
     return content
+
+
+def _text_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
+    return {"phrases": sections.phrases(measured or shown)}
+
+
+def _image_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
+    return {
+        "shape": tuple(shown[0].inputs().shape[1:]),
+        "sweeps": sections.sweeps(shown),
+        "votes": sections.votes(shown),
+        "branches": sections.branches(shown),
+    }
+
+
+_DRAWINGS = {
+    "image": (sections.image_cards, _image_figures),
+    "text": (sections.text_cards, _text_figures),
+}

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.explain.scored import Examples, check_count
-from torchcaps.inference import Classifier, metrics
-from torchcaps.inference.calibration import error_of
+from torchcaps.inference import Classifier
 from torchcaps.report import plots
 from torchcaps.runs.files import read_file
 from torchcaps.runs.folder import HISTORY
@@ -99,11 +98,8 @@ def confusion(examples: Examples) -> Confusion:
 
 def per_class(examples: Examples) -> Figures:
     """Precision, recall, F1 and AUROC of each label, and the overall figures."""
-    targets, thresholds = examples.known_targets(), examples.thresholds
-    targets = targets.argmax(1) if thresholds is None else targets
-    scores, labels = examples.scores, examples.labels
-    error = error_of(examples.classifier.calibration, scores, targets)
-    return Figures(metrics.report(scores, targets, labels, thresholds, calibration_error=error))
+    targets, calibration = examples.known_targets(), examples.classifier.calibration
+    return Figures(examples._task.report(examples.scores, targets, calibration))
 
 
 def mistakes(examples: Examples, count: int = 12) -> Examples:
@@ -113,8 +109,7 @@ def mistakes(examples: Examples, count: int = 12) -> Examples:
     worst label lies on the wrong side of its threshold.
     """
     check_count("count", count)
-    wrong, thresholds = examples.predicted != examples.known_targets(), examples.thresholds
-    distance = examples.scores if thresholds is None else np.abs(examples.scores - thresholds)
+    wrong = examples.predicted != examples.known_targets()
     rows = np.flatnonzero(wrong.any(1))
-    confidence = (distance * wrong).max(1)[rows]
+    confidence = (examples._task.confidence(examples.scores) * wrong).max(1)[rows]
     return examples[rows[np.argsort(-confidence, kind="stable")[:count]]]

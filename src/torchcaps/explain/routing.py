@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.explain.scored import Examples, looking
+from torchcaps.explain.scored import Examples, plain_inference
 from torchcaps.models.base import Trace
 
 _NEARLY_UNIFORM = 0.95
@@ -57,7 +57,7 @@ def trace(examples: Examples) -> Trace | None:
     """What routing did in one batch, or None if the model reports no routing."""
     method = getattr(examples.classifier.model, "trace", None)
     try:
-        with looking():
+        with plain_inference():
             return method(examples.inputs()) if method else None
     except NotImplementedError:
         return None

@@ -9,15 +9,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from torchcaps.data import Item, Store
+from torchcaps.data import Item
 from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError
-from torchcaps.inference import Classifier, metrics
+from torchcaps.inference import Classifier
 from torchcaps.inference.scoring import apply_model
 from torchcaps.inference.selection import Data, select
+from torchcaps.kinds import Store
 from torchcaps.ops.backend import use_backend
+from torchcaps.tasks import Task
 
 MAX_EXAMPLES = 10_000
 
@@ -74,13 +75,17 @@ class Examples:
     @property
     def thresholds(self) -> np.ndarray | None:
         """The score from which each label is given, if an example may have several."""
-        given = self.classifier.thresholds
-        return None if given is None else np.array([given[label] for label in self.labels])
+        values = self._task.thresholds
+        return np.array(values) if values else None
+
+    @property
+    def _task(self) -> Task:
+        return self.classifier._task()
 
     @property
     def predicted(self) -> np.ndarray:
         """Bool (examples, classes)."""
-        return multi_hot(metrics.decide(self.scores, self.thresholds), len(self.labels))
+        return multi_hot(self._task.decide(self.scores), len(self.labels))
 
     def named(self, chosen: np.ndarray) -> list[str]:
         """The labels in one row of `targets` or `predicted`."""
@@ -124,9 +129,7 @@ def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[
     if not items:
         raise TorchcapsError("There is nothing to explain. Give at least one input.")
     store, indices = classifier.preprocessing.collect(encoded), np.arange(len(items))
-    if (cut := store.was_truncated(indices)).any():
-        first = items[int(cut.argmax())].place()
-        classifier.preprocessing.warn_of_truncation(int(cut.sum()), len(items), first)
+    classifier.preprocessing.check_truncation(store, indices, lambda i: items[i].place())
     scores = apply_model(classifier.model, store, indices).numpy()
     raws = [item.raw for item in items]
     return Examples(
@@ -152,19 +155,23 @@ def held_out(
         **options: How to read `data`, as for `Classifier.evaluate`.
     """
     check_count("max_examples", max_examples)
-    dataset, split, members, targets = select(classifier.run, data, split, options, fall_back=True)
-    if dataset.multi_label and classifier.thresholds is None:
-        raise TorchcapsError(
-            f"{dataset.source} has several labels per example, and the run was trained on one. "
-            "Give it as an INPUT, or its inputs to explain.examples."
-        )
+    dataset, split, members = select(classifier.run, data, split, options, fall_back=True)
+    targets = classifier._task().targets_of(dataset, members)
     rows = _sample(len(members), max_examples)
     indices, store = members[rows], classifier.preprocessing.encode_dataset(dataset)
-    with tqdm(total=len(indices), unit="ex", leave=False, disable=None, delay=1) as bar:
-        scores = apply_model(classifier.model, store, indices, on_batch=bar.update).numpy()
+    scores = apply_model(classifier.model, store, indices, progress=True).numpy()
     targets = multi_hot(targets[rows], len(classifier.labels))
-    source = (store, indices, dataset.name, dataset.inputs)
-    return Examples(classifier, scores, targets, split, len(members), *source)
+    return Examples(
+        classifier,
+        scores,
+        targets,
+        split,
+        len(members),
+        store,
+        indices,
+        dataset.name,
+        dataset.inputs,
+    )
 
 
 def typical(examples: Examples, count: int = 10) -> Examples:
@@ -189,7 +196,7 @@ def check_count(name: str, count: object) -> None:
 
 
 @contextmanager
-def looking() -> Iterator[None]:
+def plain_inference() -> Iterator[None]:
     """For calls of the model on few inputs: no gradients, and no wait for kernels to compile."""
     with torch.no_grad(), use_backend("reference"):
         yield

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.export.destination import check_destination, writing
 from torchcaps.export.metadata import describe
 from torchcaps.inference import Classifier, load
@@ -37,13 +37,14 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
     _require_extra()
     from torchcaps.export import check, graph
 
-    path = as_path(out, "--out")
+    path = as_path(out, option("out"))
     classifier = run if isinstance(run, Classifier) else load(run)
     check_destination(path, classifier.run)
     with writing(path) as file, graph.reference_backend():
         logger.info("Exporting %s.", classifier.run.config.model)
         module = _Outputs(classifier)
-        batches = list(check.sample_batches(classifier))
+        arguments, generator = classifier.run.config.arguments, torch.Generator().manual_seed(0)
+        batches = list(classifier.preprocessing.sample_batches(arguments, generator))
         example = batches[-1]  # Of several rows and tokens: torch takes a size of 1 to be fixed.
         model = graph.convert(module, example, module.names(example[:1]))
         model.metadata_props.update(describe(classifier))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT
 from torchcaps.staging import staged
@@ -17,16 +17,18 @@ def check_destination(path: Path, run: Run) -> None:
     names = (CONFIG, SPLIT, CHECKPOINT, MODEL, HISTORY, PAGE, *run.config.files)
     if any(target == Path(os.path.realpath(run.path / name)) for name in names):
         raise TorchcapsError(
-            f"{path} belongs to the run. Choose another --out, such as model.onnx."
+            f"{path} belongs to the run. Choose another {option('out')}, such as model.onnx."
         )
     if target.is_dir():
-        raise TorchcapsError(f"{path} is a folder. --out must be a file, such as model.onnx.")
+        raise TorchcapsError(
+            f"{path} is a folder. {option('out')} must be a file, such as model.onnx."
+        )
     replaceable = target.is_file() and (
         target.suffix.lower() == ".onnx" or not target.stat().st_size
     )
     if os.path.lexists(path) and not replaceable:
         raise TorchcapsError(
-            f"{path} exists, and only an .onnx file is replaced. Choose another --out."
+            f"{path} exists, and only an .onnx file is replaced. Choose another {option('out')}."
         )
 
 
@@ -38,5 +40,5 @@ def writing(path: Path) -> Iterator[Path]:
             yield file
     except OSError as error:
         raise TorchcapsError(
-            f"Cannot write {path}: {error.strerror or error}. Choose another --out."
+            f"Cannot write {path}: {error.strerror or error}. Choose another {option('out')}."
         ) from error

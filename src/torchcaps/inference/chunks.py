@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 
 from torchcaps.data import Item
-from torchcaps.inference.scoring import BATCH_SIZE
 
 PAUSE = Item("", error="")
 """Among the inputs, says that more may be long in coming, so those before it are answered now."""
 
-# Many batches' worth of texts, so that those of like length can be put together.
-_TEXTS = 16 * BATCH_SIZE
 _CHARACTERS = 2**22
 _VALUES = 2**26  # of images or signals, which a whole batch of large ones would far exceed
 
 
-def chunks(encoded: Iterator[tuple[Item, Any]], texts: bool) -> Iterator[list[tuple[Item, Any]]]:
-    """Pieces of bounded size, in order."""
+def chunks(encoded: Iterator[tuple[Item, Any]], size: int) -> Iterator[list[tuple[Item, Any]]]:
+    """Pieces of at most `size` inputs and of bounded memory, in order."""
     chunk: list[tuple[Item, Any]] = []
     characters = values = 0
     for item, one in encoded:
@@ -27,7 +24,7 @@ def chunks(encoded: Iterator[tuple[Item, Any]], texts: bool) -> Iterator[list[tu
             characters += len(item.raw) if isinstance(item.raw, str) else 0
             values += one.size if isinstance(one, np.ndarray) else 0
         large = characters >= _CHARACTERS or values >= _VALUES
-        full = large or len(chunk) >= (_TEXTS if texts else BATCH_SIZE)
+        full = large or len(chunk) >= size
         if chunk and (full or item is PAUSE):
             yield chunk
             chunk, characters, values = [], 0, 0

@@ -4,29 +4,25 @@ import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from torchcaps.data import Item
-from torchcaps.data.targets import multi_hot
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
-from torchcaps.inference import metrics
-from torchcaps.inference.calibration import error_of, restore
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.predictions import Prediction
 from torchcaps.inference.scoring import apply_model
 from torchcaps.inference.selection import Data, select
-from torchcaps.inference.thresholds import DEFAULT, uniform
 from torchcaps.models import Model
 from torchcaps.runs import Run
+from torchcaps.tasks import Task
+from torchcaps.tasks.thresholds import uniform
 
 logger = logging.getLogger("torchcaps")
 
@@ -61,10 +57,9 @@ class Classifier:
         self.model = model.eval()
         self.labels = list(run.config.labels)
         self.preprocessing = run.preprocessing()
-        self.calibration = restore(calibration, model, len(self.labels), run.config.multi_label)
+        self.calibration = run.task.calibration(calibration, model)
         self.thresholds: dict[str, float] | None = None
-        if run.config.multi_label:
-            values = thresholds or [DEFAULT] * len(self.labels)
+        if values := run.task.with_thresholds(thresholds).thresholds:
             self.thresholds = dict(zip(self.labels, values, strict=True))
 
     def __repr__(self) -> str:
@@ -76,8 +71,7 @@ class Classifier:
         Args:
             threshold: Give every label whose score reaches this, in place of the run's own rule.
         """
-        thresholds = self._thresholds(threshold)
-        return self._name(self.scores(inputs), thresholds)
+        return self._task(threshold).answers(self.scores(inputs).numpy())
 
     def scores(self, inputs: Any) -> Tensor:
         """The length of each class's capsule. Shape (inputs, classes).
@@ -146,46 +140,28 @@ class Classifier:
             **options: The data options of `train`. Given any that concern splits, other data is
                 split by them.
         """
-        thresholds = self._thresholds(threshold)
-        chosen = select(self.run, data, split, options)
-        if chosen.dataset.multi_label and thresholds is None:
-            thresholds = self._thresholds(DEFAULT)
-            logger.info(
-                "The run was trained on one label per example, and this data has several: giving "
-                "every label that scores at least %g. --threshold overrides.",
-                DEFAULT,
-            )
-        targets = chosen.targets
-        if thresholds is not None:
-            targets = multi_hot(targets, len(self.labels))
-        store = self.preprocessing.encode_dataset(chosen.dataset)
-        self.preprocessing.check_truncation(chosen.dataset, store, chosen.indices)
-        with tqdm(total=len(chosen.indices), unit="ex", leave=False, disable=None, delay=1) as bar:
-            scores = apply_model(self.model, store, chosen.indices, on_batch=bar.update).numpy()
+        task = self._task(threshold)
+        dataset, split, indices = select(self.run, data, split, options)
+        task = task.for_data(dataset)
+        targets = task.targets_of(dataset, indices)
+        store = self.preprocessing.encode_dataset(dataset)
+        self.preprocessing.check_truncation(store, indices, dataset.name)
+        scores = apply_model(self.model, store, indices, progress=True).numpy()
         if threshold is None:
-            metrics.warn_if_collapsed(scores, targets, self.labels, thresholds)
+            task.warn_if_collapsed(scores, targets)
         if not self.calibration.examples:
             logger.info("The run stores no calibration, so its probabilities are rough.")
-        error = error_of(self.calibration, scores, targets)
-        figures = metrics.report(scores, targets, self.labels, thresholds, calibration_error=error)
-        return {"split": chosen.split, **figures}
+        return {"split": split, **task.report(scores, targets, self.calibration)}
 
-    def _thresholds(self, override: float | None) -> np.ndarray | None:
-        if override is not None:
-            return uniform(override, len(self.labels))
-        if self.thresholds is None:
-            return None
-        return np.array([self.thresholds[label] for label in self.labels])
-
-    def _name(self, scores: Tensor, thresholds: np.ndarray | None) -> list[Any]:
-        decided = metrics.decide(scores.numpy(), thresholds)
-        if thresholds is None:
-            return [self.labels[index] for index in decided]
-        return [list(compress(self.labels, row)) for row in decided]
+    def _task(self, threshold: float | None = None) -> Task:
+        """The run's task, deciding by a user's threshold or else by its own."""
+        if threshold is not None:
+            return self.run.task.with_thresholds(uniform(threshold, len(self.labels)))
+        own = self.thresholds
+        return self.run.task.with_thresholds([own[label] for label in self.labels] if own else None)
 
     def _rank(self, scores: Tensor, probabilities: Tensor, k: int) -> list[list[tuple[str, float]]]:
-        # Rounding can give two scores the same probability, and `predict` goes by the score.
-        merits = probabilities if self.run.config.multi_label else scores
+        merits = self.run.task.ranking(scores, probabilities)
         order = merits.argsort(dim=1, descending=True, stable=True)[:, :k]
         return [
             [(self.labels[index], share) for index, share in zip(*row, strict=True)]
@@ -200,22 +176,22 @@ class Classifier:
         options: dict[str, Any],
     ) -> Iterator[tuple[Item, Prediction]]:
         """No generator itself, so that mistakes show before the first answer is asked for."""
-        thresholds = self._thresholds(threshold)
+        task = self._task(threshold)
         if top_k is not None:
             _check_top_k(top_k)
         encoded = read_inputs(self.run, self.preprocessing, paths, options)
         return (
             pair
             for chunk, scores in self._forward(encoded, "scores")
-            for pair in zip(chunk, self._answer(chunk, scores, thresholds, top_k), strict=True)
+            for pair in zip(chunk, self._answer(chunk, scores, task, top_k), strict=True)
         )
 
     def _answer(
-        self, items: list[Item], scores: Tensor, thresholds: np.ndarray | None, top_k: int | None
+        self, items: list[Item], scores: Tensor, task: Task, top_k: int | None
     ) -> Iterator[Prediction]:
         probabilities = self.calibration(scores)
         tops = self._rank(scores, probabilities, top_k) if top_k else [None] * len(scores)
-        names = self._name(scores, thresholds)
+        names = task.answers(scores.numpy())
         answers = zip(names, scores.numpy(), probabilities.numpy(), tops, strict=True)
         for item in items:
             row = None if item.row is None else int(item.row)
@@ -226,11 +202,10 @@ class Classifier:
             yield Prediction(
                 item.name,
                 row=row,
-                label=name if thresholds is None else None,
-                labels=None if thresholds is None else name,
                 scores=dict(zip(self.labels, lengths.tolist(), strict=True)),
                 probabilities=dict(zip(self.labels, shares.tolist(), strict=True)),
                 top=top,
+                **{task.answer_field: name},
             )
 
     def _apply(self, inputs: Any, output: _Output) -> list[Tensor]:
@@ -245,7 +220,7 @@ class Classifier:
     ) -> Iterator[tuple[list[Item], Tensor]]:
         """Chunks of items, each with the model's output for those that have no error."""
         total, truncated, first = 0, 0, ""
-        for chunk in chunks(encoded, self.preprocessing.lines_are_inputs):
+        for chunk in chunks(encoded, self.preprocessing.chunk_size):
             usable = [(item, one) for item, one in chunk if item.error is None]
             result = torch.empty(0, len(self.labels))
             if usable:
@@ -268,7 +243,7 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
     if not finished:
         warnings.warn(
             f"{folder.path} has not finished training; these are its best weights so far. "
-            "`torchcaps train` with --resume finishes it.",
+            f"Training again with {option('resume', True)} finishes it.",
             TorchcapsWarning,
             stacklevel=2,
         )
@@ -278,4 +253,4 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
 
 def _check_top_k(k: object) -> None:
     if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
-        raise TorchcapsError(f"--top-k must be a whole number from 1; got {k!r}.")
+        raise TorchcapsError(f"{option('top_k')} must be a whole number from 1; got {k!r}.")

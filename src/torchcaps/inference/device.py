@@ -2,7 +2,7 @@
 
 import torch
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -15,7 +15,9 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         torch.zeros(1, device=device).item()
     except Exception as error:  # Each missing backend raises a type of its own.
         reason = str(error).partition("\n")[0].partition(". ")[0]
-        raise TorchcapsError(f"Cannot use --device {name}: {reason}. Try --device cpu.") from error
+        raise TorchcapsError(
+            f"Cannot use {option('device', name)}: {reason}. Try {option('device', 'cpu')}."
+        ) from error
     return device
 
 
@@ -25,5 +27,7 @@ def choose_precision(name: str | None, device: torch.device) -> torch.dtype:
         native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
         return torch.bfloat16 if native else torch.float32
     if name not in ("float32", "bfloat16"):
-        raise TorchcapsError(f"--precision must be auto, float32 or bfloat16; got {name!r}.")
+        raise TorchcapsError(
+            f"{option('precision')} must be auto, float32 or bfloat16; got {name!r}."
+        )
     return torch.float32 if name == "float32" else torch.bfloat16

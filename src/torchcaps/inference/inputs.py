@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import tee
 from typing import Any
 
-from torchcaps.data import DataOptions, Item, Preprocessing
+from torchcaps.data import DataOptions, Item
 from torchcaps.data.messages import counted, warn
-from torchcaps.data.paths import as_path
-from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.selection import given_options
+from torchcaps.kinds import Preprocessing
 from torchcaps.runs import Run
 
 _Path = str | os.PathLike[str]
@@ -26,14 +24,8 @@ def read_inputs(
     known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]
     given = given_options(options, known)
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    if given and not preprocessing.lines_are_inputs:
-        paths, ahead = tee(paths)
-        files = (as_path(path, "INPUT") for path in ahead if not isinstance(path, Item))
-        if not any(map(is_table, files)):
-            raise TorchcapsError(
-                f"--{min(given).replace('_', '-')} is for text and tables, but {run.path} "
-                f"takes {run.config.kind} input and no INPUT is a table. Leave it out."
-            )
+    if given:
+        paths = preprocessing.check_reading_options(paths, given)
     data_options = DataOptions(**given)
     items = (item for path in paths for item in _gather(run, preprocessing, path, data_options))
     return (_encode(preprocessing, item) for item in items)

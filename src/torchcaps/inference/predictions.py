@@ -41,10 +41,3 @@ def as_cells(prediction: Prediction) -> list[str]:
     for label, share in (prediction.top or [])[prediction.label is not None :]:
         cells += [label, f"{share:.4f}"]
     return cells
-
-
-def cell_names(top_k: int, several: bool) -> list[str]:
-    """The headings of `as_cells`."""
-    ranks = range(1 if several else 2, top_k + 1)
-    names = ["prediction", "probability"]
-    return names + [f"{name}_{rank}" for rank in ranks for name in names]

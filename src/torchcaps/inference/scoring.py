@@ -1,15 +1,15 @@
 """Running a model over stored inputs, without training it."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
-from torchcaps.data import Store
 from torchcaps.errors import TorchcapsError
+from torchcaps.kinds import Store
 from torchcaps.models import Model
 from torchcaps.ops.backend import use_backend
 
@@ -25,11 +25,11 @@ def apply_model(
     indices: np.ndarray,
     output: Literal["scores", "capsules"] = "scores",
     *,
-    on_batch: Callable[[int], object] | None = None,
+    progress: bool = False,
 ) -> Tensor:
     """One of the model's outputs for every one of `indices`, in their order, on the CPU.
 
-    `on_batch` is told the size of each batch that is done.
+    With `progress`, a terminal shows a bar once the work takes a second.
     """
     device = next(model.parameters()).device
     batch_size = BATCH_SIZE
@@ -42,15 +42,16 @@ def apply_model(
     was_training = model.training
     model.eval()
     backend = use_backend("reference") if len(indices) <= FEW_INPUTS else nullcontext()
+    hidden = None if progress else True
+    bar = tqdm(total=len(indices), unit="ex", leave=False, disable=hidden, delay=1)
     try:
-        with torch.no_grad(), backend:
+        with torch.no_grad(), backend, bar:
             for positions in batches:
                 result = getattr(model(store.batch(indices[positions]).to(device)), output)
                 if result is None:
                     raise TorchcapsError(f"This model has no {output}. Train a capsule model.")
                 results.append(result)
-                if on_batch:
-                    on_batch(len(positions))
+                bar.update(len(positions))
     finally:
         model.train(was_training)
     return torch.cat(results).cpu()[np.argsort(np.concatenate(batches))]

@@ -1,4 +1,4 @@
-"""Which examples `evaluate` scores, and what their labels are to the run."""
+"""Which examples `evaluate` scores."""
 
 import logging
 import os
@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchcaps.data import SPLITS, DataOptions, Dataset, draw_split, read_again, read_recorded
-from torchcaps.data.labels import label_key
+from torchcaps.data import SPLITS, DataOptions, Dataset, read_again, read_dataset, read_recorded
+from torchcaps.data.dataset import IN_MEMORY
 from torchcaps.data.paths import as_path
-from torchcaps.data.targets import class_counts, has_class
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.runs import Run
+from torchcaps.tasks.splits import draw_split
 
 logger = logging.getLogger("torchcaps")
 
@@ -22,12 +22,11 @@ Data = str | os.PathLike[str] | Dataset
 
 
 class Selection(NamedTuple):
-    """Examples of a data set, with targets in terms of the run's labels."""
+    """Some examples of a data set."""
 
     dataset: Dataset
     split: str
     indices: np.ndarray
-    targets: np.ndarray
 
 
 def given_options(options: dict[str, Any], known: list[str]) -> dict[str, Any]:
@@ -54,8 +53,8 @@ def select(
     recorded = run.data_options()
     if data is None:
         dataset = _read_own(run, replace(recorded, **given))
-    elif isinstance(data, Dataset):
-        dataset = data
+    elif not isinstance(data, str | os.PathLike):
+        dataset = read_dataset(data, DataOptions(**given), hint=run.config.reading)
     else:
         # The run's sheet or encoding suit its own file, even when moved, but perhaps no other.
         namesake = as_path(data, "DATA").resolve().name == Path(run.config.source).name
@@ -71,13 +70,13 @@ def select(
         if changed := [name for name in splitting if splitting[name] != getattr(recorded, name)]:
             raise TorchcapsError(
                 f"The run has already split this data, and another split would test it on its "
-                f"own training examples. Leave out --{changed[0].replace('_', '-')}."
+                f"own training examples. Leave out {option(changed[0])}."
             )
         splits = run.split(len(dataset))
         last = next(name for name in reversed(SPLITS) if len(splits[name]))
         split = split or (last if fall_back else "test")
     else:
-        if dataset.source == run.config.source:
+        if dataset.source == run.config.source != IN_MEMORY:
             warnings.warn(
                 f"{dataset.source} no longer reads as it did in training, so the run's split does "
                 "not apply. Examples that it was trained on may flatter these figures.",
@@ -92,13 +91,12 @@ def select(
     if not len(indices):
         others = ", ".join(name for name in splits if len(splits[name]))
         raise TorchcapsError(
-            f"There is no {split} split of {dataset.source}. "
-            f"Give other DATA, or choose a --split: {others} or all."
+            f"There is no {split} split of {dataset.source}. Give other DATA, or choose a "
+            f"{option('split')}: {others} or all."
         )
-    targets = _translate(dataset, indices, run.config.labels)
     if dataset.fingerprint != run.config.fingerprint:
         _warn_of_seen(run, dataset, indices)
-    return Selection(dataset, split, indices, targets)
+    return Selection(dataset, split, indices)
 
 
 def _warn_of_seen(run: Run, dataset: Dataset, indices: np.ndarray) -> None:
@@ -126,26 +124,3 @@ def _read_own(run: Run, options: DataOptions) -> Dataset:
             "the run's split no longer applies. Give it as DATA to evaluate on it as it is now."
         )
     return dataset
-
-
-def _translate(dataset: Dataset, indices: np.ndarray, labels: list[str]) -> np.ndarray:
-    by_key = {label_key(label): number for number, label in enumerate(labels)}
-    exact = {label: number for number, label in enumerate(labels)}
-    numbers = np.array([exact.get(one, by_key.get(label_key(one), -1)) for one in dataset.labels])
-    targets = dataset.targets[indices]
-    counts = class_counts(targets, len(numbers))
-    if len(unseen := np.flatnonzero((numbers < 0) & (counts > 0))):
-        first = indices[has_class(targets, unseen[0]).argmax()]
-        more = f", like {len(unseen) - 1} more of the data's labels" if len(unseen) > 1 else ""
-        raise TorchcapsError(
-            f"{dataset.source}: {dataset.name(first)} has the label "
-            f"{dataset.labels[unseen[0]]!r}, which the run never saw{more}. "
-            f"It knows {', '.join(labels[:20])}{' and more' if len(labels) > 20 else ''}. "
-            "Correct or remove such examples."
-        )
-    if not dataset.multi_label:
-        return numbers[targets]
-    translated = np.zeros((len(indices), len(labels)), dtype=bool)
-    for own in np.flatnonzero(counts):
-        translated[:, numbers[own]] |= targets[:, own]
-    return translated

@@ -41,25 +41,29 @@ def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str
     """Every argument of `constructor` that is given or has a default, as JSON can hold it."""
     parameters = parameters_of(constructor)
     for key in arguments:
-        # Data gives `fixed_words` to every model of text, and only word vectors need it.
-        if key not in parameters and not (key == "fixed_words" and "vocab_size" in parameters):
+        if key not in parameters:
             near = difflib.get_close_matches(str(key), parameters, n=1)
             raise TorchcapsError(
                 f"{name} has no argument {key!r}{f' (did you mean {near[0]}?)' if near else ''}. "
                 f"It takes: {', '.join(parameters)}"
             )
-    bound = {}
-    for key, parameter in parameters.items():
-        value, annotation = arguments.get(key, parameter.default), _annotation(parameter)
-        if value is parameter.empty:
-            continue
-        try:
-            bound[key] = _converted(value, annotation)
-        except (TypeError, ValueError):
-            raise TorchcapsError(
-                f"{name}'s {key} must be {_described(annotation)}; got {value!r}"
-            ) from None
-    return bound
+    values = {key: arguments.get(key, one.default) for key, one in parameters.items()}
+    return {
+        key: bind_one(name, parameters[key], value)
+        for key, value in values.items()
+        if value is not _Parameter.empty
+    }
+
+
+def bind_one(name: str, parameter: _Parameter, value: Any) -> Any:
+    """`value` as the type of one of the model's parameters."""
+    annotation = _annotation(parameter)
+    try:
+        return _converted(value, annotation)
+    except (TypeError, ValueError):
+        raise TorchcapsError(
+            f"{name}'s {parameter.name} must be {_described(annotation)}; got {value!r}"
+        ) from None
 
 
 def check_complete(name: str, constructor: type, arguments: Mapping[str, Any]) -> None:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.functional import margin_loss
 from torchcaps.models.base import Model, Output, Trace
-from torchcaps.models.pretrained import Encoder, Features
+from torchcaps.models.pretrained import Features, make_encoder
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.models.text import TYPICAL_TOKENS
@@ -63,7 +62,7 @@ class CapsuleHeadModel(Model):
             raise TorchcapsError(f"lr_factor must be above 0; got {lr_factor}")
         self.input_shape = None if input_shape is None else tuple(input_shape)
         self.finetune = finetune
-        self.encoder = Encoder(encoder, grid)
+        self.encoder = make_encoder(encoder, grid)
         self.encoder.lr_factor = lr_factor
         self.head = CapsuleHead(
             self.encoder.width,
@@ -92,24 +91,15 @@ class CapsuleHeadModel(Model):
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         values = self._features(inputs).values
-        capsules = self.head(values[:, 1:], self._mask(values), context=values[:, 0])
+        capsules = self.head(values[:, 1:], self.encoder.mask(values), context=values[:, 0])
         return Output(torch.linalg.vector_norm(capsules, dim=-1), capsules, None)
-
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        return margin_loss(out.scores, target, class_weight=class_weight)
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `head`, whose children run over tokens or over a grid, then types."""
         values, grid = self._features(inputs)
-        couplings = self.head.couplings(values[:, 1:], self._mask(values), context=values[:, 0])
+        couplings = self.head.couplings(
+            values[:, 1:], self.encoder.mask(values), context=values[:, 0]
+        )
         return Trace({"head": couplings}, grids={"head": (*grid, self.head.types)} if grid else {})
 
     def working_bytes(self, batch_size: int) -> int:
@@ -124,9 +114,6 @@ class CapsuleHeadModel(Model):
     def _features(self, inputs: Tensor) -> Features:
         stored = inputs.is_floating_point() and inputs.shape[2:] == (self.encoder.width,)
         return Features(inputs) if stored and not self.finetune else self.encoder(inputs)
-
-    def _mask(self, values: Tensor) -> Tensor | None:
-        return (values[:, 1:] != 0).any(-1) if self.encoder.kind == "text" else None
 
 
 def _omit_encoder(model: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:

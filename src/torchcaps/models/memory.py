@@ -10,8 +10,8 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 
-from torchcaps.data.memory import available_bytes
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.memory import available_bytes
 from torchcaps.models.arguments import check_complete
 from torchcaps.models.base import Model
 from torchcaps.models.user import is_built_in

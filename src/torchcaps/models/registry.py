@@ -1,7 +1,6 @@
 """Models by name."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import torch
@@ -37,9 +36,6 @@ _MODELS: dict[str, type[Model]] = {
     "mff-capsnet": MFFCapsNet,
     "text-cnn": TextCNN,
 }
-# docs/start/training.md has the measurements behind these.
-_DEFAULTS = {"backbone": "capsule-head", "image": "mff-capsnet", "text": "capsule-b"}
-_BASELINES = {"image": "cnn", "text": "text-cnn"}
 HOW_TO_IMPORT = (
     "For a model of your own, first import the module that registers it (on the command line, "
     "--import MODULE)."
@@ -140,30 +136,11 @@ def model_class(name: str) -> type[Model]:
     return _MODELS[name]
 
 
-def default_model(case: str) -> str:
-    """The model when the user names none: for `text`, `image` or a `backbone`."""
-    return _DEFAULTS[case]
-
-
-def baseline_model(kind: str) -> str:
-    """The ordinary network to measure capsules against, for `text` or `image` input."""
-    return _BASELINES[kind]
-
-
 def resolve_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Check the arguments and add every default, so that a stored run outlives changed defaults."""
     constructor = model_class(name)
     preset = constructor.presets.get(str(arguments.get("preset", "default")), {})
     return bind(name, constructor, {**preset, **arguments})
-
-
-def text_arguments(
-    name: str, arguments: Mapping[str, Any], *, lengths: Sequence[int], multi_label: bool
-) -> dict[str, Any]:
-    """`arguments`, and those that the model derives from its training texts."""
-    resolved = resolve_arguments(name, {"vocab_size": 2, **arguments})
-    derived = model_class(name).derive(resolved, lengths, multi_label)
-    return {**derived, **{key: value for key, value in arguments.items() if value is not None}}
 
 
 def check_routing(name: str, routing: str) -> None:
@@ -174,24 +151,3 @@ def check_routing(name: str, routing: str) -> None:
     known = get_args(parameter.annotation)
     if get_origin(parameter.annotation) is Literal and routing not in known:
         raise TorchcapsError(f"{name} has no routing {routing!r}. Choose from: {', '.join(known)}.")
-
-
-def check_memory(name: str, arguments: Mapping[str, Any], *, batch_size: int) -> None:
-    """Raise if training would not fit in memory. Nothing is allocated."""
-    refuse_if_too_large(name, model_class(name), resolve_arguments(name, arguments), batch_size)
-
-
-def smallest_image_size(name: str, arguments: Mapping[str, Any]) -> int:
-    """The shortest side of an image that the model accepts."""
-    return model_class(name).image_sides(resolve_arguments(name, arguments))[0]
-
-
-def choose_image_size(
-    name: str, size: tuple[int, int], arguments: Mapping[str, Any]
-) -> tuple[int, int]:
-    """The (height, width) to train at: `size`, enlarged in proportion if it is too small."""
-    least, roomy = model_class(name).image_sides(resolve_arguments(name, arguments))
-    if min(size) >= least:
-        return size
-    height, width = (math.ceil(side * roomy / min(size)) for side in size)
-    return height, width

@@ -13,7 +13,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchcaps import __version__
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.staging import staged
 
 
@@ -35,7 +35,9 @@ def render(name: str, **content: Any) -> str:
 def check_destination(path: Path, name: str) -> None:
     """Raise unless `path` is free, empty, or holds an earlier page of this name."""
     if path.is_dir():
-        raise TorchcapsError(f"{path} is a folder. --out must be a file, such as {name}.html.")
+        raise TorchcapsError(
+            f"{path} is a folder. {option('out')} must be a file, such as {name}.html."
+        )
     if not path.exists():
         return
     ours = False
@@ -48,7 +50,8 @@ def check_destination(path: Path, name: str) -> None:
         ours = not start or f'<meta name="generator" content="torchcaps {name}">'.encode() in start
     if not ours:
         raise TorchcapsError(
-            f"{path} exists, and `torchcaps {name}` did not write it. Choose another --out."
+            f"{path} exists, and `torchcaps {name}` did not write it. Choose another "
+            f"{option('out')}."
         )
 
 
@@ -61,7 +64,7 @@ def check_writable(path: Path, name: str) -> None:
     except OSError as error:
         raise _cannot_write(path, error) from error
     if path.suffix.lower() not in (".html", ".htm"):
-        advice = "Give --out a name that ends in .html, so that a browser opens it."
+        advice = f"Give {option('out')} a name that ends in .html, so that a browser opens it."
         warnings.warn(f"{path} will be an HTML page. {advice}", TorchcapsWarning, stacklevel=3)
 
 
@@ -78,4 +81,6 @@ def save(path: Path, name: str, **content: Any) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> TorchcapsError:
-    return TorchcapsError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.")
+    return TorchcapsError(
+        f"Cannot write {path}: {error.strerror or error}. Choose another {option('out')}."
+    )

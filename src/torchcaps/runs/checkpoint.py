@@ -5,9 +5,6 @@ from typing import Any, Self
 
 from torch import Tensor
 
-# Far beyond any fit, and small enough that no logit overflows float32.
-_LARGEST_WEIGHT = 1e12
-
 
 @dataclass(kw_only=True)
 class TrainingState:
@@ -74,25 +71,3 @@ class Checkpoint:
             part, _, name = key.partition("/")
             parts[part][name] = tensor
         return cls(state=TrainingState(**notes), **parts)
-
-
-def is_calibration(notes: object, classes: int, multi_label: bool) -> bool:
-    """Whether stored notes are absent, or give probabilities in the order of the scores."""
-
-    def are_numbers(values: object, count: int, least: float, most: float) -> bool:
-        return (
-            isinstance(values, list)
-            and len(values) == count
-            and all(type(value) is float and least <= value <= most for value in values)
-        )
-
-    if not isinstance(notes, dict):
-        return notes is None
-    biases, most = notes.get("biases", ()), _LARGEST_WEIGHT
-    return (
-        are_numbers(notes.get("weights"), 3, 0, most)
-        and notes["weights"][0] > 1 / most
-        and (are_numbers(biases, classes, -most, most) if multi_label else biases is None)
-        and are_numbers([notes.get("doubt")], 1, 0, 0.5)
-        and type(notes.get("examples")) is int
-    )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 
 _LONGEST_REASON = 300
 
@@ -11,7 +11,7 @@ def damaged(path: Path, reason: object) -> TorchcapsError:
     """The error for a file of a run that cannot be trusted."""
     return TorchcapsError(
         f"{path} is damaged ({_brief(reason)}). Restore it from a copy, or train again with "
-        "--overwrite."
+        f"{option('overwrite', True)}."
     )
 
 

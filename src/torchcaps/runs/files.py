@@ -3,8 +3,8 @@
 import stat
 from pathlib import Path
 
-from torchcaps.data.memory import available_bytes
 from torchcaps.errors import TorchcapsError
+from torchcaps.memory import available_bytes
 from torchcaps.runs.errors import damaged
 
 MAX_TEXT_BYTES = 2**26

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
 
@@ -11,23 +12,25 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
 
-from torchcaps.data import SPLITS, DataOptions, Preprocessing, Split
+from torchcaps.data import SPLITS, DataOptions, Split
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError
-from torchcaps.models import Model, model_class
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds import Kind, Preprocessing, kind_named
+from torchcaps.models import Model, ModelSpec
 from torchcaps.models.pretrained import ENCODER_FILE, Encoder
-from torchcaps.runs.checkpoint import Checkpoint, TrainingState, is_calibration
+from torchcaps.runs.checkpoint import Checkpoint, TrainingState
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.files import check_plain, read_file
 from torchcaps.runs.restoring import (
     check_model,
-    model_arguments,
     restore_preprocessing,
+    restore_spec,
 )
 from torchcaps.runs.schema import check_fields
 from torchcaps.runs.state import check_state
 from torchcaps.runs.tensors import read_tensors
+from torchcaps.tasks import task_of
 
 CONFIG = "config.json"
 SPLIT = "split.safetensors"
@@ -36,6 +39,7 @@ MODEL = "model.safetensors"
 HISTORY = "history.csv"
 PAGE = "explain.html"
 SEEN = "seen"
+_Weights = dict[str, Tensor]
 
 
 class Published(NamedTuple):
@@ -55,11 +59,11 @@ class Run:
         if check_plain(self.path / CONFIG) is None:
             problem = f"has no {CONFIG}" if self.path.exists() else "does not exist"
             raise TorchcapsError(
-                f"{self.path} is not a run folder: it {problem}. "
-                "Give the folder that `torchcaps train` wrote (its --out)."
+                f"{self.path} is not a run folder: it {problem}. Give the folder that `torchcaps "
+                f"train` wrote (its {option('out')})."
             )
         self.config = RunConfig.from_json(read_file(self.path / CONFIG), self.path / CONFIG)
-        self._preprocessing: Preprocessing | None = None
+        self.task = task_of(self.config)
 
     def data_options(self) -> DataOptions:
         stored, path = self.config.data_options, self.path / CONFIG
@@ -69,16 +73,24 @@ class Run:
         except TorchcapsError as error:
             raise damaged(path, error) from error
 
-    def arguments(self) -> dict[str, Any]:
-        """The model's, with the defaults of any that are newer than the run."""
-        return model_arguments(self.config, self.path / CONFIG)
+    @cached_property
+    def kind(self) -> Kind:
+        return kind_named(self.config.kind, pretrained=ENCODER_FILE in self.config.files)
+
+    @cached_property
+    def model_spec(self) -> ModelSpec:
+        """With the defaults of any arguments that are newer than the run."""
+        return restore_spec(self.config, self.path / CONFIG)
 
     def preprocessing(self) -> Preprocessing:
-        if self._preprocessing is None:
-            check_plain(self.path / ENCODER_FILE)
-            files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
-            self._preprocessing = restore_preprocessing(self.config, files, self.path / CONFIG)
         return self._preprocessing
+
+    @cached_property
+    def _preprocessing(self) -> Preprocessing:
+        check_plain(self.path / ENCODER_FILE)
+        files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
+        settings = self.config.preprocessing
+        return restore_preprocessing(self.kind, settings, files, self.path / CONFIG)
 
     def _encoder(self) -> dict[str, Tensor]:
         """The pretrained weights of the run's backbone."""
@@ -126,7 +138,7 @@ class Run:
             checkpoint = Checkpoint.unflatten(tensors, notes)
         except KeyError as error:
             raise damaged(path, "it holds no checkpoint") from error
-        check_state(checkpoint.state, self.config, path)
+        check_state(checkpoint.state, self.task, path)
         self._checked(checkpoint.state.calibration, CHECKPOINT)
         return checkpoint
 
@@ -135,27 +147,23 @@ class Run:
         if check_plain(self.path / MODEL) is None:
             raise TorchcapsError(
                 f"{self.path} has no {MODEL}: training stopped early, or the file was removed. "
-                "Repeat `torchcaps train` with --resume."
+                f"Train again with {option('resume', True)}."
             )
         weights, notes = read_tensors(self.path / MODEL, self.config)
         thresholds = notes.get("thresholds")
-        if thresholds is not None and not (
-            isinstance(thresholds, list)
-            and [type(value) for value in thresholds] == [float] * len(self.config.labels)
-        ):
+        if thresholds is not None and not self.task.accepts_thresholds(thresholds):
             raise damaged(self.path / MODEL, "its thresholds do not fit the labels")
         calibration = self._checked(notes.get("calibration"), MODEL)
         return Published(weights, thresholds, bool(notes.get("finished")), calibration)
 
     def model(self, weights: dict[str, Tensor]) -> Model:
         """The run's model with these weights, in evaluation mode."""
-        arguments, constructor = self.arguments(), model_class(self.config.model)
-        frozen = constructor.takes_backbone and not arguments["finetune"]
+        spec = self.model_spec
+        frozen = spec.model_class.takes_backbone and not spec.arguments["finetune"]
         encoder = self._encoder() if frozen else None
-        path = self.path / CONFIG
-        check_model(self.config, self.preprocessing(), path, weights=weights, encoder=encoder)
+        self._check_model(weights, encoder)
         with torch.random.fork_rng(devices=[]):
-            model = constructor(**arguments)
+            model = spec.build()
         if encoder is not None:
             model.load_encoder(encoder)
         model.load_state_dict(weights)
@@ -164,16 +172,19 @@ class Run:
                 try:
                     module.try_out()
                 except TorchcapsError as error:
-                    raise damaged(path, error) from error
+                    raise damaged(self.path / CONFIG, error) from error
         return model
 
     def check_fresh_model(self) -> None:
         """Raise unless a fresh model can be built, for a run that has no weights yet."""
-        encoder = self._encoder() if "encoder" in self.arguments() else None
-        path = self.path / CONFIG
-        check_model(self.config, self.preprocessing(), path, weights=None, encoder=encoder)
+        pretrained = self.model_spec.model_class.takes_backbone
+        self._check_model(None, self._encoder() if pretrained else None)
+
+    def _check_model(self, weights: _Weights | None, encoder: _Weights | None) -> None:
+        spec, preprocessing, path = self.model_spec, self.preprocessing(), self.path / CONFIG
+        check_model(self.config, self.kind, spec, preprocessing, path, weights, encoder)
 
     def _checked(self, calibration: Any, name: str) -> dict[str, Any] | None:
-        if not is_calibration(calibration, len(self.config.labels), self.config.multi_label):
+        if calibration is not None and not self.task.accepts_calibration(calibration):
             raise damaged(self.path / name, "its calibration is not valid")
         return calibration

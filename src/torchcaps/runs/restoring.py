@@ -1,67 +1,43 @@
 """From a run's config and files to its preprocessing and its model, once they prove to agree."""
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchcaps.data import PREPROCESSINGS, ImagePreprocessing, Preprocessing, TextPreprocessing
-from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError
-from torchcaps.kinds.subwords import SubwordPreprocessing
-from torchcaps.models import model_class, resolve_arguments
+from torchcaps.kinds import Kind, Preprocessing
+from torchcaps.models import ModelSpec, model_class
 from torchcaps.models.arguments import parameters_of
 from torchcaps.models.memory import check_room, outline
 from torchcaps.models.registry import HOW_TO_IMPORT, is_known
 from torchcaps.models.user import is_built_in
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged, too_new
-from torchcaps.runs.schema import check_fields, check_values
+from torchcaps.runs.schema import check_fields
 from torchcaps.validation import as_json
 
-_TEXT_SETTINGS: dict[type, dict[str, Any]] = {
-    TextPreprocessing: {"tokeniser": int, "max_length": int, "fixed_words": int},
-    SubwordPreprocessing: {"max_length": int, "pad_id": int, "unknown_id": int | None},
-}
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def restore_preprocessing(
-    config: RunConfig, files: Mapping[str, bytes], path: Path
+    kind: Kind, settings: Mapping[str, Any], files: Mapping[str, bytes], path: Path
 ) -> Preprocessing:
-    """The preprocessing that `config`, read from `path`, describes."""
-    if config.kind not in PREPROCESSINGS:
-        raise too_new(path, f"the kind of input {config.kind!r}")
-    settings = config.preprocessing
-    subwords = config.kind == "text" and settings.get("tokeniser") == SubwordPreprocessing.TOKENISER
-    kind = SubwordPreprocessing if subwords else PREPROCESSINGS[config.kind]
-    if kind in _TEXT_SETTINGS:
-        check_values(settings, _TEXT_SETTINGS[kind], path)
-        numbers = [settings[key] or 0 for key in _TEXT_SETTINGS[kind]]
-        valid = 0 < settings["max_length"] <= MAX_ROW_CHARACTERS and min(numbers) >= 0
-    else:
-        check_fields(settings, kind, path)
-        valid = kind is not ImagePreprocessing or _image_settings_are_valid(settings)
-    if not valid:
-        raise damaged(path, "a setting of its preprocessing is out of range")
+    """The preprocessing that `settings`, read from `path`, describe."""
+    if is_dataclass(schema := kind.preprocessing.schema()):
+        check_fields(settings, schema, path)
     try:
-        return kind.restore(settings, files)
+        return kind.preprocessing.restore(settings, files)
     except TorchcapsError:
         raise
     except (KeyError, ValueError) as error:
         raise damaged(path, f"preprocessing: {error}") from error
 
 
-def _image_settings_are_valid(settings: Mapping[str, Any]) -> bool:
-    low, high = settings.get("value_range") or (0, 1)
-    bits = settings.get("bits")
-    sized = min(settings["channels"], settings["height"], settings["width"]) > 0
-    return sized and low < high and (bits is None or 0 < bits <= 64)
-
-
-def model_arguments(config: RunConfig, path: Path) -> dict[str, Any]:
+def restore_spec(config: RunConfig, path: Path) -> ModelSpec:
     """The stored arguments, and the defaults of those that the model has gained since."""
     if not is_known(config.model):
         raise TorchcapsError(
@@ -77,16 +53,17 @@ def model_arguments(config: RunConfig, path: Path) -> dict[str, Any]:
             )
         raise too_new(path, f"the argument {min(unknown)!r} of {config.model}")
     try:
-        return resolve_arguments(config.model, config.arguments)
+        return ModelSpec.resolve(config.model, config.arguments)
     except (TorchcapsError, OverflowError) as error:
         raise damaged(path, error) from error
 
 
 def check_model(
     config: RunConfig,
+    kind: Kind,
+    spec: ModelSpec,
     preprocessing: Preprocessing,
     path: Path,
-    *,
     weights: Mapping[str, Tensor] | None,
     encoder: Mapping[str, Tensor] | None,
 ) -> None:
@@ -94,7 +71,7 @@ def check_model(
 
     Nothing is allocated, so a model that passes takes no more room than its files do.
     """
-    arguments, constructor = model_arguments(config, path), model_class(config.model)
+    arguments, constructor = spec.arguments, spec.model_class
     expected = {"num_classes": len(config.labels), "input_shape": None}
     expected |= preprocessing.model_arguments()
     for key, value in expected.items():
@@ -105,7 +82,7 @@ def check_model(
     except Exception as error:  # Torch refuses absurd sizes with errors of many types.
         raise damaged(path, error) from error
     network: Any = sketch.encoder if constructor.takes_backbone else sketch
-    if (network.kind == "text") != (config.kind == "text"):  # Image models read signals too.
+    if not kind.is_read_by(network):
         raise damaged(path, f"its model does not read {config.kind} input")
     if weights is not None:
         check_weights(weights, sketch.state_dict(), path.parent)

@@ -5,19 +5,17 @@ from pathlib import Path
 
 from torchcaps.data import SPLITS
 from torchcaps.runs.checkpoint import TrainingState
-from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
+from torchcaps.tasks import Task
 from torchcaps.validation import conforms
 
 _HEADING = re.compile(r"[a-z][a-z0-9_]*")
 
 
-def check_state(state: TrainingState, config: RunConfig, path: Path) -> None:
+def check_state(state: TrainingState, task: Task, path: Path) -> None:
     """Raise if the loop could not go on from `state`, or its figures could not be shown."""
     counts = (state.step, state.batch, state.examples, state.seconds, state.progress)
-    tuned = config.multi_label and state.best_epoch > 0
     between_epochs = state.batch == 0
-    reported = {"exact_match", "precision", "recall", "f1"} if config.multi_label else {"accuracy"}
     checks = {
         "position": min(counts) >= 0
         and between_epochs == (state.examples == 0)
@@ -27,10 +25,11 @@ def check_state(state: TrainingState, config: RunConfig, path: Path) -> None:
         and conforms(state.history, list[dict[str, float]])
         and all(_HEADING.fullmatch(key) for row in state.history for key in row),
         "best epoch": min(state.epoch, 1) <= state.best_epoch <= state.epoch,
-        "thresholds": len(state.thresholds or ()) == tuned * len(config.labels)
-        and (tuned or state.thresholds is None),
+        "thresholds": task.accepts_thresholds(state.thresholds)
+        if state.best_epoch
+        else state.thresholds is None,
         "figures": all(
-            split in SPLITS and figures.keys() >= {"examples", "macro_f1", *reported}
+            split in SPLITS and figures.keys() >= {"examples", *task.figures}
             for split, figures in state.figures.items()
         ),
     }

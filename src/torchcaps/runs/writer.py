@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from torchcaps.data import Split
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
 from torchcaps.runs.files import check_plain, read_file
@@ -41,7 +41,7 @@ class RunWriter:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = as_path(path, "--out")
+        self.path = as_path(path, option("out"))
         self._lock = FileLock(self.path / _LOCK, blocking=False)
 
     def __enter__(self) -> Self:
@@ -68,8 +68,9 @@ class RunWriter:
         if self.holds_run():
             if not overwrite:
                 raise TorchcapsError(
-                    f"{self.path} already holds a run. Continue it with --resume, replace it "
-                    "with --overwrite, or choose another --out."
+                    f"{self.path} already holds a run. Continue it with {option('resume', True)}, "
+                    f"replace it with {option('overwrite', True)}, or choose another "
+                    f"{option('out')}."
                 )
             # A damaged config no longer lists its files; `files` are then taken to be among them.
             listed = _listed_files(self.path)
@@ -78,8 +79,8 @@ class RunWriter:
             names = [CONFIG, SPLIT, *_CHANGING, *files]
         if foreign := [name for name in names if (self.path / name).exists()]:
             raise TorchcapsError(
-                f"{self.path} holds {', '.join(foreign)}, which no torchcaps run wrote and "
-                "which would be lost. Choose another --out."
+                f"{self.path} holds {', '.join(foreign)}, which no torchcaps run wrote and which "
+                f"would be lost. Choose another {option('out')}."
             )
 
     def start(
@@ -124,7 +125,7 @@ class RunWriter:
 
     def _acquire(self) -> None:
         if self.path.exists() and not self.path.is_dir():
-            raise TorchcapsError(f"{self.path} is a file. --out must be a folder.")
+            raise TorchcapsError(f"{self.path} is a file. {option('out')} must be a folder.")
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
             # In a stranger's folder, links by these names would carry our writing elsewhere.
@@ -137,8 +138,8 @@ class RunWriter:
                 self._lock.acquire()
             except Timeout:
                 raise TorchcapsError(
-                    f"Another process is training in {self.path}. Wait for it, or choose "
-                    "another --out."
+                    f"Another process is training in {self.path}. Wait for it, or choose another "
+                    f"{option('out')}."
                 ) from None
             try:
                 with suppress(FileNotFoundError):
@@ -181,7 +182,7 @@ class RunWriter:
             raise TorchcapsError(
                 f"Cannot write to {self.path}: {error.strerror or error}. What was saved before "
                 "is whole. Free some space or mend the permissions, and repeat the command; "
-                "--resume goes on with a run that has begun."
+                f"{option('resume', True)} goes on with a run that has begun."
             ) from error
 
 

@@ -20,7 +20,7 @@ _PARAMETERS = {
 _SETTING = re.compile(r"--set (\w+)=([\w.]*\w)")
 _FLAG = re.compile(r"(?<![\w'\"-])--[a-z][a-z-]*")
 _NOT_RESUMABLE = re.compile(
-    r"Nothing was saved since.*?one\. |(?<=with )--overwrite and |Continue it with --resume, "
+    r"Nothing was saved since.*?one\. |(?<=with )overwrite=True and |Continue it with resume=True, "
 )
 
 

@@ -13,24 +13,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchcaps.data import Dataset, Store, read_dataset, source_name
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.data import Dataset, read_dataset, source_name
+from torchcaps.data.messages import warn
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_precision
 from torchcaps.inference.selection import Data
+from torchcaps.kinds import Store
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SEEN, SPLIT
-from torchcaps.training.initial import initial_model
-from torchcaps.training.launch import assembled
+from torchcaps.training.distributed.launch import start_team
+from torchcaps.training.distributed.team import Team
 from torchcaps.training.loop import Trainer
 from torchcaps.training.objective import Objective
 from torchcaps.training.options import TrainOptions
-from torchcaps.training.plan import Plan, Settings, plan_run
+from torchcaps.training.plan import Plan, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
 from torchcaps.training.resume import plan_resumption, with_initial_vectors
 from torchcaps.training.soundness import check_checkpoint, check_settings
-from torchcaps.training.team import Team
 
 logger = logging.getLogger("torchcaps")
 
@@ -78,12 +79,12 @@ def run_training(
     Given a `plan` for `data`, it carries that out, and counts the time from the first step's end.
     """
     started = monotonic() if started is None else started
-    job = (data, options, started, objective or Objective())
-    with assembled(options, job) as (team, device):
-        return take_part(team, device, *job, planned=plan)
+    objective = objective or Objective()
+    with start_team(options, (data, options, started, objective)) as (team, device):
+        return train_in_team(team, device, data, options, started, objective, plan)
 
 
-def take_part(
+def train_in_team(
     team: Team,
     device: torch.device,
     data: Data,
@@ -120,9 +121,8 @@ def take_part(
                 "%s finished at step %d, so resuming has nothing to do.", run.path, state.step
             )
         else:
-            _describe(
-                plan, model, run.path, f"{device}" + f" in {team.size} processes" * (team.size > 1)
-            )
+            where = f"{device} in {team.size} processes" if team.size > 1 else str(device)
+            _describe(plan, model, run.path, where)
             if options.resume:
                 logger.info(
                     "resuming %s from step %d", run.path, checkpoint.state.step if checkpoint else 0
@@ -140,8 +140,11 @@ def take_part(
             del checkpoint
             trainer.run(show_progress=options.progress and team.leads)
             state = trainer.state
-            if Settings.of(plan.config).minutes and state.step < 10:
-                _warn(f"Time ran out at step {state.step}, too soon to learn. Give more --minutes.")
+            if plan.settings.minutes and state.step < 10:
+                warn(
+                    f"Time ran out at step {state.step}, too soon to learn. Give more "
+                    f"{option('minutes')}."
+                )
         classifier = Classifier(run, model, state.thresholds, state.calibration)
         return Outcome(classifier, state, state.figures, plan.store, team.leads)
 
@@ -162,9 +165,9 @@ def _open(
     model = _fresh_model(plan, device)
     seen = np.unique(plan.dataset.digests[plan.split["train"]]).view(np.int64)
     split = {**plan.split, SEEN: seen}
-    writer.start(plan.config, split, plan.preprocessing.files(), overwrite=options.overwrite)
+    writer.start(plan.config, split, plan.fitted.all_files(), overwrite=options.overwrite)
     if options.resume:
-        _warn(f"{writer.path} held no run, so one begins with the options given now.")
+        warn(f"{writer.path} held no run, so one begins with the options given now.")
     return Run(writer.path), plan, model, None
 
 
@@ -176,16 +179,16 @@ def _reopen(
     if checkpoint := run.checkpoint():
         model = run.model(checkpoint.weights)
         check_checkpoint(run, checkpoint, model)
-        plan = plan_resumption(run, data, options, finished=checkpoint.state.finished)
+        plan = plan_resumption(run, data, options, device, finished=checkpoint.state.finished)
         return plan, model.to(device), checkpoint
     run.check_fresh_model()
-    plan = with_initial_vectors(plan_resumption(run, data, options, finished=False))
+    plan = with_initial_vectors(plan_resumption(run, data, options, device, finished=False))
     return plan, _fresh_model(plan, device), None
 
 
 def _fresh_model(plan: Plan, device: torch.device) -> Model:
     seed_step(plan.config.seed, 0, device)
-    return initial_model(plan).to(device)
+    return plan.initial_model().to(device)
 
 
 @contextmanager
@@ -211,21 +214,18 @@ def _publish_if_missing(run: Run, writer: RunWriter, checkpoint: Checkpoint) -> 
 
 
 def _describe(plan: Plan, model: Model, path: Path, device: str) -> None:
-    config, settings = plan.config, Settings.of(plan.config)
+    config, settings = plan.config, plan.settings
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in plan.split.items())
-    classes = f"{len(config.labels)} classes{', several per example' * config.multi_label}"
+    classes = f"{len(config.labels)} {plan.task.wording['outputs']}"
     logger.info("%s: %s; %s examples.", plan.dataset.source, classes, sizes)
     parameters = sum(
         parameter.numel() for parameter in model.parameters() if parameter.requires_grad
     )
     amount, unit = (settings.epochs, "epoch") if settings.epochs else (settings.minutes, "minute")
+    length = f"1 {unit}" if amount == 1 else f"{amount:g} {unit}s"
     logger.info(
-        f"Training {config.model} ({parameters:,} parameters) on {device} for {amount:g} "
-        f"{unit}{'s' * (amount != 1)} into {path}: {settings.recipe_name} recipe, batch size "
+        f"Training {config.model} ({parameters:,} parameters) on {device} for {length} "
+        f"into {path}: {settings.recipe_name} recipe, batch size "
         f"{settings.recipe.batch_size}, lr {settings.recipe.lr:g}, "
         f"augment {settings.recipe.augment}."
     )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, TorchcapsWarning, stacklevel=3)

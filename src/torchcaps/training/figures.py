@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from torchcaps.inference import metrics
 from torchcaps.runs import TrainingState
 from torchcaps.training.plan import Plan
 
@@ -15,7 +14,7 @@ def final_figures(
 ) -> dict[str, dict[str, float]]:
     """The figures of the kept epoch, whose scores for some examples `score` gives, by split."""
     split = plan.split
-    thresholds = None if state.thresholds is None else np.array(state.thresholds)
+    task = plan.task.with_thresholds(state.thresholds)
     figures = {}
     if len(split["validation"]):
         row = state.history[state.best_epoch - 1]
@@ -25,8 +24,7 @@ def final_figures(
     tested = len(split["test"]) > 0
     indices = split["test"] if tested else split["train"][:: len(split["train"]) // 500 + 1]
     scores, targets = score(indices).numpy(), plan.dataset.targets[indices]
-    metrics.warn_if_collapsed(scores, targets, plan.config.labels, thresholds)
+    task.warn_if_collapsed(scores, targets)
     if tested:
-        summary = metrics.summarise(scores, targets, thresholds)
-        figures["test"] = {"examples": len(indices), **summary}
+        figures["test"] = {"examples": len(indices), **task.summarise(scores, targets)}
     return figures

@@ -11,22 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.errors import TorchcapsError
-from torchcaps.inference import calibration, metrics, thresholds
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
-from torchcaps.training.budget import Budget
+from torchcaps.tasks import Task
+from torchcaps.training.clock import Clock
+from torchcaps.training.distributed.team import Team
 from torchcaps.training.figures import final_figures
 from torchcaps.training.objective import Objective
 from torchcaps.training.optimizer import Optimizer, learning_rate
-from torchcaps.training.plan import Plan, Settings
+from torchcaps.training.plan import Plan
 from torchcaps.training.process import deferred_interrupt, seed_step
 from torchcaps.training.progress import Progress
 from torchcaps.training.resident import on_device, upload
 from torchcaps.training.sampling import epoch_batches
 from torchcaps.training.step import Step
-from torchcaps.training.team import Team
 
 logger = logging.getLogger("torchcaps")
 
@@ -65,7 +65,8 @@ class Trainer:
     ) -> None:
         self.state = checkpoint.state if checkpoint else TrainingState()
         self._plan, self._model, self._writer = plan, model, writer
-        self._settings = Settings.of(plan.config)
+        self._settings = plan.settings
+        self._strata = plan.task.strata(plan.dataset.targets)
         self._device = next(model.parameters()).device
         self._team, self._objective = team, objective
         self._store = on_device(plan.store, self._device)
@@ -87,7 +88,7 @@ class Trainer:
             if self.state.best_epoch:
                 self._best = checkpoint.best or checkpoint.weights
         epochs = self._settings.epochs
-        self._budget = Budget(
+        self._clock = Clock(
             self.state,
             steps=epochs and epochs * len(self._batches()),
             minutes=self._settings.minutes,
@@ -101,11 +102,11 @@ class Trainer:
         """Train until the budget is spent, and leave the best epoch's weights in the model."""
         state = self.state
         self._model.train()
-        progress = Progress(self._budget, self._settings.epochs, shown=show_progress)
+        progress = Progress(self._clock, self._settings.epochs, shown=show_progress)
         with closing(progress), deferred_interrupt() as interrupt:
             while True:
                 for indices in self._batches()[state.batch :]:
-                    interrupted, due = self._consult(
+                    interrupted, due = self._synchronise(
                         interrupt.is_set(), monotonic() - self._saved_at >= SAVE_SECONDS
                     )
                     if state.progress >= 1:
@@ -113,13 +114,14 @@ class Trainer:
                     if interrupted or due:
                         self._save()
                     if interrupted:
-                        logger.info("Saved at step %d; --resume goes on from there.", state.step)
+                        resume = option("resume", True)
+                        logger.info(f"Saved at step {state.step}; {resume} goes on from there.")
                         raise KeyboardInterrupt
                     self._step(indices)
                     progress.update(state, len(indices))
                 self._end_epoch()
-                cheap = (monotonic() - self._saved_at) * SAVING_SHARE >= self._budget.saving_seconds
-                (cheap,) = self._consult(cheap)
+                cheap = (monotonic() - self._saved_at) * SAVING_SHARE >= self._clock.saving_seconds
+                (cheap,) = self._synchronise(cheap)
                 if state.progress >= 1:
                     break
                 if cheap:
@@ -139,17 +141,17 @@ class Trainer:
         return epoch_batches(
             self._plan.store,
             self._plan.split["train"],
-            self._plan.dataset.targets,
+            self._strata,
             batch_size=self._settings.recipe.batch_size,
             balance=self._settings.balance,
             seed=self._plan.config.seed,
             epoch=self.state.epoch,
         )
 
-    def _consult(self, *wishes: bool) -> list[bool]:
-        """Whether any process wishes each thing. All then go by the leader's clock."""
-        clock = [self.state.progress, self._budget.midpoint()] if self._team.leads else [0, 0]
-        self.state.progress, self._midpoint, *votes = self._team.total([*clock, *wishes])
+    def _synchronise(self, *flags: bool) -> list[bool]:
+        """Whether each flag is set in any process. All then go by the leader's clock."""
+        clock = [self.state.progress, self._clock.midpoint()] if self._team.leads else [0, 0]
+        self.state.progress, self._midpoint, *votes = self._team.total([*clock, *flags])
         return [count > 0 for count in votes]
 
     def _step(self, indices: np.ndarray) -> None:
@@ -165,7 +167,7 @@ class Trainer:
             self._read_loss()
         state.step += 1
         state.batch += 1
-        self._budget.advance(len(indices))
+        self._clock.advance(len(indices))
 
     def _read_loss(self) -> None:
         if not self._unread_examples:
@@ -185,8 +187,10 @@ class Trainer:
     def _end_epoch(self) -> None:
         state = self.state
         self._read_loss()
-        self._team.follow(self._model.buffers())  # Each has kept batch statistics of its own.
-        figures, tuned, scores = self._validate()
+        self._team.copy_from_leader(
+            self._model.buffers()
+        )  # Each has kept batch statistics of its own.
+        figures, task, scores = self._validate()
         loss = state.loss_sum / state.examples
         state.epoch += 1
         state.batch, state.examples, state.loss_sum = 0, 0, 0.0
@@ -194,7 +198,7 @@ class Trainer:
             {
                 "epoch": state.epoch,
                 "step": state.step,
-                "seconds": round(self._budget.elapsed(), 2),
+                "seconds": round(self._clock.elapsed(), 2),
                 "lr": state.lr,
                 "train_loss": loss,
                 **{f"val_{name}": value for name, value in figures.items()},
@@ -202,11 +206,10 @@ class Trainer:
             }
         )
         # Ties go to the later epoch, and so does everything when there is no validation.
-        criterion = self._settings.criterion(self._plan.config.multi_label)
-        merits = [row.get(f"val_{criterion}", 0) for row in state.history]
+        merits = [row.get(f"val_{self._plan.criterion}", 0) for row in state.history]
         if merits[-1] >= max(merits) - self._luck(max(merits)):
             state.best_epoch, self._best = state.epoch, self._snapshot()
-            state.thresholds = None if tuned is None else tuned.tolist()
+            state.thresholds = task.thresholds
             state.calibration = self._calibrate(scores)
         shown = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
         logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown and f"; validation {shown}")
@@ -219,31 +222,29 @@ class Trainer:
         share = (merit * (examples - 4) + 2) / examples
         return 2 * math.sqrt(share * (1 - share) / examples)
 
-    def _validate(self) -> tuple[dict[str, float], np.ndarray | None, Tensor | None]:
-        """The validation figures, the thresholds tuned for several labels, and the scores."""
-        indices, config = self._plan.split["validation"], self._plan.config
-        tuned = np.full(len(config.labels), thresholds.DEFAULT) if config.multi_label else None
+    def _validate(self) -> tuple[dict[str, float], Task, Tensor | None]:
+        """The validation figures, the task as tuned on them, and the scores."""
+        indices, task = self._plan.split["validation"], self._plan.task
         if not len(indices):
-            return {}, tuned, None
+            return {}, task, None
         began = monotonic()
-        expected = len(indices) * (self._budget.scoring_seconds or 0)
-        if self._consult(began + expected - self._saved_at > SAVE_SECONDS)[0]:
+        expected = len(indices) * (self._clock.scoring_seconds or 0)
+        if self._synchronise(began + expected - self._saved_at > SAVE_SECONDS)[0]:
             self._save()
             began = monotonic()
         scores = self._score(indices)
-        self._budget.scoring_seconds = (monotonic() - began) / len(indices)
+        self._clock.scoring_seconds = (monotonic() - began) / len(indices)
         if not scores.isfinite().all():
             raise self._diverged("scores")
         targets = self._plan.dataset.targets[indices]
-        if config.multi_label:
-            tuned = thresholds.tune(scores.numpy(), targets, macro=self._settings.balance)
-        return metrics.summarise(scores.numpy(), targets, tuned), tuned, scores
+        task = task.tuned(scores.numpy(), targets, self._settings.balance)
+        return task.summarise(scores.numpy(), targets), task, scores
 
     def _calibrate(self, scores: Tensor | None) -> dict[str, Any] | None:
         if scores is None:
             return None
         targets = self._plan.dataset.targets[self._plan.split["validation"]]
-        return calibration.fit(self._model, scores, targets)
+        return self._plan.task.fit_calibration(self._model, scores, targets)
 
     def _snapshot(self) -> dict[str, Tensor]:
         """A copy of the model's state, which is never allowed to hold NaN."""
@@ -259,7 +260,7 @@ class Trainer:
         if self._writer is None:
             self._saved_at = began
             return
-        state.seconds = self._budget.elapsed()
+        state.seconds = self._clock.elapsed()
         if state.finished:
             checkpoint = Checkpoint(state=state, weights=self._best)
         else:
@@ -275,11 +276,11 @@ class Trainer:
         self._writer.publish(self._plan.config, checkpoint, weights=changed)
         self._published_epoch = state.best_epoch
         self._saved_at = monotonic()
-        self._budget.saving_seconds = self._saved_at - began
+        self._clock.saving_seconds = self._saved_at - began
 
     def _diverged(self, what: str) -> DivergedError:
         return DivergedError(
             f"The {what} turned NaN or infinite after {self.state.step} steps. Nothing was saved "
-            f"since the last good checkpoint, if there is one. Train again "
-            f"with --overwrite and a --lr below {self._settings.recipe.lr:g}."
+            "since the last good checkpoint, if there is one. Train again with "
+            f"{option('overwrite', True)} and a {option('lr')} below {self._settings.recipe.lr:g}."
         )

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchcaps.data import Preprocessing
+from torchcaps.kinds import Preprocessing
 from torchcaps.models import Model
 
 

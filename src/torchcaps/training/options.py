@@ -13,20 +13,16 @@ import torch
 
 from torchcaps.data import DataOptions
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds import InputOptions
 from torchcaps.models import model_name
 
 # Beyond any use, and small enough that products of counts fit 64 bits.
 _LARGEST_COUNT = 10**12
 
 
-def flag(name: str) -> str:
-    """How the command line spells an option."""
-    return "--" + name.replace("_", "-")
-
-
 @dataclass(kw_only=True)
-class TrainOptions:
+class TrainOptions(InputOptions):
     """What the user asked for. None leaves the choice to the recipe, or to the resumed run."""
 
     model: str | None = None
@@ -39,18 +35,12 @@ class TrainOptions:
     recipe: str | None = None
     batch_size: int | None = None
     lr: float | None = None
-    image_size: tuple[int, int] | None = None
-    vectors: str | os.PathLike[str] | None = None
-    backbone: str | os.PathLike[str] | None = None
-    finetune: bool | None = None
-    max_length: int | None = None
     augment: str | None = None
     balance: bool | None = None
     routing: str | None = None
     device: str | torch.device | None = None
     devices: int | None = None
     precision: str | None = None
-    set: Mapping[str, Any] = field(default_factory=dict)
     progress: bool = True
     data: DataOptions = field(default_factory=DataOptions)
 
@@ -70,9 +60,11 @@ class TrainOptions:
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.minutes is not None:
-            raise TorchcapsError("Give --epochs or --minutes, not both.")
+            raise TorchcapsError(f"Give {option('epochs')} or {option('minutes')}, not both.")
         if self.resume and self.overwrite:
-            raise TorchcapsError("Give --resume or --overwrite, not both.")
+            raise TorchcapsError(
+                f"Give {option('resume', True)} or {option('overwrite', True)}, not both."
+            )
         self.epochs = whole("epochs", self.epochs, least=1)
         self.batch_size = whole("batch_size", self.batch_size, least=1)
         self.max_length = whole("max_length", self.max_length, least=1)
@@ -96,9 +88,9 @@ class TrainOptions:
             if (value := getattr(self, name)) is not None and not isinstance(value, expected):
                 raise TorchcapsError(f"{name} must be {example}; got {value!r}.")
         if self.vectors is not None:
-            self.vectors = str(as_path(self.vectors, "--vectors").resolve())
+            self.vectors = str(as_path(self.vectors, option("vectors")).resolve())
         if self.backbone is not None:
-            folder = as_path(self.backbone, "--backbone")
+            folder = as_path(self.backbone, option("backbone"))
             self.backbone = str(folder.resolve() if folder.is_dir() else self.backbone)
 
     def model_arguments(self) -> dict[str, Any]:
@@ -106,7 +98,7 @@ class TrainOptions:
         if self.routing is None:
             return dict(self.set)
         if self.set.get("routing", self.routing) != self.routing:
-            raise TorchcapsError("Give --routing or --set routing, not both.")
+            raise TorchcapsError(f"Give {option('routing')} or {option('set')} routing, not both.")
         return {**self.set, "routing": self.routing}
 
 
@@ -114,9 +106,11 @@ def whole(name: str, value: Any, *, least: int, most: float = _LARGEST_COUNT) ->
     if value is None:
         return None
     if not isinstance(value, Integral) or int(value) < least:
-        raise TorchcapsError(f"{flag(name)} must be a whole number from {least} up; got {value!r}.")
+        raise TorchcapsError(
+            f"{option(name)} must be a whole number from {least} up; got {value!r}."
+        )
     if int(value) > most:
-        raise TorchcapsError(f"{flag(name)} must be at most {most:,}; got {value!r}.")
+        raise TorchcapsError(f"{option(name)} must be at most {most:,}; got {value!r}.")
     return int(value)
 
 
@@ -124,7 +118,7 @@ def _positive(name: str, value: Any) -> float | None:
     if value is None:
         return None
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise TorchcapsError(f"{flag(name)} must be a number above 0; got {value!r}.")
+        raise TorchcapsError(f"{option(name)} must be a number above 0; got {value!r}.")
     return float(value)
 
 
@@ -135,6 +129,6 @@ def _size(value: Any) -> tuple[int, int] | None:
     match = re.fullmatch(r"\s*([1-9]\d*)\s*(?:[xX×,]\s*([1-9]\d*)\s*)?", text)
     if not match:
         raise TorchcapsError(
-            f"--image-size must be a number of pixels, or HEIGHTxWIDTH; got {value!r}."
+            f"{option('image_size')} must be a number of pixels, or HEIGHTxWIDTH; got {value!r}."
         )
     return int(match[1]), int(match[2] or match[1])

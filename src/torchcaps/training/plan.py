@@ -1,51 +1,40 @@
 """Settling everything about a run before it writes anything."""
 
 import hashlib
-import json
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import Self
 
 import numpy as np
+import torch
+from safetensors.torch import load
 
-from torchcaps.data import Dataset, Preprocessing, Split, Store, draw_split
+from torchcaps.data import Dataset, Split
 from torchcaps.data.named import MIRRORABLE
-from torchcaps.data.targets import class_counts
-from torchcaps.data.text.vocabulary import WordVectors
-from torchcaps.errors import TorchcapsError
-from torchcaps.models import (
-    Model,
-    Recipe,
-    check_memory,
-    check_routing,
-    default_model,
-    model_class,
-    resolve_arguments,
-)
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.inference.device import choose_device
+from torchcaps.kinds import Fitted, Kind, Preprocessing, Store, kind_named
+from torchcaps.models import Model, ModelSpec, Recipe, check_routing, model_class
+from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.runs import RunConfig
-from torchcaps.training.backbone_plan import (
-    check_augmentation,
-    check_backbone_options,
-    fit_backbone,
-    mention_backbone,
-    training_store,
-)
-from torchcaps.training.fitted import Fitted
-from torchcaps.training.image_plan import fit_images
+from torchcaps.tasks import Task, task_of
+from torchcaps.tasks.splits import draw_split
 from torchcaps.training.options import TrainOptions
-from torchcaps.training.signal_plan import fit_signals
-from torchcaps.training.text_plan import fit_texts
+from torchcaps.validation import as_json
 
 logger = logging.getLogger("torchcaps")
 
 # With fewer training examples, a recipe called `small` takes the place of `default`.
 SMALL_RECIPE_EXAMPLES = 5000
+# Below this many, a pretrained encoder helps more than any choice of model.
+FEW_EXAMPLES = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainingSettings:
     """The `training` part of a run's config. One of `epochs` and `minutes` is set.
 
     Attributes:
@@ -66,12 +55,8 @@ class Settings:
     backbone: str | None = None
 
     @classmethod
-    def of(cls, config: RunConfig) -> "Settings":
+    def of(cls, config: RunConfig) -> Self:
         return cls(**{**config.training, "recipe": Recipe(**config.training["recipe"])})
-
-    def criterion(self, multi_label: bool) -> str:
-        """The validation figure that chooses the epoch. Accuracy would let a small class go."""
-        return "macro_f1" if self.balance else "f1" if multi_label else "accuracy"
 
 
 @dataclass(frozen=True)
@@ -79,130 +64,134 @@ class Plan:
     """A run's config, with the objects that it describes.
 
     Attributes:
-        store: The encoded inputs of the whole data set, or a frozen encoder's features of them.
-        vectors: What a fresh model's embeddings start from.
+        store: What the model trains on: `fitted.store`, or a frozen encoder's features of it.
     """
 
     config: RunConfig
     dataset: Dataset
     split: Split
-    preprocessing: Preprocessing
+    kind: Kind
+    fitted: Fitted
     store: Store
-    vectors: WordVectors | None = None
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.fitted.preprocessing
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.config)
+
+    @cached_property
+    def settings(self) -> TrainingSettings:
+        return TrainingSettings.of(self.config)
+
+    @property
+    def criterion(self) -> str:
+        """The validation figure that chooses the epoch."""
+        return self.task.criterion(self.settings.balance)
+
+    def check_memory(self) -> None:
+        self.fitted.model.check_memory(
+            min(self.settings.recipe.batch_size, len(self.split["train"]))
+        )
+
+    def initial_model(self) -> Model:
+        """Fresh weights from the global generator, with whatever is pretrained put in place."""
+        model = self.fitted.model.build()
+        if self.fitted.vectors:
+            model.load_vectors(*map(torch.from_numpy, self.fitted.vectors))
+        if model.takes_backbone:
+            model.load_encoder(load(self.fitted.files[ENCODER_FILE]))
+        return model
 
 
 def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None) -> Plan:
-    """Combine the data, the model's recipe and the user's options, and check the result."""
-    name = options.model or _choose_model(dataset, options)
-    model = model_class(name)
-    check_backbone_options(name, model.takes_backbone, dataset, options)
-    if model.kind not in (_model_kind(dataset), "any"):
-        raise TorchcapsError(
-            f"{name} reads {model.kind} input, but {dataset.source} is {dataset.kind}. "
-            "Choose another --model."
-        )
-    if options.routing is not None:
-        check_routing(name, options.routing)
-    seed = options.seed or 0
-    recipe_name = options.recipe or "default"
-    if recipe_name not in model.recipes:
-        raise TorchcapsError(
-            f"{name} has no recipe {recipe_name!r}. Choose from: {', '.join(model.recipes)}."
-        )
-    max_validation = model.recipes[recipe_name].max_validation
-    split = split or draw_split(dataset, options.data, seed, max_validation)
+    """Split the data, fit the preprocessing, and combine the model's recipe with the options."""
+    kind = kind_named(dataset.kind, pretrained=options.backbone is not None)
+    name = _choose_model(kind, dataset, options)
+    recipes, seed = model_class(name).recipes, options.seed or 0
+    if (asked := options.recipe or "default") not in recipes:
+        raise TorchcapsError(f"{name} has no recipe {asked!r}. Choose from: {', '.join(recipes)}.")
+    split = split or draw_split(dataset, options.data, seed, recipes[asked].max_validation)
     train = split["train"]
 
-    if options.recipe in (None, "best"):
-        variant = _suited_recipe(model, options, len(train))
-        recipe_name = options.recipe or variant
-    else:
-        variant = recipe_name
-    changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
-    recipe = replace(
-        model.recipes[variant],
-        **{key: value for key, value in changes.items() if value is not None},
-    )
-    unasked = options.augment is None and options.recipe in (None, "best")
-    if unasked and recipe.augment != "none" and dataset.source in MIRRORABLE:
-        recipe = replace(recipe, augment=f"{recipe.augment},flip")
-    if options.augment is None and dataset.kind == "signal":  # Its samples may be unlike columns.
-        recipe = replace(recipe, augment="none")
-    arguments = {
-        **recipe.arguments,
-        **options.model_arguments(),
-        "num_classes": len(dataset.labels),
-    }
-    fit = fit_backbone if model.takes_backbone else _FIT[dataset.kind]
-    preprocessing, store, arguments, vectors = fit(dataset, train, name, arguments, options)
-    check_augmentation(preprocessing, recipe.augment, options)
-    from_data = {"num_classes": len(dataset.labels), **preprocessing.model_arguments()}
-    if clash := from_data.keys() & options.set.keys():
-        raise TorchcapsError(f"{min(clash)} follows from the data. Leave it out of --set.")
-    arguments = resolve_arguments(name, {**arguments, **from_data})
-    check_memory(name, arguments, batch_size=min(recipe.batch_size, len(train)))
+    recipe_name, recipe = _choose_recipe(kind, model_class(name), dataset, len(train), options)
+    classes = {"num_classes": len(dataset.labels)}
+    model = ModelSpec.resolve(name, {**recipe.arguments, **options.model_arguments(), **classes})
+    fitted = kind.fit(dataset, train, model, options)
+    preprocessing = fitted.preprocessing
+    if clash := {*classes, *preprocessing.model_arguments()} & options.set.keys():
+        raise TorchcapsError(
+            f"{min(clash)} follows from the data. Leave it out of {option('set')}."
+        )
+    if preprocessing.augmentation(recipe.augment) and options.backbone and not options.finetune:
+        raise TorchcapsError(
+            f"A frozen backbone's features are computed once, so {option('augment')} cannot vary "
+            f"them. Leave it out, or add {option('finetune', True)}."
+        )
 
     epochs = options.epochs
     if epochs is None and options.minutes is None:
         steps_per_epoch = math.ceil(len(train) / recipe.batch_size)
         epochs = max(recipe.epochs or 1, math.ceil(recipe.min_steps / steps_per_epoch))
-    settings = Settings(
+    settings = TrainingSettings(
         recipe_name=recipe_name,
         epochs=epochs,
         minutes=options.minutes,
         balance=bool(options.balance),
         recipe=replace(recipe, arguments={}),  # They are among the model's arguments by now.
         vectors=None if options.vectors is None else str(options.vectors),
-        vectors_digest=vectors.digest() if vectors else None,
+        vectors_digest=fitted.vectors.digest() if fitted.vectors else None,
         max_length=options.max_length,
         backbone=None if options.backbone is None else str(options.backbone),
     )
-    preprocessing.check_truncation(dataset, store, np.arange(len(dataset)))
-    _mention_imbalance(dataset, train, settings)
-    mention_backbone(dataset, len(train), options)
-    files = preprocessing.files()
-    config = RunConfig(
+    files = fitted.all_files()
+    config = RunConfig(  # As it comes back from JSON, so that new and resumed runs see the same.
         model=name,
-        arguments=as_stored(arguments),
+        arguments=as_json(fitted.model.arguments),
         labels=list(dataset.labels),
         multi_label=dataset.multi_label,
         kind=dataset.kind,
-        preprocessing=as_stored(preprocessing.settings()),
+        preprocessing=as_json(preprocessing.settings()),
         files={file: hashlib.sha256(content).hexdigest() for file, content in files.items()},
         source=dataset.source,
         fingerprint=dataset.fingerprint,
-        data_options=as_stored(asdict(options.data)),
-        reading=as_stored(dict(dataset.reading)),
+        data_options=as_json(asdict(options.data)),
+        reading=as_json(dataset.reading),
         seed=seed,
-        training=as_stored(asdict(settings)),
+        training=as_json(asdict(settings)),
     )
-    store = training_store(config, preprocessing, store, options)
-    return Plan(config, dataset, split, preprocessing, store, vectors)
+    plan = Plan(config, dataset, split, kind, fitted, fitted.store)
+    plan.check_memory()
+    _advise(plan, options)
+    return replace(plan, store=kind.training_store(fitted, choose_device(options.device)))
 
 
-def as_stored(value: Any) -> Any:
-    """A value as it comes back from JSON, so that new and resumed runs see the same."""
-    return json.loads(json.dumps(value, default=lambda number: number.item()))
-
-
-# Fitting is where a kind of input meets the model's needs, which `data` knows nothing of.
-_FIT: dict[str, Callable[..., Fitted]] = {
-    "image": fit_images,
-    "signal": fit_signals,
-    "text": fit_texts,
-}
-
-
-def _model_kind(dataset: Dataset) -> str:
-    return "image" if dataset.kind == "signal" else dataset.kind
-
-
-def _choose_model(dataset: Dataset, options: TrainOptions) -> str:
-    if options.backbone is not None:
-        return default_model("backbone")
-    name = default_model(_model_kind(dataset))
-    logger.info("Chose the model %s for %s input; --model overrides.", name, dataset.kind)
+def _choose_model(kind: Kind, dataset: Dataset, options: TrainOptions) -> str:
+    name = options.model or kind.default_model
+    if options.model is None and options.backbone is None:
+        logger.info(f"Chose the model {name} for {kind.name} input; {option('model')} overrides.")
+    kind.check(dataset, name, model_class(name), options)
+    if options.routing is not None:
+        check_routing(name, options.routing)
     return name
+
+
+def _choose_recipe(
+    kind: Kind, model: type[Model], dataset: Dataset, examples: int, options: TrainOptions
+) -> tuple[str, Recipe]:
+    """Its name, and the recipe with the user's changes."""
+    adapts = options.recipe in (None, "best")
+    variant = _suited_recipe(model, options, examples) if adapts else str(options.recipe)
+    recipe = model.recipes[variant]
+    if not kind.augments_unasked:
+        recipe = replace(recipe, augment="none")
+    if adapts and recipe.augment != "none" and dataset.source in MIRRORABLE:
+        recipe = replace(recipe, augment=f"{recipe.augment},flip")
+    changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
+    given = {key: value for key, value in changes.items() if value is not None}
+    return options.recipe or variant, replace(recipe, **given)
 
 
 def _suited_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:
@@ -217,12 +206,15 @@ def _suited_recipe(model: type[Model], options: TrainOptions, examples: int) -> 
     return next((name for name in names if name in model.recipes), options.recipe or "default")
 
 
-def _mention_imbalance(dataset: Dataset, train: np.ndarray, settings: Settings) -> None:
-    counts = class_counts(dataset.targets[train], len(dataset.labels))
-    counts = counts[counts > 0]
-    if not settings.balance and counts.max() >= 10 * counts.min():
+def _advise(plan: Plan, options: TrainOptions) -> None:
+    dataset, train = plan.dataset, plan.split["train"]
+    plan.preprocessing.check_truncation(plan.store, np.arange(len(dataset)), dataset.name)
+    if not options.balance:
+        plan.task.mention_imbalance(dataset.targets[train])
+    from_files = Path(dataset.source).is_absolute()  # A named set has only its name.
+    scarce = from_files and len(train) < FEW_EXAMPLES and options.backbone is None
+    if scarce and (backbone := plan.kind.suggested_backbone(dataset)):
         logger.info(
-            "Classes have from %d to %d training examples; --balance keeps the small ones "
-            "from being ignored.",
-            *(counts.min(), counts.max()),
+            f"With only {len(train):,} training examples, a pretrained encoder usually does much "
+            f"better: add {option('backbone', backbone)} (a download of about 90 MB)."
         )

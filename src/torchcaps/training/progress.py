@@ -7,7 +7,7 @@ from time import monotonic
 from tqdm import tqdm
 
 from torchcaps.runs import TrainingState
-from torchcaps.training.budget import Budget
+from torchcaps.training.clock import Clock
 
 _FIRST_LINE_SECONDS = 1.0
 _LINE_SECONDS = 20.0
@@ -16,8 +16,8 @@ _LINE_SECONDS = 20.0
 class Progress:
     """Shows the epoch, the loss, the rate and the time left."""
 
-    def __init__(self, budget: Budget, epochs: int | None, *, shown: bool) -> None:
-        self._budget = budget
+    def __init__(self, clock: Clock, epochs: int | None, *, shown: bool) -> None:
+        self._clock = clock
         self._of_epochs = f"/{epochs}" if epochs else ""
         self._bar = tqdm(
             total=1.0,
@@ -43,7 +43,7 @@ class Progress:
         if seconds <= 0:
             return
         rate = (sum(count for _, count in self._recent) - self._recent[0][1]) / seconds
-        left = self._budget.seconds_left((len(self._recent) - 1) / seconds)
+        left = self._clock.seconds_left((len(self._recent) - 1) / seconds)
         text = (
             f"epoch {state.epoch + 1}{self._of_epochs}, step {state.step}, "
             f"loss {state.loss_sum / max(1, state.examples):.4f}, {rate:,.0f} examples/s, "

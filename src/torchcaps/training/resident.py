@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.data import Store
+from torchcaps.kinds import Store
 
 _SHARE_OF_FREE_MEMORY = 0.25
 _CHUNK_BYTES = 2**26

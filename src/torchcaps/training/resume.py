@@ -7,24 +7,31 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torchcaps.data import Dataset, Preprocessing, TextPreprocessing, read_again
-from torchcaps.data.text.vocabulary import vectors_for
-from torchcaps.errors import TorchcapsError
-from torchcaps.models import check_memory, resolve_arguments
+import torch
+
+from torchcaps.data import Dataset, read_again
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds import Fitted, Preprocessing
+from torchcaps.models import ModelSpec
 from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.runs import Run
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.folder import CONFIG
-from torchcaps.training.backbone_plan import training_store
-from torchcaps.training.image_plan import image_size
-from torchcaps.training.options import TrainOptions, flag
-from torchcaps.training.plan import Plan, Settings, as_stored
+from torchcaps.tasks import task_of
+from torchcaps.training.options import TrainOptions
+from torchcaps.training.plan import Plan, TrainingSettings
+from torchcaps.validation import as_json
 
 logger = logging.getLogger("torchcaps")
 
 
 def plan_resumption(
-    run: Run, data: str | os.PathLike[str] | Dataset, options: TrainOptions, *, finished: bool
+    run: Run,
+    data: str | os.PathLike[str] | Dataset,
+    options: TrainOptions,
+    device: torch.device,
+    *,
+    finished: bool,
 ) -> Plan:
     """The run's own plan. Options that are given must agree with it.
 
@@ -32,14 +39,14 @@ def plan_resumption(
     """
     preprocessing = run.preprocessing()
     changes = [
-        f"{name} {_shown(stored)} (now {_shown(given)})"
+        _change(name, given, stored)
         for name, given, stored in _compare(run, preprocessing, options)
-        if as_stored(given) != stored
+        if as_json(given) != stored
     ]
     if changes:
         raise TorchcapsError(
-            f"Cannot resume {run.path} with other options: it has {', '.join(changes)}. "
-            "Leave them out, or start again with --overwrite."
+            f"Cannot resume {run.path} with other options: it has {', '.join(changes)}. Leave "
+            f"them out, or start again with {option('overwrite', True)}."
         )
     if isinstance(data, Dataset):
         dataset = data
@@ -48,46 +55,43 @@ def plan_resumption(
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
-            f"began with in {run.config.source}. Give that data, or start again with --overwrite."
+            f"began with in {run.config.source}. Give that data, or start again with "
+            f"{option('overwrite', True)}."
         )
     config = run.config
-    found = (dataset.kind, list(dataset.labels), dataset.multi_label)
-    if found != (config.kind, config.labels, config.multi_label):
+    found = (dataset.kind, list(dataset.labels), type(task_of(dataset)))
+    if found != (config.kind, config.labels, type(run.task)):
         raise damaged(run.path / CONFIG, "its labels or kind of input are not those of its data")
     split = run.split(len(dataset))
-    if not finished:  # It may go on in less memory than it began in.
-        batch_size = min(Settings.of(config).recipe.batch_size, len(split["train"]))
-        check_memory(config.model, run.arguments(), batch_size=batch_size)
-    store = preprocessing.encode_dataset(dataset)
-    if "encoder" in config.arguments and not finished:
-        preprocessing = preprocessing.with_files({ENCODER_FILE: run.file(ENCODER_FILE)})
-        store = training_store(
-            replace(config, arguments=run.arguments()), preprocessing, store, options
-        )
-    return Plan(config, dataset, split, preprocessing, store)
+    fitted = Fitted(preprocessing, preprocessing.encode_dataset(dataset), run.model_spec)
+    plan = Plan(config, dataset, split, run.kind, fitted, fitted.store)
+    if finished:
+        return plan
+    plan.check_memory()  # It may go on in less memory than it began in.
+    if ENCODER_FILE in config.files:
+        fitted = replace(fitted, files={ENCODER_FILE: run.file(ENCODER_FILE)})
+    return replace(plan, fitted=fitted, store=run.kind.training_store(fitted, device))
 
 
 def with_initial_vectors(plan: Plan) -> Plan:
     """Add what a run needs that stopped before its first checkpoint: its word vectors."""
-    settings, preprocessing = Settings.of(plan.config), plan.preprocessing
-    if not (settings.vectors_digest and isinstance(preprocessing, TextPreprocessing)):
+    settings = plan.settings
+    if not settings.vectors_digest:
         return plan
-    fix = "The run has no checkpoint yet, so start again with --overwrite."
+    fix = f"The run has no checkpoint yet, so start again with {option('overwrite', True)}."
     logger.info("Reading the run's word vectors, %s.", settings.vectors)
     try:
-        vectors = vectors_for(preprocessing.vocabulary, Path(settings.vectors or ""))
+        vectors = plan.kind.read_vectors(plan.preprocessing, Path(settings.vectors or ""))
     except TorchcapsError as error:
         raise TorchcapsError(f"{error}\n{fix}") from error
     if vectors.digest() != settings.vectors_digest:
         raise TorchcapsError(f"{settings.vectors} has changed since the run began. {fix}")
-    return replace(plan, vectors=vectors)
+    return replace(plan, fitted=replace(plan.fitted, vectors=vectors))
 
 
-def _shown(value: Any) -> str:
-    """An option's value as it is typed."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return "unset" if value is None else str(value)
+def _change(name: str, given: Any, stored: Any) -> str:
+    before = f"no {option(name)}" if stored is None or stored is False else option(name, stored)
+    return f"{before} (now {option(name, given)})"
 
 
 def _augment_alike(preprocessing: Preprocessing, given: str, stored: str) -> bool:
@@ -100,10 +104,10 @@ def _augment_alike(preprocessing: Preprocessing, given: str, stored: str) -> boo
 def _compare(
     run: Run, preprocessing: Preprocessing, options: TrainOptions
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Each option that the user gave: its flag, its value, and the run's value."""
+    """Each option that the user gave: its name, its value, and the run's value."""
     # A run that is older than an argument or an option has its default.
-    config = replace(run.config, arguments=run.arguments())
-    settings, data_options = Settings.of(config), as_stored(asdict(run.data_options()))
+    config, arguments = run.config, run.model_spec.arguments
+    settings, data_options = TrainingSettings.of(config), as_json(asdict(run.data_options()))
     stored = {
         "model": config.model,
         "seed": config.seed,
@@ -113,8 +117,8 @@ def _compare(
         "balance": settings.balance,
         "vectors": settings.vectors,
         "backbone": settings.backbone,
-        "finetune": config.arguments.get("finetune", False),
-        "routing": config.arguments.get("routing"),
+        "finetune": arguments.get("finetune", False),
+        "routing": arguments.get("routing"),
         "max_length": settings.max_length,
         "lr": settings.recipe.lr,
         "batch_size": settings.recipe.batch_size,
@@ -124,20 +128,17 @@ def _compare(
         if name == "backbone" and given is not None and value == str(Path(given).resolve()):
             continue  # The same folder, which has gone since.
         if given is not None:
-            yield flag(name), given, value
+            yield name, given, value
     for name, given in asdict(options.data).items():
         if given is not None:
-            yield flag(name), given, data_options[name]
+            yield name, given, data_options[name]
     augment = settings.recipe.augment
     if options.augment is not None and not _augment_alike(preprocessing, options.augment, augment):
-        yield "--augment", options.augment, augment
-    if options.image_size is not None and config.arguments.get("input_shape"):
-        _, height, width = config.arguments["input_shape"]
-        size = image_size(config.model, config.arguments, (height, width), options.image_size)
-        yield "--image-size", "{}x{}".format(*size), f"{height}x{width}"
-    elif options.image_size is not None:
-        yield "--image-size", "{}x{}".format(*options.image_size), None
+        yield "augment", options.augment, augment
+    if options.image_size is not None:
+        sizes = run.kind.image_sizes(preprocessing, run.model_spec, options.image_size)
+        yield "image_size", *sizes
     if options.set and options.model in (None, config.model):
-        arguments = resolve_arguments(config.model, {**config.arguments, **options.set})
+        changed = ModelSpec.resolve(config.model, {**arguments, **options.set}).arguments
         for key in options.set:
-            yield f"--set {key}", arguments[key], config.arguments.get(key)
+            yield "set", {key: changed[key]}, {key: as_json(arguments.get(key))}

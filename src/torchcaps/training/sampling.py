@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from torchcaps.data import Store
-from torchcaps.data.targets import strata
+from torchcaps.kinds import Store
 
 # Texts are sorted by length within pools of this many batches. More would save little padding,
 # and would bring the same texts together in every epoch.
@@ -13,7 +12,7 @@ POOL_BATCHES = 16
 def epoch_batches(
     store: Store,
     train: np.ndarray,
-    targets: np.ndarray,
+    classes: np.ndarray,
     *,
     batch_size: int,
     balance: bool,
@@ -22,11 +21,10 @@ def epoch_batches(
 ) -> list[np.ndarray]:
     """The example indices of every step. Every epoch has the same number of steps.
 
-    With `balance`, all classes are drawn equally often. Weighting the loss instead would leave
+    With `balance`, all `classes` are drawn equally often. Weighting the loss instead would leave
     most batches without the small class, and Adam would damp the rare large gradient.
     """
     rng = np.random.default_rng([seed, 1, epoch])
-    classes = strata(targets)
     order = rng.permutation(_balanced(train, classes[train], rng) if balance else train)
     sizes = store.sizes(order)
     if sizes is not None:

@@ -7,13 +7,13 @@ from torchcaps.runs.folder import CHECKPOINT, CONFIG
 from torchcaps.runs.restoring import check_weights
 from torchcaps.runs.schema import check_fields
 from torchcaps.training.optimizer import Optimizer
-from torchcaps.training.plan import Settings
+from torchcaps.training.plan import TrainingSettings
 
 
 def check_settings(run: Run) -> None:
-    """Raise unless `Settings.of` gives a budget and a recipe that can be carried out."""
-    check_fields(run.config.training, Settings, run.path / CONFIG)
-    settings = Settings.of(run.config)
+    """Raise unless `TrainingSettings.of` gives a budget and a recipe that can be carried out."""
+    check_fields(run.config.training, TrainingSettings, run.path / CONFIG)
+    settings = TrainingSettings.of(run.config)
     recipe = settings.recipe
     budget = [one for one in (settings.epochs, settings.minutes) if one is not None]
     if not (
@@ -33,7 +33,7 @@ def check_checkpoint(run: Run, checkpoint: Checkpoint, model: Model) -> None:
     if checkpoint.best:
         check_weights(checkpoint.best, model.state_dict(), path)
     if checkpoint.optimizer:
-        layout = Optimizer(model, Settings.of(run.config).recipe).layout()
+        layout = Optimizer(model, TrainingSettings.of(run.config).recipe).layout()
         # A parameter that has had no gradient has no state.
         numbers = {name.partition("/")[0] for name in checkpoint.optimizer}
         wanted = {name: like for name, like in layout.items() if name.partition("/")[0] in numbers}

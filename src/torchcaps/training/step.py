@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from torchcaps.data.preprocessing import Augmentation
+from torchcaps.kinds.preprocessing import Augmentation
 from torchcaps.models import Model
+from torchcaps.training.distributed.team import Team
 from torchcaps.training.graphs import Replayed
 from torchcaps.training.objective import Objective
 from torchcaps.training.optimizer import Optimizer
 from torchcaps.training.process import default_generator
-from torchcaps.training.team import Team
 
 
 class _Loss(nn.Module):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import DataOptions, draw_split, read_dataset
+from torchcaps.data import DataOptions, read_dataset
+from torchcaps.tasks.splits import draw_split
 
 DICOM = bytes(128) + b"DICM" + bytes(40)
 

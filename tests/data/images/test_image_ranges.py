@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from torchcaps import TorchcapsWarning
-from torchcaps.data import ImagePreprocessing, read_dataset
+from torchcaps.data import read_dataset
+from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 
 UNIT = np.random.default_rng(0).random((4, 6, 6), dtype=np.float32)
 UNIT[:, 0, :2] = 0, 1

@@ -12,9 +12,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from torchcaps import TorchcapsError
-from torchcaps.data import ImagePreprocessing, read_dataset
+from torchcaps.data import read_dataset
 from torchcaps.data.images import stored
 from torchcaps.data.images.decoding import decode_file
+from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 
 RNG = np.random.default_rng(0)
 PHOTO = RNG.integers(0, 256, (270, 300, 3), dtype=np.uint8)

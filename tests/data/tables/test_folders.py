@@ -5,7 +5,8 @@ import logging
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import DataOptions, draw_split, read_dataset
+from torchcaps.data import DataOptions, read_dataset
+from torchcaps.tasks.splits import draw_split
 
 pytestmark = pytest.mark.filterwarnings("error")
 HEADER = ["text", "label"]

@@ -11,8 +11,8 @@ from torchcaps.data.images.array_files import is_array_file, list_arrays
 from torchcaps.data.images.arrays import image_arrays
 from torchcaps.data.images.decoding import is_one_image
 from torchcaps.data.images.files import find_images, is_image
+from torchcaps.data.item import Item
 from torchcaps.data.paths import as_path
-from torchcaps.data.preprocessing import Item
 from torchcaps.data.tables.inputs import listed_images
 from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError

@@ -69,7 +69,7 @@ def _shifted_digits(smoke: bool, share: float) -> Dataset:
         "train": (framed(digits, SIDE), classes),
         "validation": (shifted(held, SIDE, seeded(1)), held_classes),
     }
-    return common.assembled(source, parts)
+    return common.start_team(source, parts)
 
 
 @functools.cache

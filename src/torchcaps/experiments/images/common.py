@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Dataset, read_dataset
-from torchcaps.data.image_preprocessing import ImageStore
 from torchcaps.experiments.experiment import Picture, Record, Setup
 from torchcaps.inference.scoring import apply_model
+from torchcaps.kinds.store import ArrayStore
 from torchcaps.training import Outcome
 
 Network = Literal["capsnet", "plain", "pooled", "residual", "mff"]
@@ -112,7 +112,7 @@ def fixed_splits(data: Dataset) -> dict[str, tuple[Tensor, Tensor]]:
     }
 
 
-def assembled(like: Dataset, splits: Mapping[str, tuple[Tensor, Tensor]]) -> Dataset:
+def start_team(like: Dataset, splits: Mapping[str, tuple[Tensor, Tensor]]) -> Dataset:
     """A data set with the labels of `like`, from the images and targets of each split."""
     images, targets = (torch.cat(parts).numpy() for parts in zip(*splits.values(), strict=True))
     ends = np.cumsum([len(part) for part, _ in splits.values()])
@@ -125,14 +125,14 @@ def subset(data: Dataset, train: np.ndarray) -> Dataset:
     splits = {**data.splits, "train": train}
     parts = {name: (data.inputs[rows], data.targets[rows]) for name, rows in splits.items()}
     tensors = {name: (torch.from_numpy(x), torch.from_numpy(y)) for name, (x, y) in parts.items()}
-    return assembled(data, tensors)
+    return start_team(data, tensors)
 
 
 def apply(
     outcome: Outcome, images: Tensor, output: Literal["scores", "capsules"] = "scores"
 ) -> Tensor:
     """The trained model's output for images in bytes."""
-    store = ImageStore(images.numpy(), lambda batch: torch.from_numpy(batch) / 255)
+    store = ArrayStore(images.numpy(), lambda batch: torch.from_numpy(batch) / 255)
     return apply_model(outcome.classifier.model, store, np.arange(len(images)), output)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
 
-from torchcaps.data.augment import ImageAugmentation
+from torchcaps.kinds.image.augment import ImageAugmentation
 
 _ROTATION, _SHEAR, _SCALE = math.radians(20), 0.2, 0.2
 _ROOM = 8  # Around the frame, so that no warp pushes ink off the canvas.

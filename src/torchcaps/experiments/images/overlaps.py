@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchcaps.data.augment import ImageAugmentation, uniform
 from torchcaps.experiments.images.distortions import shifted
+from torchcaps.kinds.image.augment import ImageAugmentation, uniform
 from torchcaps.models import Model
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.training.objective import Objective

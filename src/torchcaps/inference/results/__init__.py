@@ -17,7 +17,7 @@ from torchcaps.data.tables.inputs import Place
 from torchcaps.data.tables.table import is_table, stream_table
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference.classifier import Classifier
-from torchcaps.inference.predictions import Prediction, cell_names
+from torchcaps.inference.predictions import Prediction
 from torchcaps.inference.results.destination import Destination
 from torchcaps.inference.results.formats import CsvResults, JsonResults
 from torchcaps.inference.results.merging import Merger
@@ -42,10 +42,9 @@ def save_predictions(
     """
     destination = Destination(out, classifier.run)
     for path in named:
-        destination.spare(path)
+        destination.protect_input(path)
     answers = classifier._answer_files(inputs, threshold, top_k, options)
-    several = threshold is not None or classifier.thresholds is not None
-    names = cell_names(min(top_k or 0, len(classifier.labels)), several)
+    names = classifier._task(threshold).result_columns(min(top_k or 0, len(classifier.labels)))
     rows = answered = 0
     with destination.writing():
         results = CsvResults(destination, names) if destination.is_csv else JsonResults(destination)
@@ -53,7 +52,7 @@ def save_predictions(
             merger = Merger(results)
             for item, prediction in answers:
                 if isinstance(item.row, Place) and item.row == 1:  # It may be named on a pipe.
-                    destination.spare(item.row.table.path)
+                    destination.protect_input(item.row.table.path)
                 merger.add(item.row, prediction)
                 rows, answered = rows + 1, answered + (prediction.error is None)
                 yield prediction

@@ -9,7 +9,7 @@ from typing import IO
 
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.folder import data_tables
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CONFIG, HISTORY
 from torchcaps.staging import staged
@@ -21,22 +21,22 @@ class Destination:
     """The value of `--out`, checked before any work is done."""
 
     def __init__(self, out: str | os.PathLike[str], run: Run) -> None:
-        self.path = as_path(out, "--out")
+        self.path = as_path(out, option("out"))
         self._target = target = Path(os.path.realpath(self.path))
         self.is_csv = self.path.suffix.lower() == ".csv"
         if target.exists() and not target.is_file():
-            raise TorchcapsError(f"{self.path} is no plain file. Try --out results.csv.")
+            raise TorchcapsError(f"{self.path} is no plain file. Try {option('out')} results.csv.")
         # This alone keeps images, texts, workbooks and all of a run but its history safe.
         if not all(path.suffix.lower() in _SUFFIXES for path in (self.path, target)):
-            raise TorchcapsError(f"--out must end in .csv or .jsonl; got {target.name}.")
+            raise TorchcapsError(f"{option('out')} must end in .csv or .jsonl; got {target.name}.")
         if target.name.lower() == HISTORY and target.with_name(CONFIG).exists():
             raise self._taken("belongs to a run")
         for file in _training_files(run) if target.exists() else ():
-            self.spare(file, "is the run's training data")
+            self.protect_input(file, "is the run's training data")
         if _is_standard_input(target):
             raise self._taken("is an input")
 
-    def spare(self, path: str | Path, role: str = "is an input") -> None:
+    def protect_input(self, path: str | Path, role: str = "is an input") -> None:
         """Raise if the results would replace this file, under whatever name."""
         try:
             same = self._target.samefile(os.path.expanduser(path))  # noqa: PTH111
@@ -53,8 +53,8 @@ class Destination:
             yield
         except OSError as error:
             raise TorchcapsError(
-                f"Cannot write {self.path}: {error.strerror or error}. Free some space, close "
-                "the file in other programs, or choose another --out."
+                f"Cannot write {self.path}: {error.strerror or error}. Free some space, close the "
+                f"file in other programs, or choose another {option('out')}."
             ) from error
 
     def scratch(self) -> IO[str]:
@@ -72,7 +72,9 @@ class Destination:
             yield file
 
     def _taken(self, role: str) -> TorchcapsError:
-        return TorchcapsError(f"{self.path} {role}, and would be lost. Choose another --out.")
+        return TorchcapsError(
+            f"{self.path} {role}, and would be lost. Choose another {option('out')}."
+        )
 
 
 def _training_files(run: Run) -> list[Path]:

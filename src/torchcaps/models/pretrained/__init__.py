@@ -3,7 +3,7 @@
 `transformers` is an extra, and loads only when an encoder is built.
 """
 
-from torchcaps.models.pretrained.encoder import ENCODER_FILE, Encoder, Features
+from torchcaps.models.pretrained.encoder import ENCODER_FILE, Encoder, Features, make_encoder
 from torchcaps.models.pretrained.hub import Backbone, fetch_backbone
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "Encoder",
     "Features",
     "fetch_backbone",
+    "make_encoder",
 ]

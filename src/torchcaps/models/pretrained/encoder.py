@@ -1,8 +1,10 @@
 """A pretrained network, behind the inputs that all of torchcaps' models take."""
 
 import inspect
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -40,64 +42,31 @@ def swap_padding(tokens: Any, pad_id: int) -> Any:
     return tokens + pad_id * (tokens == 0) - pad_id * (tokens == pad_id)
 
 
-class Encoder(nn.Module):
+class Encoder(nn.Module, ABC):
     """From images in 0–1, or tokens with 0 as padding, to a feature vector for each position.
 
     It is built without weights, and runs once `load_state_dict` has given it some.
 
-    Args:
-        description: The network's `config`; for text the tokeniser's `pad_id`; for images the
-            `mean` and `std` of each channel.
-        grid: An image's positions are averaged in square blocks until no side has more than this.
-
     Attributes:
         kind: The input that it reads.
+        batch_size: How many examples it reads at once, when it is frozen.
         width: The number of features at each position.
         lr_factor: Its share of the learning rate.
     """
 
-    mean: Tensor
-    std: Tensor
+    kind: ClassVar[str]
+    batch_size: ClassVar[int]
 
-    def __init__(self, description: Mapping[str, Any], grid: int = 8) -> None:
+    def __init__(self, description: Mapping[str, Any], grid: int) -> None:
         super().__init__()
         transformers, initialization = extra("transformers"), extra("transformers.initialization")
-        try:
-            self.kind = kind_of(description["config"])
-            with quietly(), initialization.no_init_weights():
-                config = make_config(description["config"])
-                self.network = transformers.AutoModel.from_config(config, trust_remote_code=False)
-            self.width: int = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
-            if self.kind == "text":
-                self.pad_id = int(description["pad_id"])
-            else:
-                for name in ("mean", "std"):
-                    values = torch.tensor(description[name], dtype=torch.float32)
-                    self.register_buffer(name, values.view(config.num_channels, 1, 1), False)
-        except TorchcapsError:
-            raise
-        except Exception as error:  # Each architecture checks its settings in its own way.
-            raise TorchcapsError(f"The encoder's settings are not valid: {error!r}") from error
+        with quietly(), initialization.no_init_weights():
+            config = make_config(description["config"])
+            self.network = transformers.AutoModel.from_config(config, trust_remote_code=False)
+        self.width: int = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
         for name, parameter in self.network.named_parameters():
             parameter.requires_grad_(not any(part in name for part in UNUSED))
-        resizable = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if resizable else {}
         self.grid, self.lr_factor, self._loaded = grid, 1.0, False
-
-    @property
-    def max_tokens(self) -> int:
-        """The longest text that it has positions for."""
-        config = self.network.config
-        return config.max_position_embeddings - 2 * (config.model_type in OFFSET_POSITIONS)
-
-    @property
-    def smallest_side(self) -> int:
-        """Of an image that still has one position."""
-        return getattr(self.network.config, "patch_size", 1) if self._has_patches else 32
-
-    @property
-    def _has_patches(self) -> bool:
-        return not hasattr(self.network.config, "hidden_sizes")
 
     def train(self, mode: bool = True) -> Self:
         """Batch normalisation keeps its pretrained statistics, which small batches would spoil."""
@@ -112,21 +81,50 @@ class Encoder(nn.Module):
             raise TorchcapsError(
                 "The encoder has no weights. Use torchcaps.load, or give create_model backbone=ID."
             )
-        return self._read_texts(inputs) if self.kind == "text" else self._read_images(inputs)
+        return self._read(inputs)
 
     def try_out(self) -> None:
         """Read the smallest input. Some settings pass every check, and fail only in use."""
-        if self.kind == "text":
-            least = torch.ones(1, 1, dtype=torch.int64)
-        else:
-            least = torch.zeros(1, 1, self.smallest_side, self.smallest_side)
-        try:
-            with torch.no_grad():
-                self(least)
-        except Exception as error:
-            raise TorchcapsError(f"The encoder's settings are not valid: {error!r}") from error
+        with _blaming_the_settings(), torch.no_grad():
+            self(self._smallest_input())
 
-    def _read_texts(self, tokens: Tensor) -> Features:
+    def mask(self, values: Tensor) -> Tensor | None:
+        """Which positions of `Features.values` are not padding, if any can be."""
+        return None
+
+    @abstractmethod
+    def _read(self, inputs: Tensor) -> Features: ...
+
+    @abstractmethod
+    def _smallest_input(self) -> Tensor: ...
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **more: Any) -> None:
+        self._loaded |= any(name.startswith(prefix) for name in state_dict)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **more)
+
+
+class TextEncoder(Encoder):
+    """Its description holds the tokeniser's `pad_id`."""
+
+    kind, batch_size = "text", 64
+
+    def __init__(self, description: Mapping[str, Any], grid: int) -> None:
+        super().__init__(description, grid)
+        self.pad_id = int(description["pad_id"])
+
+    @property
+    def max_tokens(self) -> int:
+        """The longest text that it has positions for."""
+        config = self.network.config
+        return config.max_position_embeddings - 2 * (config.model_type in OFFSET_POSITIONS)
+
+    def mask(self, values: Tensor) -> Tensor:
+        return (values[:, 1:] != 0).any(-1)
+
+    def _smallest_input(self) -> Tensor:
+        return torch.ones(1, 1, dtype=torch.int64)
+
+    def _read(self, tokens: Tensor) -> Features:
         if tokens.ndim != 2 or tokens.dtype not in (torch.int64, torch.int32):
             raise TorchcapsError(
                 "a text encoder expects int64 (batch, tokens); "
@@ -151,7 +149,33 @@ class Encoder(nn.Module):
         hidden = torch.where(real[..., None], hidden, 0)
         return Features(torch.cat([hidden[:, :1], hidden], dim=1))
 
-    def _read_images(self, images: Tensor) -> Features:
+
+class ImageEncoder(Encoder):
+    """Its description holds the `mean` and `std` of each channel."""
+
+    kind, batch_size = "image", 16
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, description: Mapping[str, Any], grid: int) -> None:
+        super().__init__(description, grid)
+        config = self.network.config
+        for name in ("mean", "std"):
+            values = torch.tensor(description[name], dtype=torch.float32)
+            self.register_buffer(name, values.view(config.num_channels, 1, 1), False)
+        resizable = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizable else {}
+        self._has_patches = not hasattr(config, "hidden_sizes")
+
+    @property
+    def smallest_side(self) -> int:
+        """Of an image that still has one position."""
+        return getattr(self.network.config, "patch_size", 1) if self._has_patches else 32
+
+    def _smallest_input(self) -> Tensor:
+        return torch.zeros(1, 1, self.smallest_side, self.smallest_side)
+
+    def _read(self, images: Tensor) -> Features:
         channels, least = len(self.mean), self.smallest_side
         fits = images.ndim == 4 and images.shape[1] in (1, channels)
         if not (fits and images.is_floating_point() and min(images.shape[2:]) >= least):
@@ -174,6 +198,24 @@ class Encoder(nn.Module):
         values = torch.cat([summary[:, None], hidden.flatten(2).mT], dim=1)
         return Features(values, (hidden.shape[2], hidden.shape[3]))
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **more: Any) -> None:
-        self._loaded |= any(name.startswith(prefix) for name in state_dict)
-        super()._load_from_state_dict(state_dict, prefix, *rest, **more)
+
+def make_encoder(description: Mapping[str, Any], grid: int = 8) -> Encoder:
+    """An encoder without weights.
+
+    Args:
+        description: The network's `config`, and what its kind of input needs.
+        grid: An image's positions are averaged in square blocks until no side has more than this.
+    """
+    with _blaming_the_settings():
+        classes: dict[str, Any] = {"text": TextEncoder, "image": ImageEncoder}
+        return classes[kind_of(description["config"])](description, grid)
+
+
+@contextmanager
+def _blaming_the_settings() -> Iterator[None]:
+    try:
+        yield
+    except TorchcapsError:
+        raise
+    except Exception as error:  # Each architecture checks its settings in its own way.
+        raise TorchcapsError(f"The encoder's settings are not valid: {error!r}") from error

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.models.pretrained.architectures import (
     SUGGESTED,
     extra,
@@ -58,7 +58,7 @@ def fetch_backbone(name: str | os.PathLike[str], kind: str | None = None) -> Bac
     except Exception as error:  # The loaders of three libraries each raise types of their own.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise TorchcapsError(
-            f"Cannot load --backbone {name}: {reason}\nCheck its files, or choose another."
+            f"Cannot load {option('backbone', name)}: {reason}\nCheck its files, or choose another."
         ) from error
 
 
@@ -66,14 +66,15 @@ def _fetch(name: str, wanted: str | None, find: _Find) -> Backbone:
     config_file = find("config.json")
     if config_file is None:
         raise TorchcapsError(
-            f"--backbone {name} has no config.json. Give a model that `save_pretrained` wrote."
+            f"{option('backbone', name)} has no config.json. Give a model that `save_pretrained` "
+            "wrote."
         )
     settings = json.loads(config_file.read_bytes())
     kind = kind_of(settings)
     if wanted not in (None, kind):
         raise TorchcapsError(
-            f"--backbone {name} encodes {kind} input, but the data is {wanted}. "
-            f"Try --backbone {SUGGESTED[wanted]}."
+            f"{option('backbone', name)} encodes {kind} input, but the data is {wanted}. Try "
+            f"{option('backbone', SUGGESTED[wanted])}."
         )
     config = make_config(settings)
     description: dict[str, Any] = {"config": own_settings(config.to_dict())}
@@ -93,8 +94,8 @@ def _finder(name: str) -> _Find:
         return lambda file: folder / file if (folder / file).is_file() else None
     hub, errors = extra("huggingface_hub"), extra("huggingface_hub.errors")
     unknown = (
-        f"--backbone {name} is neither a folder nor a model that the Hugging Face hub gives you. "
-        f"Check the spelling: an ID looks like {SUGGESTED['image']}."
+        f"{option('backbone', name)} is neither a folder nor a model that the Hugging Face hub "
+        f"gives you. Check the spelling: an ID looks like {SUGGESTED['image']}."
     )
 
     def download(file: str) -> Path | None:
@@ -107,7 +108,8 @@ def _finder(name: str) -> _Find:
                 raise TorchcapsError(unknown) from error
             raise TorchcapsError(
                 f"Cannot reach the Hugging Face hub, and {name} is neither a folder nor in the "
-                "cache. Connect to the network, or give --backbone a folder with the model."
+                f"cache. Connect to the network, or give {option('backbone')} a folder with the "
+                "model."
             ) from error
         except errors.EntryNotFoundError as error:
             if file == "config.json":
@@ -125,11 +127,14 @@ def _read_weights(name: str, find: _Find, config: Any) -> bytes:
     if found is None and (found := find(_SHARDS)):
         for shard in set(json.loads(found.read_bytes())["weight_map"].values()):
             if not (shard.endswith(".safetensors") and Path(shard).name == shard and find(shard)):
-                raise TorchcapsError(f"--backbone {name} lacks a usable {shard}. Fetch it again.")
+                raise TorchcapsError(
+                    f"{option('backbone', name)} lacks a usable {shard}. Fetch it again."
+                )
     if found is None:
         raise TorchcapsError(
-            f"Found no {_WEIGHTS} for --backbone {name}, and other formats are not read, as they "
-            "can run code. Choose another, or convert a model that you trust with save_pretrained."
+            f"Found no {_WEIGHTS} for {option('backbone', name)}, and other formats are not read, "
+            "as they can run code. Choose another, or convert a model that you trust with "
+            "save_pretrained."
         )
     with torch.random.fork_rng(devices=[]):
         network, report = extra("transformers").AutoModel.from_pretrained(
@@ -145,7 +150,8 @@ def _read_weights(name: str, find: _Find, config: Any) -> bytes:
     for key in sorted(report["missing_keys"]):
         if not key.endswith("num_batches_tracked") and not any(part in key for part in UNUSED):
             raise TorchcapsError(
-                f"The weights of --backbone {name} do not fit its config.json: {key} is missing."
+                f"The weights of {option('backbone', name)} do not fit its config.json: {key} is "
+                "missing."
             )
         state[key].zero_()  # Random values would make equal runs differ.
     return save({f"network.{key}": tensor.contiguous() for key, tensor in state.items()})
@@ -159,7 +165,7 @@ def _text_details(name: str, config: Any, description: dict[str, Any]) -> dict[s
     usable = hasattr(tokenizer, "backend_tokenizer") and tokenizer.pad_token_id is not None
     if not (usable and len(tokenizer.all_special_ids) < len(tokenizer) <= config.vocab_size):
         raise TorchcapsError(
-            f"--backbone {name} has no tokeniser that fits it. Save the model's own "
+            f"{option('backbone', name)} has no tokeniser that fits it. Save the model's own "
             "tokenizer.json beside it, with a padding token."
         )
     description["pad_id"] = tokenizer.pad_token_id
@@ -173,8 +179,8 @@ def _image_details(
     file = find("preprocessor_config.json")
     if file is None:
         raise TorchcapsError(
-            f"--backbone {name} has no preprocessor_config.json, so its normalisation is unknown. "
-            "Add one with image_mean, image_std and size."
+            f"{option('backbone', name)} has no preprocessor_config.json, so its normalisation is "
+            "unknown. Add one with image_mean, image_std and size."
         )
     settings = json.loads(file.read_bytes())
     for key, neutral in (("mean", 0.0), ("std", 1.0)):

@@ -1,1 +1,0 @@
-"""From texts to word ids: tokens, the vocabulary, and pretrained word vectors."""

@@ -1,0 +1,145 @@
+"""What a kind of input must offer, so that one plan serves them all."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from torchcaps.data import Dataset
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds.preprocessing import Preprocessing
+from torchcaps.kinds.store import Store
+from torchcaps.models import Model, ModelSpec
+
+_MEANT_FOR = {"image_size": "images", "max_length": "text", "vectors": "text"}
+
+
+@dataclass(kw_only=True)
+class InputOptions:
+    """The options of `train` that fitting depends on."""
+
+    image_size: tuple[int, int] | None = None
+    max_length: int | None = None
+    vectors: str | os.PathLike[str] | None = None
+    backbone: str | os.PathLike[str] | None = None
+    finetune: bool | None = None
+    set: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A preprocessing, all examples encoded by it, and the model that suits them.
+
+    Attributes:
+        files: What the run must keep beside the preprocessing's own files, by name.
+        vectors: The `WordVectors` that a fresh model starts from.
+    """
+
+    preprocessing: Preprocessing
+    store: Store
+    model: ModelSpec
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    vectors: Any = None
+
+    @classmethod
+    def encode(
+        cls, preprocessing: Preprocessing, dataset: Dataset, train: np.ndarray, model: ModelSpec
+    ) -> Self:
+        """Encode all examples, and give the model the arguments that follow from them."""
+        store = preprocessing.encode_dataset(dataset)
+        sizes = store.sizes(train)
+        model = model.with_arguments(**preprocessing.model_arguments())
+        lengths = [] if sizes is None else sizes.tolist()
+        return cls(preprocessing, store, model.with_derived(lengths, dataset.multi_label))
+
+    def all_files(self) -> dict[str, bytes]:
+        return {**self.files, **self.preprocessing.files()}
+
+
+class Kind(ABC):
+    """A kind of input, as it is before any data is seen.
+
+    Attributes:
+        name: As in `Dataset.kind` and `Model.kind`.
+        preprocessing: The class of what `fit` gives.
+        default_model: For a user who names none.
+        other_models: Other values of `Model.kind` whose models read it.
+        options: Those of `image_size`, `max_length` and `vectors` that apply to it.
+        augments_unasked: Whether a recipe's augmentation applies to it.
+        baseline_model: The ordinary network that `compare` adds.
+        linear_rival: The linear model that `compare` adds.
+        pretrained: Its form for a pretrained encoder.
+    """
+
+    name: ClassVar[str]
+    preprocessing: ClassVar[type[Preprocessing]]
+    default_model: ClassVar[str]
+    other_models: ClassVar[tuple[str, ...]] = ()
+    options: ClassVar[tuple[str, ...]] = ()
+    augments_unasked: ClassVar[bool] = False
+    baseline_model: ClassVar[str | None] = None
+    linear_rival: ClassVar[str | None] = None
+
+    def __init__(self, pretrained: "Kind | None" = None) -> None:
+        self.pretrained = pretrained
+
+    @abstractmethod
+    def fit(
+        self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
+    ) -> Fitted:
+        """Fit a preprocessing to the examples `train` and to what the model needs."""
+
+    def is_read_by(self, model: type[Model] | torch.nn.Module) -> bool:
+        """Whether a model, or a pretrained encoder, takes this input."""
+        return model.kind in (self.name, *self.other_models, "any")
+
+    def check(self, dataset: Dataset, name: str, model: type[Model], options: InputOptions) -> None:
+        """Refuse a model or options that do not suit the data, before any work is done."""
+        self._check_backbone(dataset, name, model, options)
+        if not self.is_read_by(model):
+            raise TorchcapsError(
+                f"{name} reads {model.kind} input, but {dataset.source} is {self.name}. "
+                f"Choose another {option('model')}."
+            )
+        for key, meant in _MEANT_FOR.items():
+            if key not in self.options and getattr(options, key) is not None:
+                raise TorchcapsError(
+                    f"{option(key)} is for {meant}, but {dataset.source} holds {self.name}s. "
+                    "Leave it out."
+                )
+
+    def _check_backbone(
+        self, dataset: Dataset, name: str, model: type[Model], options: InputOptions
+    ) -> None:
+        if not (options.backbone or options.finetune or model.takes_backbone):
+            return
+        if self.pretrained is None:
+            raise TorchcapsError(
+                f"Pretrained encoders read images or texts, but {dataset.source} holds "
+                f"{self.name}s. Leave out {option('backbone')}, {option('finetune')} and "
+                f"{option('model')}."
+            )
+        asking = option("finetune", True) if options.finetune else option("model", name)
+        backbone = option("backbone", self.suggested_backbone(dataset))
+        raise TorchcapsError(f"{asking} needs a pretrained encoder. Add {backbone}.")
+
+    def suggested_backbone(self, dataset: Dataset) -> str | None:
+        """A pretrained encoder that could read this data."""
+        return None
+
+    def training_store(self, fitted: Fitted, device: torch.device) -> Store:
+        """What the model trains on: the encoded examples, or features computed from them once."""
+        return fitted.store
+
+    def image_sizes(self, fitted: Any, model: ModelSpec, asked: tuple[int, int]) -> tuple[str, Any]:
+        """For resuming: the size that `asked` would give, and the `fitted` preprocessing's."""
+        return f"{asked[0]}x{asked[1]}", None
+
+    def read_vectors(self, fitted: Any, path: Path) -> Any:
+        """For resuming: what `fit` gave as `vectors` with the `fitted` preprocessing."""
+        raise TorchcapsError(f"A run on {self.name}s has no word vectors.")

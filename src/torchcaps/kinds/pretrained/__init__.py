@@ -1,0 +1,1 @@
+"""Images and texts as the input of a pretrained encoder."""

@@ -1,0 +1,1 @@
+"""Texts, as the ids of their words."""

@@ -1,0 +1,173 @@
+"""What the two tasks of labels share: classes to count, to check and to report on."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from torchcaps.data import Dataset
+from torchcaps.data.labels import label_key
+from torchcaps.data.messages import some, warn
+from torchcaps.data.targets import class_counts, has_class, multi_hot
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.models import Model
+from torchcaps.tasks import calibration
+from torchcaps.tasks.base import Task
+from torchcaps.tasks.calibration import Calibration
+
+logger = logging.getLogger("torchcaps")
+
+
+class Classification(Task):
+    """Each of the model's outputs is a class.
+
+    Attributes:
+        independent: Whether each class has a probability of its own, in place of a share of one.
+    """
+
+    independent: ClassVar[bool]
+
+    def check_trainable(self, dataset: Dataset, train: np.ndarray) -> None:
+        targets = dataset.targets[train]
+        if (targets == targets[0]).all():
+            present = np.flatnonzero(self._sizes(targets))
+            shown = " and ".join(f"the label {self.labels[label]!r}" for label in present[:5])
+            raise TorchcapsError(
+                f"Every training example in {dataset.source} has {shown or 'no label'}, from "
+                f"{dataset.name(train[0])} on. A classifier needs at least two classes."
+            )
+        lone = np.flatnonzero(self._sizes(dataset.targets) == 1)
+        if dataset.kind == "image" and len(lone):
+            holders = {n: int(has_class(dataset.targets, n).argmax()) for n in lone.tolist()}
+            named = [f"{self.labels[n]!r} ({dataset.name(row)})" for n, row in holders.items()]
+            warn(
+                f"There is only one image of {some(named)}, which cannot serve both to learn a "
+                "class and to measure it. Add more, or remove the class."
+            )
+
+    def warn_of_gaps(self, dataset: Dataset, split: Mapping[str, np.ndarray]) -> None:
+        for name, members in split.items():
+            absent = np.flatnonzero(self._sizes(dataset.targets[members]) == 0)
+            if not (len(members) and len(absent)):
+                continue
+            shown = some([repr(self.labels[label]) for label in absent])
+            effect = "be learned" if name == "train" else "be measured there"
+            message = f"The {name} split has no example of {shown}, which cannot {effect}."
+            holders = np.flatnonzero(has_class(dataset.targets, absent[0]))
+            if name == "train" and len(holders):
+                message += (
+                    f" In {dataset.source}, {dataset.name(holders[0])} has the label "
+                    f"{self.labels[absent[0]]!r}; such examples count as mistakes."
+                )
+            warn(message)
+
+    def mention_imbalance(self, targets: np.ndarray) -> None:
+        sizes = self._sizes(targets)
+        least, most = sizes[sizes > 0].min(), sizes.max()
+        if most >= 10 * least:
+            logger.info(
+                f"Classes have from {least} to {most} training examples; "
+                f"{option('balance', True)} keeps the small ones from being ignored."
+            )
+
+    def fit_calibration(self, model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
+        return calibration.fit(model, scores, targets)
+
+    def accepts_calibration(self, stored: object) -> bool:
+        return calibration.is_valid(stored, len(self.labels), self.independent)
+
+    def calibration(self, stored: Mapping[str, Any] | None, model: Model) -> Calibration:
+        return calibration.restore(stored, model, len(self.labels), self.independent)
+
+    def summarise(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """Macro-F1 is the mean over the classes that occur or are predicted.
+
+        Precision, recall and F1 are micro-averaged.
+        """
+        predicted, present = self._indicators(scores, targets)
+        counts = _counts(predicted, present)
+        f1 = _rates(counts)["f1"][counts.any(0)]
+        right = (predicted == present).all(1).mean()
+        found = {"accuracy": right, "exact_match": right, **_rates(counts.sum(1))}
+        found["macro_f1"] = f1.mean() if len(f1) else 0.0
+        return {name: float(found[name]) for name in self.figures}
+
+    def report(
+        self, scores: np.ndarray, targets: np.ndarray, calibration: Calibration
+    ) -> dict[str, Any]:
+        """`auroc` is None for a class that no example has, or that all have."""
+        from sklearn.metrics import roc_auc_score
+
+        predicted, present = self._indicators(scores, targets)
+        rates, support = _rates(_counts(predicted, present)), present.sum(0)
+        per_class = {
+            label: {
+                **{name: float(rate[index]) for name, rate in rates.items()},
+                "auroc": float(roc_auc_score(present[:, index], scores[:, index]))
+                if 0 < support[index] < len(targets)
+                else None,
+                "support": int(support[index]),
+            }
+            for index, label in enumerate(self.labels)
+        }
+        return {
+            "examples": len(targets),
+            **self.summarise(scores, targets),
+            "calibration_error": calibration.error(scores, targets),
+            **self._tables(scores, targets),
+            "per_class": per_class,
+        }
+
+    def warn_if_collapsed(self, scores: np.ndarray, targets: np.ndarray) -> None:
+        predicted = self.decide(scores)
+        if (predicted == predicted[0]).all() and (targets != targets[0]).any():
+            answer = self.answers(scores[:1])[0]
+            shown = self.wording["only"].format(answer) if answer else "no label"
+            warn(
+                f"The model predicts {shown} for all {len(targets):,} examples. Train for longer, "
+                f"change {option('lr')}, or use {option('balance', True)}."
+            )
+
+    def _tables(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        return {}
+
+    def _sizes(self, targets: np.ndarray) -> np.ndarray:
+        return class_counts(targets, len(self.labels))
+
+    def _indicators(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The decisions and the targets, both as bool (examples, classes)."""
+        classes = len(self.labels)
+        return multi_hot(self.decide(scores), classes), multi_hot(targets, classes)
+
+    def _renumbering(self, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
+        """Our number for each of the data's labels. Raises if these examples have a new one."""
+        labels = self.labels
+        by_key = {label_key(label): number for number, label in enumerate(labels)}
+        exact = {label: number for number, label in enumerate(labels)}
+        numbers = np.array([exact.get(x, by_key.get(label_key(x), -1)) for x in dataset.labels])
+        targets = dataset.targets[indices]
+        if len(unseen := np.flatnonzero((numbers < 0) & (class_counts(targets, len(numbers)) > 0))):
+            first = indices[has_class(targets, unseen[0]).argmax()]
+            more = f", like {len(unseen) - 1} more of the data's labels" if len(unseen) > 1 else ""
+            raise TorchcapsError(
+                f"{dataset.source}: {dataset.name(first)} has the label "
+                f"{dataset.labels[unseen[0]]!r}, which the run never saw{more}. "
+                f"It knows {some(labels, 20)}. Correct or remove such examples."
+            )
+        return numbers
+
+
+def _counts(predicted: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Per class: the right predictions, all predictions, and the examples. Shape (3, classes)."""
+    return np.stack([(predicted & present).sum(0), predicted.sum(0), present.sum(0)])
+
+
+def _rates(counts: np.ndarray) -> dict[str, np.ndarray]:
+    hits, predicted, support = counts
+    return {
+        "precision": hits / np.maximum(predicted, 1),
+        "recall": hits / np.maximum(support, 1),
+        "f1": 2 * hits / np.maximum(predicted + support, 1),
+    }

@@ -1,0 +1,86 @@
+"""Each example has any number of classes. Targets are bool (examples, classes)."""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import ClassVar, Self
+
+import numpy as np
+from torch import Tensor
+
+from torchcaps.data import Dataset
+from torchcaps.data.targets import multi_hot
+from torchcaps.tasks.classification import Classification
+from torchcaps.tasks.thresholds import DEFAULT, tune
+
+
+class SeveralLabels(Classification):
+    """Every class whose score reaches its threshold is in the answer."""
+
+    independent = True
+    figures = ("exact_match", "precision", "recall", "f1", "macro_f1")
+    answer_field = "labels"
+    wording: ClassVar[Mapping[str, str]] = {
+        "outputs": "classes, several per example",
+        "only": "the same labels, {},",
+        "calibrated": "mean over labels",
+        "aim": "give any of",
+        "mistakes": "The examples in which a label lies furthest on the wrong side of its "
+        "threshold.",
+        "confusion": "An example counts in the row of each label that it has, and off the diagonal "
+        "only for a label given wrongly.",
+    }
+    thresholds: list[float]
+
+    def __init__(self, labels: Sequence[str], thresholds: Sequence[float] | None = None) -> None:
+        super().__init__(labels)
+        self.thresholds = [DEFAULT] * len(labels) if thresholds is None else list(thresholds)
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        """Each example's rarest class, since common ones spread evenly by themselves.
+
+        Examples without a label form a class of their own, after the others.
+
+        Example:
+            >>> targets = np.array([[1, 0], [1, 1], [1, 0], [0, 0]], dtype=bool)
+            >>> SeveralLabels("ab").strata(targets).tolist()
+            [0, 1, 0, 2]
+        """
+        by_rarity = np.argsort(targets.sum(0), kind="stable")
+        rarest = by_rarity[targets[:, by_rarity].argmax(1)]
+        return np.where(targets.any(1), rarest, targets.shape[1])
+
+    def criterion(self, balance: bool = False) -> str:
+        return "macro_f1" if balance else "f1"
+
+    def tuned(self, scores: np.ndarray, targets: np.ndarray, balance: bool = False) -> Self:
+        return self.with_thresholds(tune(scores, targets, macro=balance).tolist())
+
+    def accepts_thresholds(self, stored: object) -> bool:
+        return isinstance(stored, list) and list(map(type, stored)) == [float] * len(self.labels)
+
+    def with_thresholds(self, thresholds: Sequence[float] | None) -> Self:
+        return self if thresholds is None else type(self)(self.labels, thresholds)
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        return scores >= self.thresholds
+
+    def answers(self, scores: np.ndarray) -> list[list[str]]:
+        return [list(compress(self.labels, row)) for row in self.decide(scores)]
+
+    def confidence(self, scores: np.ndarray) -> np.ndarray:
+        return np.abs(scores - self.thresholds)
+
+    def ranking(self, scores: Tensor, probabilities: Tensor) -> Tensor:
+        return probabilities
+
+    def result_columns(self, top_k: int) -> list[str]:
+        names = ["prediction", "probability"]
+        return names + [f"{name}_{rank}" for rank in range(1, top_k + 1) for name in names]
+
+    def targets_of(self, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
+        numbers = self._renumbering(dataset, indices)
+        theirs = multi_hot(dataset.targets[indices], len(numbers))
+        ours = np.zeros((len(indices), len(self.labels)), dtype=bool)
+        for label in np.flatnonzero(theirs.any(0)):
+            ours[:, numbers[label]] |= theirs[:, label]
+        return ours
