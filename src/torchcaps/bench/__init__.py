@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 
 __all__ = ["GROUPS", "run"]
 
@@ -40,13 +40,17 @@ def run(
     if chosen.type == "cuda":
         return _on_gpu(groups or _GPU_GROUPS, rounds, chosen.index or 0)
     if device not in (None, "auto") and chosen.type != "cpu":
-        raise TorchcapsError(f"There are no kernels to measure on {chosen}. Give --device cpu.")
+        raise TorchcapsError(
+            f"There are no kernels to measure on {chosen}. Give {option('device', 'cpu')}."
+        )
     return _on_cpu(groups or GROUPS, rounds)
 
 
 def _on_gpu(groups: Sequence[str], rounds: int, index: int) -> dict[str, Any]:
     if others := [group for group in groups if group not in _GPU_GROUPS]:
-        raise TorchcapsError(f"{others[0]} is measured on the CPU alone. Add --device cpu.")
+        raise TorchcapsError(
+            f"{others[0]} is measured on the CPU alone. Add {option('device', 'cpu')}."
+        )
     machine = {**_measure("machine"), "gpu": _measure("gpu", index)}
     report: dict[str, Any] = {"machine": machine, "speed": {}}
     for group in (group for group in ("routing", "model") if group in groups):
@@ -108,6 +112,6 @@ def _measure(*arguments: str | int, variables: Mapping[str, str] | None = None) 
     if done.returncode:
         cause = done.stderr.strip().splitlines()[-1:] or ["it was killed, perhaps for memory"]
         raise TorchcapsError(
-            f"The {arguments[0]} benchmark failed: {cause[0]}. --only runs the others."
+            f"The {arguments[0]} benchmark failed: {cause[0]}. {option('only')} runs the others."
         )
     return json.loads(done.stdout.splitlines()[-1])

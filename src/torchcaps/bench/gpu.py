@@ -86,7 +86,8 @@ def model(rounds: int, index: int) -> dict[str, Times]:
     ):
         theirs = _their_step(precision, graphed)
         name = f"MNIST epoch, {str(precision).removeprefix('torch.')}"
-        name += ", against a CUDA graph" * graphed
+        if graphed:
+            name += ", against a CUDA graph"
         sides = partial(epoch, theirs), partial(epoch, _our_step(precision))
         results[name] = compare(*sides, min(rounds, 3), warm_up=1)
     return results

@@ -29,7 +29,7 @@ class Shape(NamedTuple):
     shared: bool = False
 
     def __str__(self) -> str:
-        return "{}x{}x{} to {}x{}".format(*self) + ", shared" * self.shared
+        return "{}x{}x{} to {}x{}".format(*self) + (", shared" if self.shared else "")
 
     def tensors(self) -> tuple[Tensor, Tensor]:
         """Random capsules and weights that want gradients."""

@@ -25,8 +25,8 @@ _SHAPE = types.UniTuple(types.int64, 3)
 
 def to_panels(matrices: Tensor) -> Tensor:
     """(..., depth, columns) as (..., panels, depth, LANES)."""
-    if spare := -matrices.shape[-1] % LANES:
-        matrices = pad(matrices, (0, spare))
+    if missing := -matrices.shape[-1] % LANES:
+        matrices = pad(matrices, (0, missing))
     return matrices.unflatten(-1, (-1, LANES)).transpose(-2, -3).contiguous()
 
 
@@ -62,12 +62,12 @@ def _panel(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any)
         start = size(0)
         for height in _HEIGHTS:
             left = builder.sub(at.rows, start)
-            spare = builder.urem(left, size(height))
+            leftover = builder.urem(left, size(height))
             if height == _HEIGHTS[0]:  # eight rows are better as two tiles of four
-                two = builder.icmp_signed("==", spare, size(2))
+                two = builder.icmp_signed("==", leftover, size(2))
                 two = builder.and_(two, builder.icmp_signed(">", left, size(2)))
-                spare = builder.select(two, size(8), spare)
-            stop = builder.sub(at.rows, spare)
+                leftover = builder.select(two, size(8), leftover)
+            stop = builder.sub(at.rows, leftover)
             with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
                 count = builder.mul(share, size(height))
                 _emit_prefetch(builder, moved(builder, later, share, row), count)

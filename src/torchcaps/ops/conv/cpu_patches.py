@@ -38,9 +38,9 @@ class PatchConv:
         self.tasks = task_count(-(-pixels // _BLOCK))
         size = _BLOCK * (round_up(self.depth, LANES) + shape[0])
         self.common = (
-            *(images, places.numel(), corners.contiguous(), corners.numel(), taps, self.depth),
-            *(pixels, shape[0], self.tasks, workspace.empty(self.tasks, size), size),
-        )
+            images, places.numel(), corners.contiguous(), corners.numel(), taps, self.depth,
+            pixels, shape[0], self.tasks, workspace.empty(self.tasks, size), size,
+        )  # fmt: skip
 
     def forward(self, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         """The result as (batch, height, width, channels)."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops.conv.cpu_transform import Layout, Transform
+from torchcaps.ops.conv.cpu_transform import Addresses, Transform
 from torchcaps.ops.conv.matrices import matrices
 from torchcaps.ops.conv.plan import Axis
 from torchcaps.ops.kernels import workspace
@@ -119,13 +119,13 @@ def _channels_last(tensor: Tensor, wide: int) -> Tensor:
     return pad(moved, (0, wide - moved.shape[-1])) if wide > moved.shape[-1] else moved
 
 
-def _layout(elements: np.ndarray, items: int, stride: int) -> Layout:
+def _layout(elements: np.ndarray, items: int, stride: int) -> Addresses:
     """Whole items, `stride` floats apart."""
     table = [(item * stride, 0, elements.shape[0], 0, elements.shape[1]) for item in range(items)]
-    return Layout(_table(elements), _table(table), items * stride)
+    return Addresses(_table(elements), _table(table), items * stride)
 
 
-def _image_layout(down: Axis, across: Axis, channels: int, *, inputs: bool) -> Layout:
+def _image_layout(down: Axis, across: Axis, channels: int, *, inputs: bool) -> Addresses:
     """The tiles of a channels-last image, clipped at its edges."""
 
     def tiles(axis: Axis) -> tuple[int, int, list[tuple[int, int, int]]]:
@@ -137,7 +137,7 @@ def _image_layout(down: Axis, across: Axis, channels: int, *, inputs: bool) -> L
     (height, tall, rows), (width, wide, columns) = tiles(down), tiles(across)
     elements = (np.arange(tall)[:, None] * width + np.arange(wide)) * channels
     table = [((y * width + x) * channels, *ys, *xs) for y, *ys in rows for x, *xs in columns]
-    return Layout(_table(elements), _table(table), height * width * channels)
+    return Addresses(_table(elements), _table(table), height * width * channels)
 
 
 def _table(values: np.ndarray | Sequence[Sequence[int]]) -> Tensor:

@@ -19,7 +19,7 @@ from torchcaps.ops.kernels.launch import Kernel, round_up, subroutine, task_coun
 from torchcaps.ops.kernels.simd import LANES, floats, integers, load, splat, store
 
 
-class Layout(NamedTuple):
+class Addresses(NamedTuple):
     """Where the elements of each item lie in a buffer, in floats.
 
     Attributes:
@@ -40,8 +40,8 @@ class Transform(NamedTuple):
 
     down: Tensor
     across: Tensor
-    source: Layout
-    target: Layout
+    source: Addresses
+    target: Addresses
     channels: int
 
     @classmethod
@@ -62,10 +62,10 @@ class Transform(NamedTuple):
         size = width * self.channels + 3 * longest
         scratch = workspace.empty(tasks, size)
         _transform(
-            *(tasks, source, *self.source, out, *self.target, self.down, self.across),
-            *(rows, height, columns, width, self.channels, len(self.source.items)),
-            *(groups, tasks, overlap, scratch, size, longest),
-        )
+            tasks, source, *self.source, out, *self.target, self.down, self.across,
+            rows, height, columns, width, self.channels, len(self.source.items),
+            groups, tasks, overlap, scratch, size, longest,
+        )  # fmt: skip
         return out
 
 

@@ -35,9 +35,9 @@ class UnfoldedConv:
         self.depth, self.tasks = weight[0].numel(), task_count(batch)
         scratch = workspace.empty(self.tasks, _BLOCK, pitch(self.depth))
         self.common: tuple[Any, ...] = (
-            *(*sides, *outputs, *kernel, *stride, *padding, channels, pitch(self.depth)),
-            *(filters, batch, self.tasks, scratch, self.images),
-        )
+            *sides, *outputs, *kernel, *stride, *padding, channels, pitch(self.depth),
+            filters, batch, self.tasks, scratch, self.images,
+        )  # fmt: skip
 
     def forward(self) -> Tensor:
         """The result as (batch, height, width, channels)."""

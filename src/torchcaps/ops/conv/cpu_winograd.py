@@ -97,10 +97,10 @@ def _run(
     sums = None if partner is None else workspace.empty(tasks, 36, before * after)
     _winograd(
         tasks,
-        *(height, width, across, line, strips, block, tasks, scratch, scratch.shape[1]),
-        *(before, rows[0], plane_sizes[0], after, rows[1], plane_sizes[1]),
-        *(source, planes, out, addend, partner, sums, padding),
-    )
+        height, width, across, line, strips, block, tasks, scratch, scratch.shape[1],
+        before, rows[0], plane_sizes[0], after, rows[1], plane_sizes[1],
+        source, planes, out, addend, partner, sums, padding,
+    )  # fmt: skip
     return sums
 
 

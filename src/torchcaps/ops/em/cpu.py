@@ -136,9 +136,9 @@ class Router:
         kernels.finish(
             tasks,
             *self.common,
-            *(torch.tensor([address(term) for term in terms], device="cpu"), len(terms) // 3),
-            *(grad_poses, grad_weight, workspace.empty(tasks, 2, POSE, LANES), self.batch, tasks),
-        )
+            torch.tensor([address(term) for term in terms], device="cpu"), len(terms) // 3,
+            grad_poses, grad_weight, workspace.empty(tasks, 2, POSE, LANES), self.batch, tasks,
+        )  # fmt: skip
         grad_weight = self._from_lanes(grad_weight.sum(0).transpose(0, 1))
         return grad_poses, grad_weight.unflatten(2, self.poses.shape[-2:])
 

@@ -135,9 +135,9 @@ class OwnRouter:
         grad_weight = workspace.empty(*self.weight.shape[:3], round_up(self.in_dim, HALF))
         kernels.finish(
             self.tasks,
-            *(*common, records, torch.tensor(history, device="cpu"), self.settings.iterations - 1),
-            *(grad_children.zero_() if overlap else grad_children, overlap, grad_weight, grad_gate),
-        )
+            *common, records, torch.tensor(history, device="cpu"), self.settings.iterations - 1,
+            grad_children.zero_() if overlap else grad_children, overlap, grad_weight, grad_gate,
+        )  # fmt: skip
         grad_capsules = from_lanes(grad_children, self.batch, self.capsules.shape)
         return grad_capsules, grad_weight[..., : self.in_dim].contiguous()
 
@@ -156,11 +156,11 @@ class OwnRouter:
         size = LANES * (2 * rows + round_up(self.in_dim, HALF) + 1) + self.record
         chunk = max(4, _CHUNK_FLOATS // (rows * self.in_dim))
         return (
-            *(children, self.gate, self.weight, self.starts, self.offsets),
-            *(workspace.empty(self.tasks, size), size, self.tasks, self.blocks),
-            *(self.offsets.numel(), self.types, self.in_dim, self.out_caps, self.out_dim),
-            *(self.settings.leaky, chunk, self.record),
-        )
+            children, self.gate, self.weight, self.starts, self.offsets,
+            workspace.empty(self.tasks, size), size, self.tasks, self.blocks,
+            self.offsets.numel(), self.types, self.in_dim, self.out_caps, self.out_dim,
+            self.settings.leaky, chunk, self.record,
+        )  # fmt: skip
 
     def _squash(self, backward: bool, *buffers: Tensor | int | None) -> None:
         options = (self.scale, self.bias, self.settings.squash_constant)

@@ -68,10 +68,10 @@ def _gate(args: Any, place: int) -> Any:
 
 
 @subroutine(forceinline=True)
-def _record(args: Any, child: int, block: int, spare: Any) -> Any:
-    """Where a child's record is kept for a block, or `spare` if none are kept."""
+def _record(args: Any, child: int, block: int, temporary: Any) -> Any:
+    """Where a child's record is kept for a block, or `temporary` if none are kept."""
     if not args[_RECORDS]:
-        return spare
+        return temporary
     children = args[_OFFSET_COUNT] * args[_TYPES]
     return floats(args[_RECORDS]) + (block * children + child) * args[_RECORD_SIZE]
 
@@ -95,7 +95,7 @@ def _sweep_children(args: Any, task: int, block: int, offset: int, begin: int, e
     running, grad = floats(args[_REST]) + at, floats(args[_REST + 1]) + at
     total = floats(args[_REST + 2]) + (task * args[_BLOCKS] * rows * LANES + at)
     votes = floats(args[_SCRATCH]) + task * args[_SCRATCH_SIZE]
-    spare = votes + rows * LANES
+    temporary = votes + rows * LANES
     origin = integers(args[_STARTS])[block] + integers(args[_OFFSETS])[offset]
     for kind in range(begin, end):
         i, place = offset * args[_TYPES] + kind, origin + kind
@@ -104,18 +104,18 @@ def _sweep_children(args: Any, task: int, block: int, offset: int, begin: int, e
         if not args[_REST]:  # couplings are uniform, so the votes go straight into the sum
             coupling = _gate(args, place) * splat(1 / (out_caps + leaky))
             for d in range(in_dim):
-                store(spare + d * LANES, load(child + d * LANES) * coupling)
-            matmul((total, LANES), weight, (spare, LANES), shape, True)
+                store(temporary + d * LANES, load(child + d * LANES) * coupling)
+            matmul((total, LANES), weight, (temporary, LANES), shape, True)
             continue
         matmul((votes, LANES), weight, (child, LANES), shape, False)
         if args[_REST + 1]:
-            entry = _record(args, i, block, spare)
+            entry = _record(args, i, block, temporary)
             _fill_entry(args, entry, votes, running, grad, place)
             _add_scaled(total, entry + out_caps * LANES, votes, out_caps, out_dim)
         else:
-            _agree(spare, votes, running, out_caps, out_dim)
-            softmax(spare, LANES, out_caps, leaky, _gate(args, place))
-            _add_scaled(total, spare, votes, out_caps, out_dim)
+            _agree(temporary, votes, running, out_caps, out_dim)
+            softmax(temporary, LANES, out_caps, leaky, _gate(args, place))
+            _add_scaled(total, temporary, votes, out_caps, out_dim)
 
 
 @Kernel
@@ -175,8 +175,8 @@ def _finish_children(args: Any, task: int, block: int, offset: int, begin: int, 
     missing = 0 if args[_RECORDS] else later  # entries to compute again
     votes = floats(args[_SCRATCH]) + task * args[_SCRATCH_SIZE]
     grads = votes + rows * LANES
-    spare = grads + rows * LANES
-    by_lane = spare + args[_RECORD_SIZE]  # the child as (LANES, wide)
+    temporary = grads + rows * LANES
+    by_lane = temporary + args[_RECORD_SIZE]  # the child as (LANES, wide)
     agreement = by_lane + wide * LANES
     for d in range(wide):
         store(by_lane + d * LANES, splat(0))
@@ -185,7 +185,7 @@ def _finish_children(args: Any, task: int, block: int, offset: int, begin: int, 
         i, place = offset * args[_TYPES] + kind, origin + kind
         weight = floats(args[_WEIGHT]) + i * rows * in_dim
         child = floats(args[_CHILDREN]) + place * in_dim * LANES
-        record = _record(args, i, block, spare)
+        record = _record(args, i, block, temporary)
         if missing or grad_gate:
             shape = (rows, LANES, in_dim)
             matmul((votes, LANES), (weight, in_dim, 1), (child, LANES), shape, False)

@@ -54,11 +54,11 @@ class SharedRouter:
         transposed(self.capsules.view(batch, children, self.wide), out=by_component)
         self.tasks, size = task_count(batch), self.out_caps * (2 * CHUNK + 4 * self.wide) + CHUNK
         self.common: Sequence[Tensor | int | None] = (
-            *(self.capsules, by_component, None if gate is None else gate.contiguous(), starts),
-            *(runs, workspace.empty(self.tasks, size), size, self.tasks, batch),
-            *(self.windows // batch, children, runs.numel(), joined * types, self.in_dim),
-            *(self.wide, settings.leaky),
-        )
+            self.capsules, by_component, None if gate is None else gate.contiguous(), starts,
+            runs, workspace.empty(self.tasks, size), size, self.tasks, batch,
+            self.windows // batch, children, runs.numel(), joined * types, self.in_dim,
+            self.wide, settings.leaky,
+        )  # fmt: skip
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """The parents as (windows, out_caps, out_dim), then s and V, then the pooled children."""

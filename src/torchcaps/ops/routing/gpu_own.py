@@ -79,12 +79,12 @@ def backward(
     columns = -(-children // plan.CHILDREN)
     parts, tiles = launch.split(by_parent[0], columns * plan.out_caps)
     copies = parts * (children if plan.shared else 1)
-    grad_weight = empty(grad, *(copies,) * (copies > 1), *weight.shape)
+    grad_weight = empty(grad, copies, *weight.shape) if copies > 1 else empty(grad, *weight.shape)
     kernels.weight_backward(
         plan,
         (columns, plan.out_caps, parts),
-        *(capsules, gate, state, grads, records, grad_weight, *layout, iterations, tiles, leak),
-    )
+        capsules, gate, state, grads, records, grad_weight, *layout, iterations, tiles, leak,
+    )  # fmt: skip
     return grad_children, grad_weight.sum(0) if copies > 1 else grad_weight, grad_gate, grads
 
 

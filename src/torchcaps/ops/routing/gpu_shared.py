@@ -53,9 +53,9 @@ def backward(
     _route_backward(
         plan,
         (rows, 1, 1),
-        *(capsules, weight, gate, scale, grad, state, grads, grad_queries),
-        *(grad_children, grad_gate, *layout, iterations, leak, constant),
-    )
+        capsules, weight, gate, scale, grad, state, grads, grad_queries,
+        grad_children, grad_gate, *layout, iterations, leak, constant,
+    )  # fmt: skip
     parts, tiles = launch.split(-(-rows // plan.ROWS), plan.out_caps)
     grad_weight = empty(grad, parts, *weight.shape)
     tensors = (state, pools, grads, grad_queries, grad_weight)
