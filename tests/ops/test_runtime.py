@@ -157,6 +157,17 @@ def test_a_buffer_is_reused_only_when_every_view_is_gone():
     assert workspace.empty(1 << 17).data_ptr() == address
 
 
+def test_the_wait_for_the_compiler_is_announced_only_when_there_is_one(tmp_path):
+    script = (
+        "import logging, torch, torchcaps; logging.basicConfig(level='INFO');"
+        "torchcaps.functional.squash(torch.ones(9999, 4))"
+    )
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    for announcements in (1, 0):
+        done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+        assert (done.returncode, done.stderr.count(b"Compiling CPU")) == (0, announcements)
+
+
 def test_compiles_where_no_cache_can_be_written():
     # This locator serves notebooks only, so Numba finds no folder for a module's function.
     script = (

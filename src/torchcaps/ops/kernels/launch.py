@@ -9,6 +9,7 @@ same bits on every run.
 import ctypes
 import functools
 import hashlib
+import logging
 import struct
 import threading
 from collections.abc import Callable
@@ -19,9 +20,12 @@ from typing import Any
 import numba
 import torch
 from numba import types
+from numba.core import event
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
+
+logger = logging.getLogger("torchcaps")
 
 _SIGNATURE = types.void(types.int64, types.int64, types.CPointer(types.int64))
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -52,6 +56,20 @@ def typed_subroutine(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     return Deferred
 
 
+class _Announcer(event.Listener):
+    """Explains the wait, once. A kernel that is in the cache runs none of the compiler's passes."""
+
+    said = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not _Announcer.said:
+            _Announcer.said = True
+            logger.info("Compiling CPU kernels for their first use, which takes some seconds.")
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
 class Kernel:
     """A decorator. `kernel(tasks, *arguments)` compiles on first use, then runs every task.
 
@@ -80,7 +98,7 @@ class Kernel:
                 list(pool.map(compiled.ctypes, edges, edges[1:], [packed] * threads))
 
     def _compile(self) -> Any:
-        with _compiling:
+        with _compiling, event.install_listener("numba:run_pass", _Announcer()):
             if self._compiled is None:
                 # Numba's cache watches the kernel's own file only, not the code that it calls.
                 digest = _source_digest(Path(self._function.__code__.co_filename).parent)
