@@ -25,4 +25,4 @@ def too_new(path: Path, what: str) -> TorchcapsError:
 def _brief(reason: object) -> str:
     """A reason may quote the file, which may hold anything."""
     text = " ".join(str(reason)[: _LONGEST_REASON + 1].split())
-    return text.rstrip(".") + "..." * (len(str(reason)) > _LONGEST_REASON)
+    return text.rstrip(".") + ("..." if len(str(reason)) > _LONGEST_REASON else "")

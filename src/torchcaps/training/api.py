@@ -31,7 +31,7 @@ from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
 from torchcaps.training.resume import plan_resumption, with_initial_vectors
-from torchcaps.training.soundness import check_checkpoint, check_settings
+from torchcaps.training.resume_checks import check_checkpoint, check_settings
 
 logger = logging.getLogger("torchcaps")
 
