@@ -15,6 +15,7 @@ from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.explain import explain
 from torchcaps.cli.export import export
 from torchcaps.cli.imports import import_modules, import_option
+from torchcaps.cli.inspect import inspect
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
 from torchcaps.cli.reproduce import reproduce
@@ -44,5 +45,5 @@ def _add(command: click.Command) -> None:
     main.add_command(command)
 
 
-for _command in (train, evaluate, predict, explain, compare, export, reproduce, bench):
+for _command in (inspect, train, evaluate, predict, explain, compare, export, reproduce, bench):
     _add(_command)

@@ -148,8 +148,7 @@ reading_options = _together(
     click.option("--encoding", metavar="NAME", help="Of text files. Default: detected."),
 )
 
-data_options = _together(
-    reading_options,
+layout_options = _together(
     click.option(
         "--missing-label",
         metavar="LABEL",
@@ -160,6 +159,11 @@ data_options = _together(
         type=click.Choice(["classes", "parts"]),
         help="Take each folder as a class, or join those whose names differ by a number.",
     ),
+)
+
+data_options = _together(
+    reading_options,
+    layout_options,
     click.option(
         "--val-fraction",
         type=float,

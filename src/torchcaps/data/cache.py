@@ -19,14 +19,14 @@ def cache_folder() -> Path:
     if nearest == usual or os.access(nearest, os.W_OK | os.X_OK) or not hasattr(os, "geteuid"):
         return usual
     with suppress(OSError):
-        spare = Path(tempfile.gettempdir(), f"torchcaps-{os.geteuid()}")
-        spare.mkdir(mode=0o700, exist_ok=True)
+        private = Path(tempfile.gettempdir(), f"torchcaps-{os.geteuid()}")
+        private.mkdir(mode=0o700, exist_ok=True)
         # Anyone can guess the name, and could have put a folder or a link there first.
-        found = spare.lstat()
+        found = private.lstat()
         if (
             found.st_uid == os.geteuid()
             and stat.S_ISDIR(found.st_mode)
             and not found.st_mode & 0o77
         ):
-            return spare
+            return private
     return usual

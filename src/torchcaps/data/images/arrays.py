@@ -53,7 +53,10 @@ def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Da
             axes = f", {counted(part.images.channels, 'channel')} {side}"
         logger.info(
             "Images from %s %s%s; labels from %s.",
-            *(part.images, part.images.shape, axes, part.labels.key),
+            part.images,
+            part.images.shape,
+            axes,
+            part.labels.key,
         )
     labels, targets = _targets(parts, arrays, path)
     counts = [part.images.shape[0] for part in parts]

@@ -105,6 +105,23 @@ def decode_file(
     """
     if is_npy(path):
         return _from_npy(path)
+    with open_image(path, content) as image:
+        low_tiles, clear = _low_byte_tiles(image), _clear_colour(image)
+        pixels = _from_pil(image, str(path))
+        if on_frames and _has_more_frames(image):
+            on_frames(path)
+    if not low_tiles:
+        return _with_alpha(pixels, clear)
+    with open_image(path, content) as image:
+        image.tile = low_tiles
+        low = _from_pil(image, str(path))
+    if low_tiles[0].args == "RGBA":
+        low = low[[1, 1, 1, 3]]
+    return _with_alpha(pixels.astype(np.uint16) << 8 | low, clear)
+
+
+def open_image(path: Path, content: bytes | None = None) -> ImageFile.ImageFile:
+    """A file whose header has been read, and found acceptable."""
     try:
         if path.is_dir():
             raise TorchcapsError(f"{path} is a folder. Give its files, or use predict_files.")
@@ -121,21 +138,13 @@ def decode_file(
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         reason = getattr(error, "strerror", None) or error
         raise TorchcapsError(f"Cannot read {path}: {reason}.") from error
-    with image:
-        if image.format in _REFUSED_FORMATS:
-            raise TorchcapsError(f"{path} is {image.format}. Save it as PNG or JPEG.")
-        low_tiles, clear = _low_byte_tiles(image), _clear_colour(image)
-        pixels = _from_pil(image, str(path))
-        if on_frames and _has_more_frames(image):
-            on_frames(path)
-    if not low_tiles:
-        return _with_alpha(pixels, clear)
-    with Image.open(io.BytesIO(content) if content else path) as image:
-        image.tile = low_tiles
-        low = _from_pil(image, str(path))
-    if low_tiles[0].args == "RGBA":
-        low = low[[1, 1, 1, 3]]
-    return _with_alpha(pixels.astype(np.uint16) << 8 | low, clear)
+    if image.format in _REFUSED_FORMATS:
+        image.close()
+        raise TorchcapsError(f"{path} is {image.format}. Save it as PNG or JPEG.")
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise too_large(str(path))
+    return image
 
 
 def _from_npy(path: Path) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +15,13 @@ import numpy as np
 from tqdm import tqdm
 
 from torchcaps.data.dataset import Dataset
-from torchcaps.data.images.decoding import decode_file, quiet_pillow, reduce, warn_of_frames
+from torchcaps.data.images.decoding import (
+    decode_file,
+    open_image,
+    quiet_pillow,
+    reduce,
+    warn_of_frames,
+)
 from torchcaps.data.images.files import is_npy, refuse_medical
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.data.messages import counted, logger, warn
@@ -46,34 +53,68 @@ def load_images(listed: Dataset) -> Dataset:
     they were never there.
     """
     paths: list[str | bytes] = listed.inputs
-    images, readable, problems = StoredImages(), np.zeros(len(paths), dtype=bool), []
+    images, problems = StoredImages(), {}
     stacks: list[Path] = []
     with quiet_pillow():
         load = partial(_load, listed, stacks.append)
         for index, loaded in enumerate(in_threads(load, range(len(paths)))):
             if isinstance(loaded, str):
-                problems.append(loaded if paths[index] else f"{listed.name(index)} has no path.")
-                continue
-            images.append(*loaded)
-            readable[index] = True
-    kept = [paths[index] for index in np.flatnonzero(readable)]
+                problems[index] = loaded
+            else:
+                images.append(*loaded)
+    dataset = _readable(listed, problems)
+    kept = dataset.inputs
     arrays = any(isinstance(path, str) and is_npy(path) for path in kept)
     images.has_alpha = not arrays
     if not arrays and all(isinstance(path, str) for path in kept):
         images.files = list(map(str, kept))
-    if not len(images):
-        raise TorchcapsError(f"None of the images of {listed.source} can be read. {problems[0]}")
-    if problems:
-        more = [f"And {len(problems) - _MAX_NAMED:,} more."] * (len(problems) > _MAX_NAMED)
-        heading = f"Skipping {counted(len(problems), 'unreadable image')} of {len(paths):,}:"
-        warn("\n  ".join([heading, *problems[:_MAX_NAMED], *more]))
     if stacks:
         warn_of_frames(sorted(stacks))
-    dataset = replace(_only(listed, readable), inputs=images)
     logger.info(
         "Read %s with %s.", counted(len(dataset), "image"), counted(len(dataset.labels), "label")
     )
+    return replace(dataset, inputs=images)
+
+
+def glance_at_images(listed: Dataset) -> Dataset:
+    """`load_images` by the files' headers alone. The inputs stay paths, and get their digests."""
+    problems, sizes = {}, []
+    with quiet_pillow():
+        for index, source in enumerate(listed.inputs):
+            try:
+                if not (isinstance(source, bytes) or is_npy(source)):
+                    open_image(Path(source)).close()
+                sizes.append(
+                    len(source) if isinstance(source, bytes) else Path(source).stat().st_size
+                )
+            except (TorchcapsError, OSError) as error:
+                refuse_medical(source)
+                problems[index] = str(error)
+    dataset = _readable(listed, problems)
+    # They serve to find copies across splits, and a file of a size of its own is no copy.
+    counts = Counter(sizes)
+    digests = (
+        file_digest(source) if counts[size] > 1 and len(dataset.splits) > 1 else index.to_bytes(8)
+        for index, (source, size) in enumerate(zip(dataset.inputs, sizes, strict=True))
+    )
+    vars(dataset)["digests"] = np.frombuffer(b"".join(digests), dtype="<u8")
     return dataset
+
+
+def _readable(listed: Dataset, problems: Mapping[int, str]) -> Dataset:
+    """Without the examples that have a problem, which a warning names."""
+    shown = [
+        problem if listed.inputs[index] else f"{listed.name(index)} has no path."
+        for index, problem in islice(problems.items(), _MAX_NAMED)
+    ]
+    if len(problems) == len(listed):
+        raise TorchcapsError(f"None of the images of {listed.source} can be read. {shown[0]}")
+    if len(problems) > _MAX_NAMED:
+        shown.append(f"And {len(problems) - _MAX_NAMED:,} more.")
+    if problems:
+        heading = f"Skipping {counted(len(problems), 'unreadable image')} of {len(listed):,}:"
+        warn("\n  ".join([heading, *shown]))
+    return _only(listed, ~np.isin(np.arange(len(listed)), list(problems)))
 
 
 def _load(
@@ -101,7 +142,7 @@ def file_digest(source: str | bytes) -> bytes:
 
 
 def _only(dataset: Dataset, keep: np.ndarray) -> Dataset:
-    """All but the inputs for some examples, without the classes and splits that this empties."""
+    """Some examples, without the classes and splits that this empties."""
     kept, classes = np.flatnonzero(keep).tolist(), len(dataset.labels)
     targets = dataset.targets[kept]
     stays = (class_counts(targets, classes) > 0) | (class_counts(dataset.targets, classes) == 0)
@@ -109,6 +150,7 @@ def _only(dataset: Dataset, keep: np.ndarray) -> Dataset:
     splits = {name: places[members[keep[members]]] for name, members in dataset.splits.items()}
     return replace(
         dataset,
+        inputs=[dataset.inputs[index] for index in kept],
         targets=targets[:, stays] if dataset.multi_label else (np.cumsum(stays) - 1)[targets],
         labels=tuple(label for label, stay in zip(dataset.labels, stays, strict=True) if stay),
         splits={name: members for name, members in splits.items() if len(members)},

@@ -161,8 +161,10 @@ def _label_files(files: list[Path]) -> dict[Path, Path]:
     pairs = {}
     for group in groups.values():
         labels = [file for role, file in group if role == "labels"]
+        if len(labels) != 1:
+            continue
         inputs = [file for role, file in group if role == "inputs"]
         inputs = inputs or [file for role, file in group if not role and not is_table(file)]
-        if len(labels) == len(inputs) == 1:
+        if len(inputs) == 1:
             pairs[inputs[0]] = labels[0]
     return pairs

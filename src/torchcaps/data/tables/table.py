@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,12 @@ def is_table(path: Path) -> bool:
     """
     if suffix_of(path) not in _OTHER_TEXT_SUFFIXES or not path.is_file():
         return has_table_suffix(path)
+    about = path.stat()
+    return _has_table_lines(path.absolute(), about.st_mtime_ns, about.st_size)
+
+
+@lru_cache(64)  # Several readers ask, and the answer takes a pass over the file.
+def _has_table_lines(path: Path, *version: int) -> bool:
     try:
         lines = _first_lines(TextFile(path, stream=True))
     except TorchcapsError:

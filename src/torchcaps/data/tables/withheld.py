@@ -28,12 +28,13 @@ def withheld_rows(
         (split, tuple(row)) for split, row in zip(splits, rows, strict=True) if row
     }:
         by_split[split].update(keys[labels])
+    trained = by_split.get("train", set())
+    stand_ins = _STAND_INS - trained | {"-1"}
     hidden = {
         split
         for split, labels in by_split.items()
-        if split != "train" and "train" in by_split and len(labels) == 1 and labels <= _STAND_INS
+        if split != "train" and trained and len(labels) == 1 and labels <= stand_ins
     }
-    trained = by_split.get("train", set())
     numbers = {str(number) for number in range(len(trained) - 1)}
     if missing is None and len(trained) > 2 and trained == {"-1", *numbers}:
         if any(by_split[split] == {"-1"} for split in hidden):
