@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from itertools import combinations
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, Dataset, read_dataset
@@ -123,3 +125,61 @@ def test_duplicates_across_splits_are_named():
 def test_mistakes(counts, options, message):
     with pytest.raises(TorchcapsError, match=message):
         draw_split(make(counts, names=["x"] * sum(counts)), DataOptions(**options), 0)
+
+
+def parted(split, keys):
+    """The keys that lie in more than one split."""
+    found = [set(np.asarray(keys)[members].tolist()) for members in split.values()]
+    return set().union(*(one & other for one, other in combinations(found, 2)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_copies_share_a_split_and_a_stock_phrase_stays_in_training():
+    values = np.concatenate([np.arange(100) // 2, np.arange(100, 160), np.full(40, 999)])
+    split = draw_split(make([100, 100], inputs=values.reshape(-1, 1, 1, 1)), DataOptions(), 0)
+    assert not parted(split, values) and 199 in split["train"]
+    assert [len(members) for members in split.values()] == [149, 20, 31]
+
+
+@pytest.mark.filterwarnings("error")
+def test_copies_join_their_groups():
+    values, writers = np.arange(200) % 100, [str(n // 5) for n in range(200)]
+    dataset = make([100, 100], inputs=values.reshape(-1, 1, 1, 1), columns={"writer": writers})
+    split = draw_split(dataset, DataOptions(group_column="writer"), 0)
+    assert len(split["test"]) and not parted(split, values) and not parted(split, writers)
+
+
+def test_a_class_of_one_repeated_example_is_still_split():
+    dataset = make([20, 20], inputs=(np.arange(40) // 20).reshape(-1, 1, 1, 1))
+    with pytest.warns(TorchcapsWarning, match="duplicates"):
+        assert len(draw_split(dataset, DataOptions(), 0)["test"]) == 6
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("{}_aug1", lambda image: image.rotate(20)),
+        ("rotated_by_20_{}", lambda image: image.rotate(20)),
+        ("{}_jpg.rf.0123456789abcdef", lambda image: image.rotate(20)),
+        ("x{}", lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)),
+        ("x{}", lambda image: image.rotate(90).resize((150, 150)).point(lambda v: v * 0.8)),
+    ],
+)
+def test_augmented_copies_of_a_picture(tmp_path, name, change):
+    rng = np.random.default_rng(0)
+    for number in range(24):
+        (folder := tmp_path / "train" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(rng.integers(0, 256, (6, 6), dtype=np.uint8)).resize((96, 96))
+        image.save(folder / f"{number:02}.jpg")
+        change(image).save(folder / f"{name.format(f'{number:02}')}.jpg")
+    dataset = read_dataset(tmp_path)
+    pictures = [re.search(r"(\d\d)(?:\.jpg|_[aj])", name)[1] for name in dataset.names]
+    split = draw_split(dataset, DataOptions(), 0)
+    assert len(split["test"]) == 8 and not parted(split, pictures)
+
+    (tmp_path / "test/a").mkdir(parents=True)
+    (tmp_path / "train/a/00.jpg").rename(tmp_path / "test/a/00.jpg")
+    with pytest.warns(TorchcapsWarning) as caught:
+        draw_split(read_dataset(tmp_path), DataOptions(), 0)
+    assert "test/a/00.jpg seems an altered copy of train/a/" in str(caught[-1].message)

@@ -11,6 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, Split
+from torchcaps.data.copies import copy_groups, joined_groups, warn_of_copies
 from torchcaps.data.labels import label_key
 from torchcaps.data.messages import counted, warn
 from torchcaps.data.tables.words import name_key
@@ -24,7 +25,7 @@ _VAL_FRACTION = 0.1
 def draw_split(
     dataset: Dataset, options: DataOptions, seed: int, max_validation: int = 5000
 ) -> Split:
-    """Complete the data's splits, stratified by class and with no group in two of them."""
+    """Complete the splits, stratified by class, with no group and no copies in two of them."""
     nothing = np.empty(0, dtype=np.int64)
     split = {name: dataset.splits.get(name, nothing) for name in SPLITS}
     groups = group_numbers(dataset, options)
@@ -37,6 +38,8 @@ def draw_split(
 
     total = len(split["train"])
     classes = task.strata(dataset.targets)
+    copies = copy_groups(dataset)
+    units = _inseparable(copies, groups, classes, split["train"])
     rng = np.random.default_rng(seed)
     for name, flag, fraction, default in (
         ("test", option("test_fraction"), options.test_fraction, _TEST_FRACTION * total),
@@ -56,15 +59,15 @@ def draw_split(
             pool = split["train"]
             quota = _quota(classes[pool], fraction * total if fraction else default, rng)
             if groups is None:
-                held = _hold_examples(classes[pool], quota, rng)
+                held = _hold_examples(classes[pool], units[pool], quota, rng)
             else:
-                held = _hold_groups(classes[pool], groups[pool], quota, rng)
+                held = _hold_groups(classes[pool], units[pool], quota, rng)
             split["train"], split[name] = pool[~held], pool[held]
             if not held.any():
-                units = "examples" if groups is None else "groups"
-                warn(f"There are too few {units} per class to set aside a {name} split.")
+                noun = "examples" if groups is None else "groups"
+                warn(f"There are too few {noun} per class to set aside a {name} split.")
     task.warn_of_gaps(dataset, split)
-    _warn_of_duplicates(dataset, split)
+    warn_of_copies(dataset, split, copies)
     return split
 
 
@@ -79,11 +82,35 @@ def _quota(targets: np.ndarray, wanted: float, rng: np.random.Generator) -> np.n
     return np.minimum(np.maximum(quota, counts >= 3), np.maximum(counts - 1, 0))
 
 
-def _hold_examples(targets: np.ndarray, quota: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    held = np.zeros(len(targets), dtype=bool)
+def _inseparable(
+    copies: np.ndarray, groups: np.ndarray | None, classes: np.ndarray, train: np.ndarray
+) -> np.ndarray:
+    """A number that examples share if they must share a split, as far as that leaves a split."""
+    if groups is None:
+        originals = train[np.unique(copies[train], return_index=True)[1]]
+        varied = np.bincount(classes[originals], minlength=classes.max() + 1) >= len(SPLITS)
+        return np.where(varied[classes], copies, np.arange(len(copies)))
+    firsts = np.unique(groups, return_index=True)[1]
+    joined = joined_groups(firsts[groups], enumerate(copies.tolist()))
+    # One stock phrase can chain all groups together.
+    return groups if np.bincount(joined).max() > len(joined) / 2 else joined
+
+
+def _hold_examples(
+    targets: np.ndarray, units: np.ndarray, quota: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Take examples in random order, each with its copies, until a class has its quota."""
+    _, firsts, unit, sizes = np.unique(
+        units, return_index=True, return_inverse=True, return_counts=True
+    )
+    classes, held = targets[firsts], np.zeros(len(firsts), dtype=bool)
     for label, count in enumerate(quota):
-        held[rng.permutation(np.flatnonzero(targets == label))[:count]] = True
-    return held
+        order = rng.permutation(np.flatnonzero(classes == label))
+        # What is repeated more often than the quota would drown out the rest.
+        fitting = order[sizes[order] <= max(count, sizes[order].min(initial=len(units)))]
+        before = np.cumsum(sizes[fitting]) - sizes[fitting]
+        held[fitting[before < count][: len(order) - 1]] = True
+    return held[unit]
 
 
 def _hold_groups(
@@ -194,16 +221,3 @@ def _separate_groups(split: Split, groups: np.ndarray) -> None:
             f"data's {later} split."
         )
         split[earlier] = split[earlier][~shared]
-
-
-def _warn_of_duplicates(dataset: Dataset, split: Split) -> None:
-    digests = dataset.digests
-    for earlier, later in combinations(SPLITS, 2):
-        copies = split[later][np.isin(digests[split[later]], digests[split[earlier]])]
-        if len(copies):
-            original = split[earlier][digests[split[earlier]] == digests[copies[0]]][0]
-            warn(
-                f"The {later} split has duplicates of {earlier} examples, {len(copies):,} of its "
-                f"{len(split[later]):,}, which flatter its figures. For one, "
-                f"{dataset.name(copies[0])} equals {dataset.name(original)}."
-            )
