@@ -26,7 +26,11 @@ def table(tmp_path):
 
 def test_a_table(table):
     found = json.loads(inspect(table, "--json").stdout)
-    assert (found["kind"], found["task"], found["multi_label"]) == ("text", "classify", True)
+    assert (found["kind"], found["task"], found["labels_per_example"]) == (
+        "text",
+        "classify",
+        "any number",
+    )
     assert (found["examples"], found["splits"]) == (10, {"train": 10})
     assert found["classes"] == {"a": 6, "b": 6}
     assert (found["samples"][0]["name"], found["samples"][0]["labels"]) == ("a.csv row 2", ["a"])

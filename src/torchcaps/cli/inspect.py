@@ -29,11 +29,10 @@ def inspect(data: str, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(json.dumps(found))
         return
-    per_example = "any number" if found["multi_label"] else "one"
     lines = [
         f"examples  {found['examples']:,}, of the kind {found['kind']}",
         f"splits    {_counts(found['splits'])}",
-        f"classes   {len(found['classes']):,}, {per_example} per example: "
+        f"classes   {len(found['classes']):,}, {found['labels_per_example']} per example: "
         + _counts(found["classes"]),
         "samples",
     ]

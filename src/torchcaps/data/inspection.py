@@ -29,7 +29,7 @@ def inspect_data(data: Any, options: DataOptions) -> dict[str, Any]:
     return {
         "kind": dataset.kind,
         "task": "classify",
-        "multi_label": dataset.multi_label,
+        "labels_per_example": "any number" if dataset.multi_label else "one",
         "examples": len(dataset),
         "splits": {split: len(members) for split, members in dataset.splits.items()},
         "classes": dict(zip(dataset.labels, counts.tolist(), strict=True)),
