@@ -55,6 +55,11 @@ def _typed(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
+def offered(name: str) -> bool:
+    """Whether the caller has this option at all, so that a message may advise it."""
+    return (_RENAMED.get() or {}).get(name) != ""
+
+
 def on_command_line() -> bool:
     """For advice that differs by more than the spelling of an option."""
     return _command_line
@@ -73,7 +78,7 @@ def command_line() -> Iterator[None]:
 
 @contextmanager
 def renamed_options(**names: str) -> Iterator[None]:
-    """For a caller whose keywords have other names, such as `seed="random_state"`."""
+    """For a caller whose keywords have other names, as in `seed="random_state"`. "" is none."""
     token = _RENAMED.set(names)
     try:
         yield

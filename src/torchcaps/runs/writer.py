@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from torchcaps.data import Split
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, offered, option
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
 from torchcaps.runs.files import check_plain, read_file
@@ -67,10 +67,11 @@ class RunWriter:
             check_plain(self.path / name)
         if self.holds_run():
             if not overwrite:
+                resume = f"Continue it with {option('resume', True)}, replace"
                 raise TorchcapsError(
-                    f"{self.path} already holds a run. Continue it with {option('resume', True)}, "
-                    f"replace it with {option('overwrite', True)}, or choose another "
-                    f"{option('out')}."
+                    f"{self.path} already holds a run. "
+                    f"{resume if offered('resume') else 'Replace'} it with "
+                    f"{option('overwrite', True)}, or choose another {option('out')}."
                 )
             # A damaged config no longer lists its files; `files` are then taken to be among them.
             listed = _listed_files(self.path)

@@ -18,11 +18,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchcaps.data.example_shape import ExampleShape
 from torchcaps.data.in_memory import read_pair
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, renamed_options
 from torchcaps.inference import Classifier
 from torchcaps.models import Model
 from torchcaps.sklearn._inputs import checked_examples, checked_labels, group_cells
-from torchcaps.sklearn._messages import reworded_errors, training_messages
+from torchcaps.sklearn._messages import PARAMETERS, training_messages
 from torchcaps.sklearn._run import KeptRun
 from torchcaps.training.api import train
 
@@ -195,7 +195,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run folder, for `torchcaps.load` and the `torchcaps` command."""
         check_is_fitted(self)
-        with reworded_errors():
+        with renamed_options(**PARAMETERS):
             self._run.save(path, overwrite=overwrite)
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, offered, option
 from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
@@ -279,8 +279,13 @@ class Trainer:
         self._clock.saving_seconds = self._saved_at - began
 
     def _diverged(self, what: str) -> DivergedError:
+        again = "Train again with"
+        if offered("resume"):
+            again = (
+                "Nothing was saved since the last good checkpoint, if there is one. "
+                f"{again} {option('overwrite', True)} and"
+            )
         return DivergedError(
-            f"The {what} turned NaN or infinite after {self.state.step} steps. Nothing was saved "
-            "since the last good checkpoint, if there is one. Train again with "
-            f"{option('overwrite', True)} and a {option('lr')} below {self._settings.recipe.lr:g}."
+            f"The {what} turned NaN or infinite after {self.state.step} steps. "
+            f"{again} a {option('lr')} below {self._settings.recipe.lr:g}."
         )
