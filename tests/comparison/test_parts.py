@@ -63,6 +63,13 @@ def test_folds_test_each_example_once_and_are_stratified(column):
     assert other[0]["test"].tolist() != splits[0]["test"].tolist()
 
 
+@pytest.mark.filterwarnings("error")
+def test_copies_share_a_fold():
+    inputs = [f"text {n % 60}" for n in range(120)]
+    for split in draw_splits(replace(texts(), inputs=inputs), DataOptions(), 3, 0):
+        assert not {inputs[n] for n in split["test"]} & {inputs[n] for n in split["train"]}
+
+
 def test_folds_warn_of_duplicates_and_refuse_too_few_groups():
     data = texts()
     with pytest.warns(TorchcapsWarning, match="Duplicates lie in different folds"):

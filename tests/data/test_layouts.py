@@ -85,6 +85,7 @@ TWICE = "train a 2, train b 1"
         ("train/a train/unknown test/unknown", "train a 1, train unknown 1, test unknown 1", None),
         ("a b test", "train a 1, train b 1", "by its name has no labels"),
         ("control test", "train control 1, train test 1", None),
+        ("news/a news/b", "train a 1, train b 1", None),
         ("a_part1 a_part2 b", TWICE, None),
         ("shard-0/a shard-0/b shard-1/a", TWICE, None),
         ("train/part1/a train/part2/b test/a", BOTH, None),
@@ -117,7 +118,13 @@ def test_numbered_folders_can_mean_two_things(make, folders, parts):
 
 
 @pytest.mark.parametrize(
-    "folders", ["images masks", "imagesTr labelsTr", "train/img train/gt test/img test/gt"]
+    "folders",
+    [
+        "images masks",
+        "frames Ground_Truth",
+        "imagesTr labelsTr",
+        "train/img train/gt test/img test/gt",
+    ],
 )
 def test_images_beside_their_masks_are_no_two_classes(make, folders):
     root = make(*(f"{folder}/1.png" for folder in folders.split()))
@@ -170,6 +177,18 @@ def labelled(make, cells, name="label"):
 def test_other_lists(make):
     assert labels_of(read(labelled(make, ["[0, 1]", "[1]"])))[:2] == [["0", "1"], ["1"]]
     assert labels_of(read(labelled(make, ["['a' 'b']", "{'a'}"])))[:2] == [["a", "b"], ["a"]]
+
+
+def test_lists_without_quotes_and_a_word_for_no_label(make):
+    assert labels_of(read(labelled(make, ["[a, b]", "[b]"])))[:2] == [["a", "b"], ["b"]]
+    assert read(labelled(make, ["pos", "neg", "unsup"]), "stands for none").labels == ("neg", "pos")
+
+
+def test_a_lone_folder_is_a_class_to_a_run_that_had_no_wrapper(make):
+    root = make("one/a/ann/1.png", "one/a/bob/2.png", "two/a/1.png", "two/b/2.png")
+    assert read(root / "one", hint=read(root / "two").reading).labels == ("a",)
+    assert read(root / "one", hint={}).labels == ("a",)
+    assert read(root / "one", hint=read(root / "one").reading).labels == ("ann", "bob")
 
 
 def test_tags_between_spaces(make):
@@ -229,7 +248,9 @@ def test_what_only_resembles_a_doubt(make):
     assert list(read(labelled(make, regions, "topics")).labels) == regions
 
 
-@pytest.mark.parametrize("names", ["sentence1 sentence2", "premise hypothesis", "text text_pair"])
+@pytest.mark.parametrize(
+    "names", ["sentence1 sentence2", "premise hypothesis", "text text_pair", "#1String #2String"]
+)
 def test_pairs_of_texts(make, names):
     first, second = names.split()
     rows = [(text * 3, f"was it soup {n}", mood) for n, (text, mood) in enumerate(ROWS)]

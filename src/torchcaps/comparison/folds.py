@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from torchcaps.data import DataOptions, Dataset, Split
+from torchcaps.data.copies import copy_groups
 from torchcaps.data.messages import counted, some, warn
 from torchcaps.data.targets import class_counts
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.tasks import task_of
-from torchcaps.tasks.splits import draw_split, group_numbers
+from torchcaps.tasks.splits import draw_split, group_numbers, inseparable
 from torchcaps.training.api import quiet
 
 logger = logging.getLogger("torchcaps")
@@ -37,7 +38,14 @@ def draw_splits(
     if len(dataset.splits) > 1:
         logger.info(f"{option('folds')} pools the data's own splits: {', '.join(dataset.splits)}.")
     strata = task_of(dataset).strata(dataset.targets)
-    fold = _assign(strata, group_numbers(dataset, options), folds, seed)
+    groups = group_numbers(dataset, options)
+    units = inseparable(copy_groups(dataset), groups, strata, np.arange(len(dataset)))
+    if groups is None:
+        fold = _assign(strata, None, folds, seed)
+        if len(np.unique(fold[units])) == folds:
+            fold = fold[units]  # Copies follow their original.
+    else:
+        fold = _assign(strata, np.unique(units, return_inverse=True)[1], folds, seed)
     splits = []
     for number in range(folds):
         own = {"train": np.flatnonzero(fold != number), "test": np.flatnonzero(fold == number)}

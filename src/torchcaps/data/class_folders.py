@@ -11,6 +11,7 @@ from torchcaps.data.file_names import (
     CONTAINER_WORDS,
     IMAGE_WORDS,
     SPLIT_WORDS,
+    entries,
     folders_in,
     is_container,
     numbered,
@@ -29,6 +30,7 @@ _UNLABELLED |= {"prediction", "predictions"}
 _GRADES = {"class", "label", "category", "grade", "stage", "level", "type", "digit", "sample"}
 _GRADES |= {"subject", "person", "group", "cluster"}
 _MAX_DEPTH = 8
+_MAX_NOTES = 3  # Files beside the folders of classes.
 
 
 class ClassFolder(NamedTuple):
@@ -43,6 +45,8 @@ class FolderLayout:
 
     Attributes:
         mode: `DataOptions.folders`, as given or as a run had it.
+        wrapped: Whether a lone folder is a wrapper and no class, as it must be to train on. None
+            until that is known.
         unlabelled: Folders that are no class, though they stand where classes do.
         bare_splits: The folders of splits that hold no class, by split.
         doubt: If the folders can mean two things, the message that names both.
@@ -50,10 +54,16 @@ class FolderLayout:
 
     root: Path
     mode: str | None
+    wrapped: bool | None
     classes: list[ClassFolder] = field(default_factory=list)
     unlabelled: list[Path] = field(default_factory=list)
     bare_splits: dict[str, Path] = field(default_factory=dict)
     doubt: str | None = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """For `Dataset.reading`."""
+        return {"folders": self.mode, "wrapped": bool(self.wrapped)}
 
     def confirm(self, classes: list[ClassFolder], noun: str) -> None:
         """Raise if these, the classes that hold examples, cannot be trusted; warn of the rest."""
@@ -111,7 +121,7 @@ def find_classes(
 ) -> FolderLayout:
     """Judge the folders under `root` by their names. Nothing is raised or said yet."""
     mode = (options and options.folders) or (hint or {}).get("folders")
-    layout = FolderLayout(root.resolve(), mode)
+    layout = FolderLayout(root.resolve(), mode, bool(hint.get("wrapped")) if hint else None)
     found = list(_descend(layout.root, None, layout, holds_examples, _MAX_DEPTH))
     found.sort(key=lambda one: SPLITS.index(one.split))
     if mode == "classes":
@@ -207,6 +217,10 @@ def _wrappers(
     same_split = split_of(only) is not None and split_of(only) == split_of(folder)
     if only.name == folder.name or is_container(only) or same_split:
         return inner
+    lone = folder == layout.root and not split_of(only) and not entries(only)[0][_MAX_NOTES:]
+    if lone and layout.wrapped is not False and len(folders_in(only)) > 1:
+        layout.wrapped = True
+        return inner
     for _ in range(_MAX_DEPTH):
         if len(below := folders_in(only)) != 1:
             return inner if len(_split_folders(below)) > 1 else []
@@ -235,7 +249,16 @@ def _masks(folders: list[Path]) -> tuple[Path, Path] | None:
     masks = [one for one in folders if names[one] & MASK_WORDS]
     images = [one for one in folders if names[one] & IMAGE_WORDS and one not in masks]
     images = [one for one in images if _rest(one) <= {"tr", "ts", "original", "input"}]
-    return (images[0], masks[0]) if images and masks else None
+    if images and masks:
+        return images[0], masks[0]
+    # Beside frames/, masks/ is a class unless its files are named after those.
+    for mask in (one for one in masks if names[one] <= MASK_WORDS | {"ground"}):
+        stems = [name.partition(".")[0] for name in entries(mask)[0][:20]]
+        for other in (one for one in folders if one not in masks and names[mask] != {"mask"}):
+            known = {name.partition(".")[0] for name in entries(other)[0]}
+            if stems and all(stem in known or stem.rpartition("_")[0] in known for stem in stems):
+                return other, mask
+    return None
 
 
 def _masks_doubt(layout: FolderLayout) -> str | None:

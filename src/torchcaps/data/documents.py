@@ -77,7 +77,7 @@ def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any]) ->
         labels=labels,
         splits=members_of_splits(splits),
         names=names,
-        reading={"encodings": encodings, "folders": layout.mode},
+        reading={"encodings": encodings, **layout.reading},
     )
 
 

@@ -159,7 +159,9 @@ def _warn_of_slips(names: Mapping[str, str], source: str) -> None:
     slips = [
         quoted(name)
         for key, name in names.items()
-        if key in _MISSING or (key[-1] in _STOPS and key.rstrip(_STOPS) in names)
+        if key in _MISSING
+        or (key == "-" and "+" not in names)
+        or (key[-1] in _STOPS and key.rstrip(_STOPS) in names)
     ]
     if slips:
         warn(

@@ -56,7 +56,9 @@ def read_dataset(
     """
     if isinstance(data, Dataset):
         return data
-    dataset = list_dataset(data, options or DataOptions(), hint or {})
+    # A run of the first release may have stored nothing, but it is a run.
+    hint = {} if hint is None else hint or {"version": 1}
+    dataset = list_dataset(data, options or DataOptions(), hint)
     return load_images(dataset) if dataset.lists_files else dataset
 
 

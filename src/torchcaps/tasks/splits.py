@@ -39,7 +39,7 @@ def draw_split(
     total = len(split["train"])
     classes = task.strata(dataset.targets)
     copies = copy_groups(dataset)
-    units = _inseparable(copies, groups, classes, split["train"])
+    units = inseparable(copies, groups, classes, split["train"])
     rng = np.random.default_rng(seed)
     for name, flag, fraction, default in (
         ("test", option("test_fraction"), options.test_fraction, _TEST_FRACTION * total),
@@ -82,7 +82,7 @@ def _quota(targets: np.ndarray, wanted: float, rng: np.random.Generator) -> np.n
     return np.minimum(np.maximum(quota, counts >= 3), np.maximum(counts - 1, 0))
 
 
-def _inseparable(
+def inseparable(
     copies: np.ndarray, groups: np.ndarray | None, classes: np.ndarray, train: np.ndarray
 ) -> np.ndarray:
     """A number that examples share if they must share a split, as far as that leaves a split."""

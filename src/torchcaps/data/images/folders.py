@@ -11,7 +11,7 @@ import numpy as np
 
 from torchcaps.data.class_folders import MASK_WORDS, FolderLayout, find_classes
 from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
-from torchcaps.data.file_names import IMAGE_WORDS, files_in, folders_in, split_of, words_of
+from torchcaps.data.file_names import IMAGE_WORDS, files_in, split_of, words_of
 from torchcaps.data.images.files import find_images, is_image, is_npy, mostly_images, refuse_medical
 from torchcaps.data.labels import encode_names
 from torchcaps.data.messages import counted, logger, some, warn
@@ -81,8 +81,6 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
         warn(f"Ignoring {counted(len(loose), 'image')} in no class's folder: {shown}.")
     if empty := [one.path.relative_to(root) for one in layout.classes if not found[str(one.path)]]:
         warn(f"Ignoring {counted(len(empty), 'folder')} without images: {some(empty)}.")
-    if len(filled) == 1 and not hint and folders_in(filled[0].path):
-        logger.info("If the folders in %s are the classes, give it as DATA.", filled[0].path)
     if layout.mode != "classes" and (masks := _masks_among([one[2] for one in examples])):
         warn(
             f"Ignoring {counted(len(masks), 'mask')} of other images, such as {min(masks)}. "
@@ -104,7 +102,7 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
         labels=labels,
         splits=members_of_splits([split for split, _, _ in examples]),
         names=[file.removeprefix(root + os.sep).replace(os.sep, "/") for _, _, file in examples],
-        reading={"folders": layout.mode},
+        reading=layout.reading,
     )
 
 
@@ -113,14 +111,15 @@ def _listed_splits(
 ) -> Iterator[tuple[str, str, str]]:
     """The split, label and file of the images of splits that have a table in place of classes."""
     for split, folder in layout.bare_splits.items():
-        for file in filter(is_table, files_in(folder)):
+        beside = [file for file in files_in(folder.parent) if split_of(file) == split]
+        for file in filter(is_table, [*files_in(folder), *beside]):
             try:
                 columns = Columns(read_table(file, DataOptions(encoding=options.encoding), {}))
                 paths = path_column(columns, DataOptions(), {})
             except TorchcapsError:  # Notes, perhaps. A warning names the images that are left.
                 continue
             cells = ([cell.strip() for cell in columns.cells(one)] for one in columns.profiles)
-            fitting = [one for one in cells if labels.issuperset(one)]
+            fitting = [one for one in cells if labels.issuperset(one) and len({*one}) > 1]
             if paths is not None and len(fitting) == 1:
                 logger.info("The labels of the %s split are from %s.", split, file)
                 homes = image_folders(file, columns.cells(paths))

@@ -161,7 +161,7 @@ class Columns:
         pairs = words.PAIRS if keys & words.LABEL or not keys & words.CATEGORY else ()
         for column in prose:
             other = name_key(self.names[column])
-            stems = {re.sub(r"(?:\d|[ab]|pair|left|right)$", "", key) for key in (own, other)}
+            stems = {re.sub(r"\d|(?:[ab]|pair|left|right)$", "", key) for key in (own, other)}
             if {own, other} in pairs or (len(stems) == 1 and len(stems.pop()) > 0):
                 raise self._ask_between_texts(sorted([text, column]))
         left = [c for c in prose if not (self.table.header or self.profiles[c].repeats)]

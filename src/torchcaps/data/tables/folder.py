@@ -145,7 +145,7 @@ def _tables_below(folder: Path) -> list[Path]:
     splits = [one for one in splits if all(map(is_container, folders_in(one))) and _tables_in(one)]
     if splits and (split_of(splits[0]) == "train" or len(splits) == len(inner)):
         return splits
-    wrappers = filter(is_container, inner)
+    wrappers = (one for one in inner if is_container(one) or one.name == "meta")
     return [one for one in wrappers if any(map(split_of, _tables_in(one)))][:1]
 
 

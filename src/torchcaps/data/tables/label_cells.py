@@ -15,6 +15,7 @@ from torchcaps.data.tables.words import says
 from torchcaps.errors import TorchcapsError, option
 
 _ZERO_OR_ONE = re.compile(r"[01](?:\.0*)?|[Tt]rue|[Ff]alse")
+_BRACKETED = re.compile(r"\s*\[(.*)\]\s*")
 _PLURALS = frozenset(("tags", "genres", "topics", "keywords", "categories", "attributes"))
 
 
@@ -61,6 +62,11 @@ def read_labels(
             }
             declared = [str(number) for number in range(width)]
             return RowLabels([ones.get(cell) for cell in cells], declared, indicators=True)
+    bracketed = {cell: _BRACKETED.fullmatch(cell) for cell in lists if cell.strip()}
+    if separator is None and all(bracketed.values()) and any("," in cell for cell in bracketed):
+        for cell, match in bracketed.items():  # Lists without quotes, such as [a, b].
+            if match and lists[cell] is None:
+                lists[cell] = split_cell(match[1], [","])
     plain = [cell for cell, items in lists.items() if items is None]
     whole: set[str] = set()
     if separator is None:

@@ -7,8 +7,8 @@ from torchcaps.data.labels import label_key
 from torchcaps.data.messages import counted, warn
 from torchcaps.errors import TorchcapsError, option
 
-_STAND_INS = {"-1", "-100", "?", "unknown", "unlabeled", "unlabelled", "unsup", "none", "null"}
-_STAND_INS |= {"nan", "na", "n/a", "-"}
+_UNLABELLED = {"unlabeled", "unlabelled", "unsup"}
+_STAND_INS = {*_UNLABELLED, "-1", "-100", "-", "?", "unknown", "none", "null", "nan", "na", "n/a"}
 
 
 def withheld_rows(
@@ -35,6 +35,8 @@ def withheld_rows(
         for split, labels in by_split.items()
         if split != "train" and trained and len(labels) == 1 and labels <= stand_ins
     }
+    if missing is None and len(trained) > 2:
+        missing = min(trained & _UNLABELLED, default=None)
     numbers = {str(number) for number in range(len(trained) - 1)}
     if missing is None and len(trained) > 2 and trained == {"-1", *numbers}:
         if any(by_split[split] == {"-1"} for split in hidden):
