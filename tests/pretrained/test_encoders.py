@@ -2,12 +2,13 @@ import json
 import pickle
 import shutil
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from torchcaps import TorchcapsError, create_model
+from torchcaps import TorchcapsError, create_model, load, train
 from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.kinds.pretrained.subwords import SubwordPreprocessing
 from torchcaps.models.pretrained import (
@@ -137,3 +138,101 @@ def test_the_extra_is_named_when_it_is_missing(bert, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(TorchcapsError, match=r'pip install "\.\[pretrained\]"'):
         fetch_backbone(bert)
+
+
+def test_the_tokeniser_is_of_the_class_that_the_config_names(bert, tmp_path):
+    """As in the multilingual MiniLMs: a BERT with XLM-RoBERTa's tokeniser."""
+    transformers = pytest.importorskip("transformers")
+    folder = shutil.copytree(bert, tmp_path / "bert")
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁very", "▁salty", "<mask>"]
+    own = transformers.XLMRobertaTokenizer(vocab=[(piece, 0.0) for piece in pieces])
+    own.save_pretrained(folder)
+    (folder / "tokenizer_config.json").unlink()
+    edit_config(folder, tokenizer_class="XLMRobertaTokenizer")
+    data = (["very salty", "salty", "very", "very very"] * 5, [0, 0, 1, 1] * 5)
+    train(data, out=tmp_path / "run", backbone=folder, epochs=1, val_fraction=0, test_fraction=0)
+    ids, _ = load(tmp_path / "run").preprocessing.encode("very salty")
+    assert ids == [1, 4, 5, 2]  # The padding id and 0 have changed places.
+
+
+def test_a_tokeniser_that_saving_would_change_is_refused(bert, monkeypatch):
+    tokenizer = type(fetch_backbone(bert).tokenizer)
+    call = tokenizer.__call__
+    monkeypatch.setattr(tokenizer, "__call__", lambda self, text: call(self, f"so {text}"))
+    with pytest.raises(TorchcapsError, match="other tokens once it is saved"):
+        fetch_backbone(bert)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": [60, 50, 40]},
+        {"do_rescale": False, "do_normalize": False},
+        {"rescale_factor": 1 / 127.5, "image_mean": 1, "image_std": 1},
+    ],
+)
+def test_pixels_are_those_of_the_encoders_own_processor(settings, vit, tmp_path):
+    folder = shutil.copytree(vit, tmp_path / "vit")
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": 32, **settings}))
+    image = np.random.default_rng(0).integers(0, 256, (3, 32, 32), dtype=np.uint8)
+    auto = pytest.importorskip("transformers").AutoImageProcessor
+    expected = auto.from_pretrained(folder, backend="pil")(image).pixel_values[0]
+    encoder = head_on(folder).encoder
+    found = (torch.from_numpy(image) / 255 - encoder.mean) / encoder.std
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("pad_id", "longest"), [(0, 23), (1, 22), (3, 20)])
+def test_robertas_positions_start_after_its_padding_id(pad_id, longest, save_encoder, tmp_path):
+    save_encoder(tmp_path, "roberta")
+    edit_config(tmp_path, pad_token_id=pad_id)
+    model = head_on(tmp_path)
+    assert model.encoder.max_tokens == longest
+    assert model(torch.full((1, longest), 7)).scores.isfinite().all()
+
+
+def test_a_timm_model_is_named_as_such(tmp_path):
+    pytest.importorskip("transformers")
+    (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
+    with pytest.raises(TorchcapsError, match=r"of timm.*microsoft/resnet-50"):
+        fetch_backbone(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("status", "failing", "advice"),
+    [
+        (503, "config.json", r"503.*Try again later"),
+        (429, "model.safetensors", r"429.*Try again later"),
+        (403, "config.json", r"is gated.*hf auth login"),
+    ],
+)
+def test_the_hubs_errors_get_their_own_advice(status, failing, advice, bert, monkeypatch, tmp_path):
+    hub = pytest.importorskip("huggingface_hub")
+    snapshot = shutil.copytree(bert, tmp_path / ("a" * 40))
+
+    def download(name, file, **_):
+        if file != failing:
+            return snapshot / file
+        response = Mock(status_code=status, headers={})
+        if status == 403:
+            raise hub.errors.GatedRepoError("gated", response=response)
+        cause = hub.errors.HfHubHTTPError("busy", response=response)
+        raise hub.errors.LocalEntryNotFoundError("not in the cache") from cause
+
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    with pytest.raises(TorchcapsError, match=advice):
+        fetch_backbone("someone/something")
+
+
+def test_a_run_records_the_encoders_revision(bert, reviews_csv, monkeypatch, tmp_path):
+    hub, commit = pytest.importorskip("huggingface_hub"), "0123456789" * 4
+    cached = tmp_path / "models--someone--something"
+    shutil.copytree(bert, cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    run = train(reviews_csv, out=tmp_path / "run", backbone="someone/something", epochs=1).run
+    assert load(run.path).run.config.arguments["encoder"]["revision"] == commit

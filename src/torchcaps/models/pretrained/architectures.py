@@ -12,14 +12,29 @@ from typing import Any
 
 from torchcaps.errors import TorchcapsError
 
-# Text encoders that count their positions from the padding id up.
-OFFSET_POSITIONS = ("camembert", "mpnet", "roberta", "xlm-roberta")
 ARCHITECTURES = {
-    "text": ("albert", "bert", "distilbert", "electra", "modernbert", *OFFSET_POSITIONS),
-    "image": (
-        *("beit", "convnext", "convnextv2", "deit", "dinov2", "dinov2_with_registers"),
-        *("regnet", "resnet", "vit"),
-    ),
+    "text": [
+        "albert",
+        "bert",
+        "camembert",
+        "distilbert",
+        "electra",
+        "modernbert",
+        "mpnet",
+        "roberta",
+        "xlm-roberta",
+    ],
+    "image": [
+        "beit",
+        "convnext",
+        "convnextv2",
+        "deit",
+        "dinov2",
+        "dinov2_with_registers",
+        "regnet",
+        "resnet",
+        "vit",
+    ],
 }
 # Layers that share weights cost time that no file's size shows. The deepest encoders have 48.
 MAX_LAYERS = 128
@@ -58,6 +73,11 @@ def kind_of(settings: Mapping[str, Any]) -> str:
     for kind, known in ARCHITECTURES.items():
         if architecture in known:
             return kind
+    if "pretrained_cfg" in settings or architecture == "timm_wrapper":
+        raise TorchcapsError(
+            "This is a model of timm, and a backbone must be one of transformers, such as "
+            f"microsoft/resnet-50 or {SUGGESTED['image']}."
+        )
     choices = "; ".join(f"{kind}: {', '.join(sorted(ARCHITECTURES[kind]))}" for kind in SUGGESTED)
     raise TorchcapsError(
         f"An encoder of type {architecture!r} cannot be a backbone. These types can, for {choices}."

@@ -12,7 +12,6 @@ from torch.nn.functional import avg_pool2d, pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.pretrained.architectures import (
-    OFFSET_POSITIONS,
     extra,
     kind_of,
     make_config,
@@ -115,8 +114,9 @@ class TextEncoder(Encoder):
     @property
     def max_tokens(self) -> int:
         """The longest text that it has positions for."""
-        config = self.network.config
-        return config.max_position_embeddings - 2 * (config.model_type in OFFSET_POSITIONS)
+        # RoBERTa and its kin count positions from just after the padding id.
+        first = getattr(self.network.embeddings, "padding_idx", -1) + 1
+        return self.network.config.max_position_embeddings - first
 
     def mask(self, values: Tensor) -> Tensor:
         return (values[:, 1:] != 0).any(-1)

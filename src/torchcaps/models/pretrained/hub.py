@@ -2,11 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save
 
@@ -22,6 +24,8 @@ from torchcaps.models.pretrained.architectures import (
 from torchcaps.models.pretrained.encoder import UNUSED
 
 _WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
+_COMMIT = re.compile("[0-9a-f]{40}")
+_PROBE = "Don't  split 12.5% of Übungen, or 胶囊!"
 _Find = Callable[[str], Path | None]
 
 
@@ -30,13 +34,12 @@ class Backbone:
     """All that is needed of a pretrained encoder, with no tie left to where it came from.
 
     Attributes:
-        description: What `Encoder` is built from.
+        description: What `make_encoder` takes, and for a hub ID the commit as `revision`.
         weights: Its state dict, as the content of a safetensors file.
         tokenizer: For text, the tokeniser of `transformers`.
         image_size: For images, the (height, width) that it was trained on.
     """
 
-    kind: str
     description: dict[str, Any]
     weights: bytes
     tokenizer: Any = None
@@ -78,13 +81,11 @@ def _fetch(name: str, wanted: str | None, find: _Find) -> Backbone:
         )
     config = make_config(settings)
     description: dict[str, Any] = {"config": own_settings(config.to_dict())}
-    details = (
-        _text_details(name, config, description)
-        if kind == "text"
-        else _image_details(name, find, config, description)
-    )
-    weights = _read_weights(name, find, config)
-    return Backbone(kind=kind, description=description, weights=weights, **details)
+    if not Path(name).is_dir() and _COMMIT.fullmatch(config_file.parent.name):
+        description["revision"] = config_file.parent.name
+    backbone = Backbone(description=description, weights=_read_weights(name, find, config))
+    config.tokenizer_class, config.name_or_path = settings.get("tokenizer_class"), name
+    return {"text": _with_tokenizer, "image": _with_processor}[kind](backbone, name, find, config)
 
 
 def _finder(name: str) -> _Find:
@@ -98,13 +99,29 @@ def _finder(name: str) -> _Find:
         f"gives you. Check the spelling: an ID looks like {SUGGESTED['image']}."
     )
 
+    revision = None
+
     def download(file: str) -> Path | None:
+        nonlocal revision
         try:
-            return Path(hub.hf_hub_download(name, file))
+            path = Path(hub.hf_hub_download(name, file, revision=revision))
+            revision = revision or path.parent.name  # All files come from the commit of the first.
+            return path
+        except errors.GatedRepoError as error:
+            raise TorchcapsError(
+                f"{name} is gated. Accept its terms at https://huggingface.co/{name}, and then "
+                "log in with `hf auth login` or set HF_TOKEN."
+            ) from error
         except errors.LocalEntryNotFoundError as error:
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", 0)
+            if status == 429 or status >= 500:
+                raise TorchcapsError(
+                    f"The Hugging Face hub is busy or down (status {status}), and {name} is not "
+                    "in the cache. Try again later."
+                ) from error
             if file != "config.json":  # Offline, the cache holds all that there is.
                 return None
-            if getattr(getattr(error.__cause__, "response", None), "status_code", 0) == 403:
+            if status == 403:
                 raise TorchcapsError(unknown) from error
             raise TorchcapsError(
                 f"Cannot reach the Hugging Face hub, and {name} is neither a folder nor in the "
@@ -157,9 +174,9 @@ def _read_weights(name: str, find: _Find, config: Any) -> bytes:
     return save({f"network.{key}": tensor.contiguous() for key, tensor in state.items()})
 
 
-def _text_details(name: str, config: Any, description: dict[str, Any]) -> dict[str, Any]:
+def _with_tokenizer(backbone: Backbone, name: str, find: _Find, config: Any) -> Backbone:
     tokenizer = extra("transformers").AutoTokenizer.from_pretrained(
-        name, config=config, trust_remote_code=False
+        name, config=config, revision=backbone.description.get("revision"), trust_remote_code=False
     )
     # Without its files, `transformers` makes a tokeniser that knows only the special tokens.
     usable = hasattr(tokenizer, "backend_tokenizer") and tokenizer.pad_token_id is not None
@@ -168,27 +185,37 @@ def _text_details(name: str, config: Any, description: dict[str, Any]) -> dict[s
             f"{option('backbone', name)} has no tokeniser that fits it. Save the model's own "
             "tokenizer.json beside it, with a padding token."
         )
-    description["pad_id"] = tokenizer.pad_token_id
-    return {"tokenizer": tokenizer}
+    saved = extra("tokenizers").Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    saved.no_padding()
+    saved.no_truncation()
+    if saved.encode(_PROBE).ids != tokenizer(_PROBE)["input_ids"]:
+        raise TorchcapsError(
+            f"The tokeniser of {option('backbone', name)} gives other tokens once it is saved as "
+            "tokenizer.json, as a run must keep it. Choose another."
+        )
+    description = {**backbone.description, "pad_id": tokenizer.pad_token_id}
+    return replace(backbone, description=description, tokenizer=tokenizer)
 
 
-def _image_details(
-    name: str, find: _Find, config: Any, description: dict[str, Any]
-) -> dict[str, Any]:
-    # Read by hand, since the image processors of `transformers` want torchvision.
+def _with_processor(backbone: Backbone, name: str, find: _Find, config: Any) -> Backbone:
     file = find("preprocessor_config.json")
     if file is None:
         raise TorchcapsError(
             f"{option('backbone', name)} has no preprocessor_config.json, so its normalisation is "
             "unknown. Add one with image_mean, image_std and size."
         )
-    settings = json.loads(file.read_bytes())
-    for key, neutral in (("mean", 0.0), ("std", 1.0)):
-        value = settings[f"image_{key}"] if settings.get("do_normalize", True) else neutral
-        description[key] = value if isinstance(value, list) else [value] * config.num_channels
-    size = settings.get("crop_size") if settings.get("do_center_crop") else None
-    size = size or settings.get("size") or 224
-    if isinstance(size, Mapping) and "height" in size:
-        return {"image_size": (int(size["height"]), int(size["width"]))}
-    side = int(size["shortest_edge"] if isinstance(size, Mapping) else size)
-    return {"image_size": (side, side)}
+    # For a file that names no class. DINOv2 with registers has none of its own.
+    family = make_config({"model_type": config.model_type.removesuffix("_with_registers")})
+    processor = extra("transformers").AutoImageProcessor.from_pretrained(
+        file.parent, config=family, backend="pil", trust_remote_code=False
+    )
+    # Our images run from 0 to 1, and the processor's from 0 to 255 before it rescales them.
+    scale = 255 * (processor.rescale_factor if processor.do_rescale else 1)
+    moments = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    mean, std = (np.broadcast_to(one, config.num_channels) / scale for one in moments)
+    size = processor.crop_size if processor.do_center_crop else processor.size
+    return replace(
+        backbone,
+        description={**backbone.description, "mean": mean.tolist(), "std": std.tolist()},
+        image_size=(size.height or size.shortest_edge, size.width or size.shortest_edge),
+    )
