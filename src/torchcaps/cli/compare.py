@@ -16,7 +16,7 @@ from torchcaps.cli.options import data_options, training_options
 @click.option("--model", metavar="NAME", help="The capsule model. Default: as for train.")
 @click.option("--folds", type=int, metavar="K", help="Cross-validate, testing every example.")
 @click.option("--seeds", type=int, metavar="N", help="Trainings of each network. Default: 5.")
-@click.option("--seed", type=int, metavar="N", help="The first, and the splits'. Default: 0.")
+@click.option("--seed", type=int, metavar="N", help="The first of them. Default: 0.")
 @click.option(
     "--minutes", type=float, metavar="X", help="For each training. Default: fitted to the data."
 )

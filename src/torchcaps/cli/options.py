@@ -52,6 +52,7 @@ device_option = click.option(
 )
 
 training_options = _together(
+    click.option("--split-seed", type=int, metavar="N", help="Draws the split. Default: --seed."),
     click.option(
         "--recipe",
         metavar="NAME",

@@ -28,6 +28,9 @@ from torchcaps.cli.options import data_options, training_options
 @click.option("--epochs", type=int, metavar="N", help="Default: the recipe's.")
 @click.option("--minutes", type=float, metavar="X", help="Fit the whole run into this time.")
 @click.option("--seed", type=int, metavar="N", help="Default: 0.")
+@click.option(
+    "--init", metavar="RUN", help="Start from this run's weights; with other classes, all that fit."
+)
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, with its options.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
 @training_options

@@ -16,7 +16,7 @@ from torchcaps.comparison.entrants import CAPSULE, UNIFORM, check_model, plan_ne
 from torchcaps.comparison.folds import draw_splits
 from torchcaps.comparison.noise import LEVEL, Sample
 from torchcaps.comparison.rounds import Results, distinct, run_rounds
-from torchcaps.data import Dataset, Split, read_dataset
+from torchcaps.data import Split, read_dataset
 from torchcaps.data.messages import counted, warn
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
@@ -49,7 +49,7 @@ def compare(
     """Measure a capsule model against itself with uniform couplings, and against the baselines.
 
     Args:
-        data: A path, the name of a data set such as `digits`, or a `Dataset` already read.
+        data: A path, a name or data in memory, as for `torchcaps.train`.
         folds: Cross-validate. Default: one split, as `train` draws it.
         seeds: How often each network is trained on each split. Default: 5.
         out: Where to write an HTML page. Default: none is written.
@@ -66,8 +66,8 @@ def compare(
         check_writable(page, comparison.PAGE)
     first_seed, notes = asked.seed or 0, list[str]()
     with _noting(notes):
-        dataset = data if isinstance(data, Dataset) else read_dataset(data, asked.data)
-        splits = draw_splits(dataset, asked.data, folds, first_seed)
+        dataset = read_dataset(data, asked.data)
+        splits = draw_splits(dataset, asked.data, folds, asked.seed_of_split())
         plans = plan_networks(dataset, splits[0], asked)
         tested = np.concatenate([split["test"] for split in splits])
         groups = group_numbers(dataset, asked.data)
@@ -102,7 +102,7 @@ def compare(
 
 
 def _checked(keywords: dict[str, Any]) -> TrainOptions:
-    for name in ("resume", "overwrite"):
+    for name in ("resume", "overwrite", "init", "callbacks"):
         if name in keywords:
             raise TorchcapsError(f"compare has no option {name!r}: it keeps no run folders.")
     options = TrainOptions.from_keywords(keywords, "compare")

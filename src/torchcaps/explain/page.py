@@ -15,10 +15,12 @@ from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
     MAX_EXAMPLES,
     Examples,
+    as_classifier,
     check_count,
     from_items,
     held_out,
     plain_inference,
+    raw_items,
     typical,
 )
 from torchcaps.inference import Classifier
@@ -42,8 +44,8 @@ class Page(NamedTuple):
 
 
 def write_page(
-    classifier: Classifier,
-    inputs: _Path | Iterable[_Path | Item] = (),
+    classifier: Any,
+    inputs: Any = (),
     *,
     texts: str | Iterable[str] = (),
     out: _Path | None = None,
@@ -54,18 +56,21 @@ def write_page(
     """Write one self-contained HTML page of all the figures that apply to a run.
 
     Args:
-        classifier: From `torchcaps.load` or `torchcaps.train`.
-        inputs: Files, folders and tables, as for `Classifier.predict_files`. The first 24 inputs
-            are shown. Without any, typical examples of the run's data are.
+        classifier: From `torchcaps.load` or `torchcaps.train`, or a fitted `CapsuleClassifier`.
+        inputs: Files, folders and tables, as for `Classifier.predict_files`, or images or
+            signals in memory. The first 24 are shown. Without any, typical examples of the run's data are.
         texts: Texts to show before them.
-        out: Default: explain.html in the run folder. Only an earlier page is overwritten.
+        out: Default: explain.html in the run folder, or for an estimator in the current
+            one. Only an earlier page is overwritten.
         data: Labelled data in place of the run's own, as for `held_out`.
         max_examples: As for `held_out`.
         **options: How to read tables, as for `Classifier.predict_files`. Those on labels
             apply to `data`, and without `inputs` all do.
     """
+    model, classifier = classifier, as_classifier(classifier)
     run = classifier.run
-    path = run.path / PAGE if out is None else as_path(out, option("out"))
+    usual = run.path / PAGE if model is classifier else Path(PAGE)
+    path = usual if out is None else as_path(out, option("out"))
     if path.is_symlink() and path.parent.resolve() == run.path.resolve():
         raise TorchcapsError(
             f"{path} is a link, and those in a run folder are not followed. Remove it, or choose "
@@ -74,7 +79,7 @@ def write_page(
     check_writable(path, _NAME)
     check_count(option("max_examples"), max_examples)
     items = classifier.preprocessing.text_items([texts] if isinstance(texts, str) else list(texts))
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    paths = _listed(model, inputs)
     notices: list[str] = []
     given, errors = _read(classifier, [*items, *paths], options, notices)
 
@@ -105,7 +110,7 @@ def write_page(
     save(
         path,
         _NAME,
-        run=run.path.resolve().name,
+        run=run.path.resolve().name if model is classifier else type(model).__name__,
         model=run.config.model,
         source=Path(run.config.source).name,
         parameters=sum(parameter.numel() for parameter in classifier.model.parameters()),
@@ -117,6 +122,17 @@ def write_page(
         **_example_sections(given, measured),
     )
     return Page(path, errors)
+
+
+def _listed(model: Any, inputs: Any) -> list[Any]:
+    """Paths as they are, and inputs in memory as items."""
+    if isinstance(inputs, str | os.PathLike):
+        return [inputs]
+    if getattr(inputs, "ndim", 1) > 1 or not isinstance(inputs, Iterable):  # Or one picture.
+        return raw_items(model, inputs)
+    listed = list(inputs)
+    named = all(isinstance(one, str | os.PathLike | Item) for one in listed)
+    return listed if named else raw_items(model, listed)
 
 
 def _notice(notices: list[str], message: str) -> None:

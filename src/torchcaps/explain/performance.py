@@ -9,8 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.explain.scored import Examples, check_count
-from torchcaps.inference import Classifier
+from torchcaps.explain.scored import Examples, as_classifier, check_count
 from torchcaps.report import plots
 from torchcaps.runs.files import read_file
 from torchcaps.runs.folder import HISTORY
@@ -76,9 +75,9 @@ class Figures:
         return plots.bars({rates[key]: [(name, row[key]) for name, row in rows] for key in rates})
 
 
-def history(classifier: Classifier) -> History:
+def history(classifier: Any) -> History:
     """The training curves."""
-    path = classifier.run.path / HISTORY
+    path = as_classifier(classifier).run.path / HISTORY
     try:
         rows = list(csv.DictReader(read_file(path).decode().splitlines()))
         names = dict.fromkeys(["epoch", "train_loss", *rows[0]])

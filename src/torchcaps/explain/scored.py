@@ -117,11 +117,29 @@ class Examples:
         return self[_sample(len(self), count)]
 
 
-def examples(classifier: Classifier, inputs: Any) -> Examples:
-    """Score images or texts, given as for `Classifier.predict`."""
-    raws = list(classifier.preprocessing.separate(inputs))
-    items = [Item(f"inputs[{index}]", raw) for index, raw in enumerate(raws)]
-    return from_items(classifier, items, [classifier.preprocessing.encode(raw) for raw in raws])
+def as_classifier(model: Any) -> Classifier:
+    """Itself, or that of a fitted `CapsuleClassifier`."""
+    if not isinstance(model, Classifier) and not hasattr(type(model), "classifier_"):
+        raise TorchcapsError(
+            "Give what torchcaps.load or torchcaps.train returns, or a fitted CapsuleClassifier; "
+            f"got {type(model).__name__}."
+        )
+    return model if isinstance(model, Classifier) else model.classifier_
+
+
+def raw_items(model: Any, inputs: Any) -> list[Item]:
+    """Inputs in memory, given as for the `predict` of a classifier or of an estimator."""
+    classifier = as_classifier(model)
+    if model is not classifier:  # Its rows may be flattened images.
+        _, inputs = model._prepare(inputs)
+    raws = classifier.preprocessing.separate(inputs)
+    return [Item(f"inputs[{index}]", raw) for index, raw in enumerate(raws)]
+
+
+def examples(classifier: Any, inputs: Any) -> Examples:
+    """Score inputs, given as for the `predict` of a `Classifier` or a `CapsuleClassifier`."""
+    items, classifier = raw_items(classifier, inputs), as_classifier(classifier)
+    return from_items(classifier, items, [classifier.preprocessing.encode(x.raw) for x in items])
 
 
 def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[Any]) -> Examples:
@@ -138,7 +156,7 @@ def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[
 
 
 def held_out(
-    classifier: Classifier,
+    classifier: Any,
     data: Data | None = None,
     *,
     split: str | None = None,
@@ -148,13 +166,14 @@ def held_out(
     """Score labelled examples.
 
     Args:
-        classifier: From `torchcaps.load` or `torchcaps.train`.
+        classifier: From `torchcaps.load` or `torchcaps.train`, or a fitted `CapsuleClassifier`.
         data: As for `Classifier.evaluate`. Default: the run's own.
         split: Default: `test`. A run that has none falls back on `validation`, then `train`.
         max_examples: Of a larger split, a fixed random sample of this size.
         **options: How to read `data`, as for `Classifier.evaluate`.
     """
     check_count("max_examples", max_examples)
+    classifier = as_classifier(classifier)
     dataset, split, members = select(classifier.run, data, split, options, fall_back=True)
     targets = classifier._task().targets_of(dataset, members)
     rows = _sample(len(members), max_examples)

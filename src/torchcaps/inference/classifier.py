@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Item
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, option, renamed_options
 from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
@@ -21,6 +22,7 @@ from torchcaps.inference.scoring import apply_model
 from torchcaps.inference.selection import Data, select
 from torchcaps.models import Model
 from torchcaps.runs import Run
+from torchcaps.runs.saving import save_run
 from torchcaps.tasks import Task
 from torchcaps.tasks.thresholds import uniform
 
@@ -132,7 +134,7 @@ class Classifier:
         """Figures on labelled data, as `torchcaps evaluate --json` prints them.
 
         Args:
-            data: A path, the name of a data set, or a `Dataset`. Default: the run's own data,
+            data: A path, a name or data in memory, as for `train`. Default: the run's own,
                 which is recognised by its content and always split as it was in training.
             split: `train`, `validation`, `test` or `all`. Default: `test`, or `all` for other
                 data that has no test split.
@@ -152,6 +154,27 @@ class Classifier:
         if not self.calibration.examples:
             logger.info("The run stores no calibration, so its probabilities are rough.")
         return {"split": split, **task.report(scores, targets, self.calibration)}
+
+    def save(self, path: _Path, *, overwrite: bool = False) -> Path:
+        """Write a run folder with the present weights and thresholds, for `torchcaps.load`.
+
+        The split, the history and the checkpoint are copied too, if the folder that it came from
+        still has them.
+
+        Args:
+            overwrite: Replace a run that is there. Other files are never replaced.
+        """
+        calibration = self.calibration.stored() if self.calibration.examples else None
+        thresholds = self.run.task.thresholds and list(map(float, self._task().thresholds or ()))
+        with renamed_options(out="path"):
+            return save_run(
+                self.run,
+                self.model,
+                path,
+                overwrite=overwrite,
+                thresholds=thresholds,
+                calibration=calibration,
+            )
 
     def _task(self, threshold: float | None = None) -> Task:
         """The run's task, deciding by a user's threshold or else by its own."""

@@ -18,7 +18,8 @@ from torchcaps.tasks.splits import draw_split
 
 logger = logging.getLogger("torchcaps")
 
-Data = str | os.PathLike[str] | Dataset
+Data = Any
+"""Whatever `read_dataset` takes."""
 
 
 class Selection(NamedTuple):

@@ -60,6 +60,14 @@ class Preprocessing(ABC):
         """Rebuild it from what `settings` and `files` gave. Raises ValueError if it cannot."""
         return cls(**settings)
 
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        """For a run that starts from this one's model, and trains on these examples."""
+        return self
+
+    def counted_names(self) -> dict[str, Sequence[str]]:
+        """For each of `model_arguments` that counts things with names, those names."""
+        return {}
+
     # Encoding
 
     @abstractmethod

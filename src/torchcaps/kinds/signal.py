@@ -99,6 +99,11 @@ class SignalPreprocessing(Preprocessing):
         return _Augmentation(self._unfold, self._fold, **amounts) if any(amounts.values()) else None
 
     def encode_dataset(self, dataset: Dataset) -> Store:
+        if (found := dataset.inputs.shape[1:]) != (shape := (self.channels, self.length)):
+            raise TorchcapsError(
+                f"The run takes signals of the shape (channels, length) = {shape}, but those of "
+                f"{dataset.source} have {found}."
+            )
         return ArrayStore(dataset.inputs, self._convert)
 
     def encode(self, raw: Any) -> np.ndarray:

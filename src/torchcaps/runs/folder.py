@@ -110,6 +110,8 @@ class Run:
         """The indices of each split, checked against the number of `examples` in the data."""
         tensors, _ = read_tensors(self.path / SPLIT, self.config)
         tensors.pop(SEEN, None)
+        if not tensors:
+            raise TorchcapsError(f"{self.path} was saved without its split. Give it other data.")
         layouts = {(tensor.dtype, tensor.ndim) for tensor in tensors.values()}
         if set(tensors) != set(SPLITS) or layouts != {(torch.int64, 1)}:
             raise damaged(self.path / SPLIT, "it holds no split")

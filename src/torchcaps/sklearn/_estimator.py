@@ -189,7 +189,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
                     "input_features should have length equal to the number of features "
                     f"({self.n_features_in_}); got {len(input_features)}."
                 )
-        labels, axes = self.classifier_.labels, range(self._capsule_dim)
+        labels, axes = self._classifier().labels, range(self._capsule_dim)
         return np.array([f"capsule_{one}_{axis}" for one in labels for axis in axes], dtype=object)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -202,12 +202,12 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def classifier_(self) -> Classifier:
         """The trained `torchcaps.Classifier`."""
         check_is_fitted(self)
-        return self._run.classifier(self.device)
+        return self._run.with_folder(self.device)
 
     @property
     def model_(self) -> Model:
         """The trained PyTorch model."""
-        return self.classifier_.model
+        return self._classifier().model
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_run")
@@ -238,9 +238,13 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             "test_fraction": 0,
         }
 
+    def _classifier(self) -> Classifier:
+        check_is_fitted(self)
+        return self._run.classifier(self.device)
+
     def _prepare(self, X: Any) -> tuple[Classifier, Any]:
         """The classifier, and `X` as its input."""
-        classifier, examples = self.classifier_, checked_examples(X)
+        classifier, examples = self._classifier(), checked_examples(X)
         self._check_columns(X, examples, reset=False)
         return classifier, self._as_inputs(examples)
 

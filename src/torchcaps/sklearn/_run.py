@@ -1,18 +1,16 @@
 """A run folder that is kept in memory."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import weakref
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-import numpy as np
 import torch
 
 from torchcaps.inference import Classifier, load
-from torchcaps.runs import Run, RunWriter
-from torchcaps.runs.folder import SEEN
+from torchcaps.runs import Run
 
 
 class KeptRun:
@@ -34,25 +32,23 @@ class KeptRun:
     def classifier(self, device: str | torch.device | None) -> Classifier:
         """The classifier, on a device as `--device` names it."""
         if self._classifier is None or device != self._device:
-            with self._unpacked() as folder:
-                self._classifier, self._device = load(folder, device=device), device
+            with TemporaryDirectory(prefix="torchcaps-") as folder:
+                self._classifier, self._device = load(self._unpack(folder), device=device), device
         return self._classifier
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool) -> None:
-        """Write it as training would have: whole or not at all, and over nobody's files."""
-        with self._unpacked() as folder, RunWriter(path) as writer:
-            run = Run(folder)
-            checkpoint = run.checkpoint()
-            assert checkpoint is not None
-            files = {name: run.file(name) for name in run.config.files}
-            split = {**run.split(), SEEN: run.seen().view(np.int64)}
-            writer.start(run.config, split, files, overwrite=overwrite)
-            writer.save(run.config, checkpoint)
-            writer.publish(run.config, checkpoint)
+    def with_folder(self, device: str | torch.device | None) -> Classifier:
+        """The classifier, with a temporary run folder for as long as it lives."""
+        classifier = self.classifier(device)
+        if not classifier.run.path.exists():
+            classifier.run = Run(self._unpack(mkdtemp(prefix="torchcaps-")))
+            weakref.finalize(classifier, shutil.rmtree, classifier.run.path, ignore_errors=True)
+        return classifier
 
-    @contextmanager
-    def _unpacked(self) -> Iterator[Path]:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool) -> None:
         with TemporaryDirectory(prefix="torchcaps-") as folder:
-            for name, content in self._files.items():
-                Path(folder, name).write_bytes(content)
-            yield Path(folder)
+            load(self._unpack(folder)).save(path, overwrite=overwrite)
+
+    def _unpack(self, folder: str) -> str:
+        for name, content in self._files.items():
+            Path(folder, name).write_bytes(content)
+        return folder

@@ -71,7 +71,8 @@ class Calibration(nn.Module):
     def extra_repr(self) -> str:
         return f"fitted on {self.examples} examples"
 
-    def _notes(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, Any]:
+        """As a run keeps it."""
         return {
             "weights": self.weights.tolist(),
             "biases": None if self.biases is None else self.biases.tolist(),
@@ -143,7 +144,7 @@ def fit(model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
     found = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 100}).x
     biases = (found[3] + found[4:]).tolist() if multi_label else None
     # After n answers that were all right, the next is still wrong about once in n.
-    return Calibration(found[:3].tolist(), biases, 1 / (examples + 10), examples)._notes()
+    return Calibration(found[:3].tolist(), biases, 1 / (examples + 10), examples).stored()
 
 
 def is_valid(notes: object, classes: int, multi_label: bool) -> bool:

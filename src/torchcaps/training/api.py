@@ -1,6 +1,7 @@
 """From data and options to a finished run."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchcaps.data import Dataset, read_dataset, source_name
+from torchcaps.data import read_dataset, source_name
 from torchcaps.data.messages import warn
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.inference import Classifier
@@ -30,7 +31,7 @@ from torchcaps.training.objective import Objective
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
-from torchcaps.training.resume import plan_resumption, with_initial_vectors
+from torchcaps.training.resume import plan_from_earlier, plan_resumption, with_initial_vectors
 from torchcaps.training.resume_checks import check_checkpoint, check_settings
 
 logger = logging.getLogger("torchcaps")
@@ -56,9 +57,12 @@ def train(data: Data, **options: Any) -> Classifier:
     """Train a classifier and save it in a run folder.
 
     Args:
-        data: A path, the name of a data set such as `digits`, or a `Dataset` already read.
-        **options: The options of `torchcaps train` as keywords, such as `out`, `epochs` and
-            `batch_size`. `set` is a dict of model arguments; `progress=False` hides the bar.
+        data: A path, or the name of a data set such as `digits`. Or data in memory: `(X, y)` as
+            arrays, tensors or lists, a data frame, a torch Dataset of pairs, a dict of such
+            splits, or what `read_dataset` has read.
+        **options: The options of `torchcaps train` as keywords, such as `out`, `epochs`, `init`
+            and `split_seed`. `set` is a dict of model arguments; `progress=False` hides the bar.
+            Each of `callbacks` is called after each epoch, with its row of the history as a dict.
 
     Returns:
         The classifier of the epoch that did best on the validation split.
@@ -80,7 +84,10 @@ def run_training(
     """
     started = monotonic() if started is None else started
     objective = objective or Objective()
-    with start_team(options, (data, options, started, objective)) as (team, device):
+    if (options.devices or 1) > 1 and not isinstance(data, str | os.PathLike):
+        data = read_dataset(data, options.data)  # A user's own classes may not be picklable.
+    job = (data, replace(options, callbacks=()), started, objective)
+    with start_team(options, job) as (team, device):
         return train_in_team(team, device, data, options, started, objective, plan)
 
 
@@ -101,8 +108,7 @@ def train_in_team(
         stack.enter_context(borrowed_rng(device))
         stack.enter_context(torch.enable_grad())
         if team.leads:
-            name = source_name(data.source if isinstance(data, Dataset) else data)
-            writer = stack.enter_context(RunWriter(options.out or Path("runs", name)))
+            writer = stack.enter_context(RunWriter(options.out or Path("runs", source_name(data))))
             run, plan, model, checkpoint = _open(writer, data, options, device, planned)
             if team.distributed:
                 files = (CONFIG, SPLIT, CHECKPOINT, *run.config.files)
@@ -138,7 +144,10 @@ def train_in_team(
                 precision=precision,
             )
             del checkpoint
-            trainer.run(show_progress=options.progress and team.leads)
+            trainer.run(
+                show_progress=options.progress and team.leads,
+                callbacks=options.callbacks if team.leads else (),
+            )
             state = trainer.state
             if plan.settings.minutes and state.step < 10:
                 warn(
@@ -160,12 +169,15 @@ def _open(
             _publish_if_missing(run, writer, checkpoint)
         return run, plan, model, checkpoint
     writer.check_vacant(overwrite=options.overwrite)
-    dataset = data if isinstance(data, Dataset) else read_dataset(data, options.data)
-    plan = planned or plan_run(dataset, options)
+    if planned or options.init is None:
+        plan = planned or plan_run(read_dataset(data, options.data), options)
+    else:
+        plan = plan_from_earlier(data, options)
     model = _fresh_model(plan, device)
-    seen = np.unique(plan.dataset.digests[plan.split["train"]]).view(np.int64)
-    split = {**plan.split, SEEN: seen}
+    split = {**plan.split, SEEN: plan.seen().view(np.int64)}
     writer.start(plan.config, split, plan.fitted.all_files(), overwrite=options.overwrite)
+    if plan.earlier:  # So that resuming, and further processes, need no other run.
+        writer.save(plan.config, Checkpoint(state=TrainingState(), weights=model.state_dict()))
     if options.resume:
         warn(f"{writer.path} held no run, so one begins with the options given now.")
     return Run(writer.path), plan, model, None

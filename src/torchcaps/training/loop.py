@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from time import monotonic
@@ -21,6 +22,7 @@ from torchcaps.training.distributed.team import Team
 from torchcaps.training.figures import final_figures
 from torchcaps.training.objective import Objective
 from torchcaps.training.optimizer import Optimizer, learning_rate
+from torchcaps.training.options import Callback
 from torchcaps.training.plan import Plan
 from torchcaps.training.process import deferred_interrupt, seed_step
 from torchcaps.training.progress import Progress
@@ -98,7 +100,7 @@ class Trainer:
         self._saved_at = monotonic()
         self._published_epoch = 0
 
-    def run(self, *, show_progress: bool) -> None:
+    def run(self, *, show_progress: bool, callbacks: Sequence[Callback] = ()) -> None:
         """Train until the budget is spent, and leave the best epoch's weights in the model."""
         state = self.state
         self._model.train()
@@ -126,6 +128,11 @@ class Trainer:
                     break
                 if cheap:
                     self._save()
+                try:
+                    self._report_epoch(callbacks)
+                except BaseException:  # A callback may raise in order to stop.
+                    self._save()
+                    raise
             self._model.load_state_dict(self._best)
             self._model.zero_grad()
             try:
@@ -136,6 +143,11 @@ class Trainer:
             finally:  # The weights are worth keeping even if testing them fails.
                 state.finished = True
                 self._save()
+        self._report_epoch(callbacks)
+
+    def _report_epoch(self, callbacks: Sequence[Callback]) -> None:
+        for callback in callbacks:
+            callback(dict(self.state.history[-1]))
 
     def _batches(self) -> list[np.ndarray]:
         return epoch_batches(

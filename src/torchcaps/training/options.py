@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -14,11 +14,13 @@ import torch
 from torchcaps.data import DataOptions
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.inference import Classifier
 from torchcaps.kinds import InputOptions
 from torchcaps.models import model_name
 
 # Beyond any use, and small enough that products of counts fit 64 bits.
 _LARGEST_COUNT = 10**12
+Callback = Callable[[dict[str, Any]], object]
 
 
 @dataclass(kw_only=True)
@@ -30,6 +32,8 @@ class TrainOptions(InputOptions):
     epochs: int | None = None
     minutes: float | None = None
     seed: int | None = None
+    split_seed: int | None = None
+    init: Any = None
     resume: bool = False
     overwrite: bool = False
     recipe: str | None = None
@@ -42,6 +46,7 @@ class TrainOptions(InputOptions):
     devices: int | None = None
     precision: str | None = None
     progress: bool = True
+    callbacks: Sequence[Callback] = ()
     data: DataOptions = field(default_factory=DataOptions)
 
     @classmethod
@@ -70,6 +75,10 @@ class TrainOptions(InputOptions):
         self.max_length = whole("max_length", self.max_length, least=1)
         self.devices = whole("devices", self.devices, least=1)
         self.seed = whole("seed", self.seed, least=0, most=math.inf)
+        self.split_seed = whole("split_seed", self.split_seed, least=0, most=2**63 - 1)
+        self.callbacks = _callbacks(self.callbacks)
+        if isinstance(self.init, Classifier):
+            self.init = self.init.run.path
         self.minutes = _positive("minutes", self.minutes)
         self.lr = _positive("lr", self.lr)
         self.image_size = _size(self.image_size)
@@ -80,6 +89,7 @@ class TrainOptions(InputOptions):
             ("augment", str, "text such as 'shift=2,flip' or 'none'"),
             ("balance", bool, "True or False"),
             ("out", (str, os.PathLike), "a path"),
+            ("init", (str, os.PathLike), "a run folder or a Classifier"),
             ("vectors", (str, os.PathLike), "a path"),
             ("backbone", (str, os.PathLike), "a hub ID or a folder"),
             ("finetune", bool, "True or False"),
@@ -89,9 +99,14 @@ class TrainOptions(InputOptions):
                 raise TorchcapsError(f"{name} must be {example}; got {value!r}.")
         if self.vectors is not None:
             self.vectors = str(as_path(self.vectors, option("vectors")).resolve())
+        if self.init is not None:
+            self.init = str(as_path(self.init, option("init")).resolve())
         if self.backbone is not None:
             folder = as_path(self.backbone, option("backbone"))
             self.backbone = str(folder.resolve() if folder.is_dir() else self.backbone)
+
+    def seed_of_split(self) -> int:
+        return (self.seed or 0) if self.split_seed is None else self.split_seed
 
     def model_arguments(self) -> dict[str, Any]:
         """`set`, with the routing."""
@@ -112,6 +127,13 @@ def whole(name: str, value: Any, *, least: int, most: float = _LARGEST_COUNT) ->
     if int(value) > most:
         raise TorchcapsError(f"{option(name)} must be at most {most:,}; got {value!r}.")
     return int(value)
+
+
+def _callbacks(given: Any) -> tuple[Any, ...]:
+    functions = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(map(callable, functions)):
+        raise TorchcapsError(f"callbacks must be a list of functions; got {given!r}.")
+    return functions
 
 
 def _positive(name: str, value: Any) -> float | None:

@@ -22,6 +22,7 @@ from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.runs import RunConfig
 from torchcaps.tasks import Task, task_of
 from torchcaps.tasks.splits import draw_split
+from torchcaps.training.init import EarlierRun
 from torchcaps.training.options import TrainOptions
 from torchcaps.validation import as_json
 
@@ -42,6 +43,8 @@ class TrainingSettings:
         vectors_digest: A hash of the vectors that the model starts from, if it does.
         max_length: The value given as `--max-length`.
         backbone: The ID or path given as `--backbone`. It is never read again.
+        split_seed: None if it is the run's seed.
+        init: The run whose weights it started from. It is never read again.
     """
 
     recipe_name: str
@@ -53,6 +56,8 @@ class TrainingSettings:
     vectors_digest: str | None
     max_length: int | None
     backbone: str | None = None
+    split_seed: int | None = None
+    init: str | None = None
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
@@ -65,6 +70,7 @@ class Plan:
 
     Attributes:
         store: What the model trains on: `fitted.store`, or a frozen encoder's features of it.
+        earlier: The run that a fresh model starts from.
     """
 
     config: RunConfig
@@ -73,6 +79,7 @@ class Plan:
     kind: Kind
     fitted: Fitted
     store: Store
+    earlier: EarlierRun | None = None
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -103,23 +110,42 @@ class Plan:
             model.load_vectors(*map(torch.from_numpy, self.fitted.vectors))
         if model.takes_backbone:
             model.load_encoder(load(self.fitted.files[ENCODER_FILE]))
+        if self.earlier:
+            self.earlier.copy_weights(model, self.fitted, self.config.labels)
         return model
 
+    def seen(self) -> np.ndarray:
+        """The digests of all examples that the weights are trained on."""
+        own = self.dataset.digests[self.split["train"]]
+        return np.union1d(own, self.earlier.seen if self.earlier else own)
 
-def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None) -> Plan:
+
+def plan_run(
+    dataset: Dataset,
+    options: TrainOptions,
+    split: Split | None = None,
+    earlier: EarlierRun | None = None,
+) -> Plan:
     """Split the data, fit the preprocessing, and combine the model's recipe with the options."""
     kind = kind_named(dataset.kind, pretrained=options.backbone is not None)
     name = _choose_model(kind, dataset, options)
     recipes, seed = model_class(name).recipes, options.seed or 0
     if (asked := options.recipe or "default") not in recipes:
         raise TorchcapsError(f"{name} has no recipe {asked!r}. Choose from: {', '.join(recipes)}.")
-    split = split or draw_split(dataset, options.data, seed, recipes[asked].max_validation)
+    split = split or draw_split(
+        dataset, options.data, options.seed_of_split(), recipes[asked].max_validation
+    )
     train = split["train"]
 
     recipe_name, recipe = _choose_recipe(kind, model_class(name), dataset, len(train), options)
     classes = {"num_classes": len(dataset.labels)}
-    model = ModelSpec.resolve(name, {**recipe.arguments, **options.model_arguments(), **classes})
-    fitted = kind.fit(dataset, train, model, options)
+    arguments = {**options.model_arguments(), **classes}
+    if earlier:
+        tuning = {"finetune": True} if options.finetune else {}
+        fitted = earlier.fit(dataset, split, {**arguments, **tuning})
+    else:
+        model = ModelSpec.resolve(name, {**recipe.arguments, **arguments})
+        fitted = kind.fit(dataset, train, model, options)
     preprocessing = fitted.preprocessing
     if clash := {*classes, *preprocessing.model_arguments()} & options.set.keys():
         raise TorchcapsError(
@@ -145,6 +171,8 @@ def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None
         vectors_digest=fitted.vectors.digest() if fitted.vectors else None,
         max_length=options.max_length,
         backbone=None if options.backbone is None else str(options.backbone),
+        split_seed=options.split_seed,
+        init=options.init,
     )
     files = fitted.all_files()
     config = RunConfig(  # As it comes back from JSON, so that new and resumed runs see the same.
@@ -162,7 +190,7 @@ def plan_run(dataset: Dataset, options: TrainOptions, split: Split | None = None
         seed=seed,
         training=as_json(asdict(settings)),
     )
-    plan = Plan(config, dataset, split, kind, fitted, fitted.store)
+    plan = Plan(config, dataset, split, kind, fitted, fitted.store, earlier)
     plan.check_memory()
     _advise(plan, options)
     return replace(plan, store=kind.training_store(fitted, choose_device(options.device)))
@@ -212,7 +240,7 @@ def _advise(plan: Plan, options: TrainOptions) -> None:
     if not options.balance:
         plan.task.mention_imbalance(dataset.targets[train])
     from_files = Path(dataset.source).is_absolute()  # A named set has only its name.
-    scarce = from_files and len(train) < FEW_EXAMPLES and options.backbone is None
+    scarce = from_files and len(train) < FEW_EXAMPLES and not (options.backbone or options.init)
     if scarce and (backbone := plan.kind.suggested_backbone(dataset)):
         logger.info(
             f"With only {len(train):,} training examples, a pretrained encoder usually does much "

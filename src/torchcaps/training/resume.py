@@ -1,4 +1,4 @@
-"""Taking up a run again, provided that its data and options are still the same."""
+"""Going on from a run: resuming it, or starting a new one from its weights."""
 
 import logging
 import os
@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from torchcaps.data import Dataset, read_again
+from torchcaps.data import read_again, read_dataset
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.inference.selection import Data
 from torchcaps.kinds import Fitted, Preprocessing
 from torchcaps.models import ModelSpec
 from torchcaps.models.pretrained import ENCODER_FILE
@@ -18,16 +19,20 @@ from torchcaps.runs import Run
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.folder import CONFIG
 from torchcaps.tasks import task_of
+from torchcaps.training.init import EarlierRun
 from torchcaps.training.options import TrainOptions
-from torchcaps.training.plan import Plan, TrainingSettings
+from torchcaps.training.plan import Plan, TrainingSettings, plan_run
+from torchcaps.training.resume_checks import check_settings
 from torchcaps.validation import as_json
 
 logger = logging.getLogger("torchcaps")
 
+_INHERITED = ("backbone", "max_length", "vectors")
+
 
 def plan_resumption(
     run: Run,
-    data: str | os.PathLike[str] | Dataset,
+    data: Data,
     options: TrainOptions,
     device: torch.device,
     *,
@@ -38,20 +43,12 @@ def plan_resumption(
     A run that has `finished` gets no frozen encoder's features, which only training needs.
     """
     preprocessing = run.preprocessing()
-    changes = [
-        _change(name, given, stored)
-        for name, given, stored in _compare(run, preprocessing, options)
-        if as_json(given) != stored
-    ]
-    if changes:
+    if changes := _changes(run, options):
         raise TorchcapsError(
-            f"Cannot resume {run.path} with other options: it has {', '.join(changes)}. Leave "
+            f"Cannot resume {run.path} with other options: it has {changes}. Leave "
             f"them out, or start again with {option('overwrite', True)}."
         )
-    if isinstance(data, Dataset):
-        dataset = data
-    else:
-        dataset = read_again(data, run.data_options(), run.config.reading, run.config.fingerprint)
+    dataset = read_again(data, run.data_options(), run.config.reading, run.config.fingerprint)
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
@@ -76,9 +73,11 @@ def plan_resumption(
 def with_initial_vectors(plan: Plan) -> Plan:
     """Add what a run needs that stopped before its first checkpoint: its word vectors."""
     settings = plan.settings
+    fix = f"The run has no checkpoint yet, so start again with {option('overwrite', True)}."
+    if settings.init:
+        raise TorchcapsError(f"The weights of {settings.init} were never saved in the run. {fix}")
     if not settings.vectors_digest:
         return plan
-    fix = f"The run has no checkpoint yet, so start again with {option('overwrite', True)}."
     logger.info("Reading the run's word vectors, %s.", settings.vectors)
     try:
         vectors = plan.kind.read_vectors(plan.preprocessing, Path(settings.vectors or ""))
@@ -87,6 +86,41 @@ def with_initial_vectors(plan: Plan) -> Plan:
     if vectors.digest() != settings.vectors_digest:
         raise TorchcapsError(f"{settings.vectors} has changed since the run began. {fix}")
     return replace(plan, fitted=replace(plan.fitted, vectors=vectors))
+
+
+def plan_from_earlier(data: Data, options: TrainOptions) -> Plan:
+    """The plan of a new run that takes its model and preprocessing from the run `init`."""
+    earlier = EarlierRun.open(options.init)
+    run = earlier.run
+    check_settings(run)
+    inherited = {name: getattr(options, name) for name in (*_INHERITED, "model", "image_size")}
+    if changes := _changes(run, TrainOptions(**inherited)):
+        raise TorchcapsError(
+            f"{option('init')} takes the model and its inputs from {run.path}, which has "
+            f"{changes}. Leave them out."
+        )
+    in_memory = not isinstance(data, str | os.PathLike)  # An array does not say what it holds.
+    shapes = {key: run.config.reading.get(key) for key in ("kind", "given_shape", "input_shape")}
+    dataset = read_dataset(data, options.data, hint=shapes if in_memory else None)
+    if dataset.kind != run.config.kind:
+        raise TorchcapsError(
+            f"{run.path} takes {run.config.kind} input, but {dataset.source} is {dataset.kind}."
+        )
+    settings = TrainingSettings.of(run.config)
+    options = replace(
+        options,
+        model=run.config.model,
+        finetune=options.finetune
+        or (bool(settings.backbone) and run.model_spec.arguments["finetune"]),
+        **{name: getattr(settings, name) for name in _INHERITED},
+    )
+    return plan_run(dataset, options, earlier.split(dataset, options), earlier)
+
+
+def _changes(run: Run, options: TrainOptions) -> str:
+    """The options that are given with another value than the run's, as a list for a message."""
+    compared = _compare(run, run.preprocessing(), options)
+    return ", ".join(_change(*one) for one in compared if as_json(one[1]) != one[2])
 
 
 def _change(name: str, given: Any, stored: Any) -> str:
@@ -111,6 +145,8 @@ def _compare(
     stored = {
         "model": config.model,
         "seed": config.seed,
+        "split_seed": config.seed if settings.split_seed is None else settings.split_seed,
+        "init": settings.init,
         "recipe": settings.recipe_name,
         "epochs": settings.epochs,
         "minutes": settings.minutes,

@@ -5,16 +5,24 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError
 from torchcaps.kinds.preprocessing import Augmentation
 from torchcaps.kinds.text import tokens
 from torchcaps.kinds.text.augment import WordDropout
 from torchcaps.kinds.text.base import SAMPLE_LENGTHS, TokenPreprocessing, check_stored, check_text
 from torchcaps.kinds.text.store import EncodedText
-from torchcaps.kinds.text.vocabulary import PADDING, RESERVED, UNKNOWN, Vocabulary
+from torchcaps.kinds.text.vocabulary import (
+    PADDING,
+    RESERVED,
+    UNKNOWN,
+    Vocabulary,
+    extend_vocabulary,
+)
 
 VOCABULARY = "vocabulary.txt"
 
@@ -78,6 +86,15 @@ class TextPreprocessing(TokenPreprocessing):
 
     def files(self) -> dict[str, bytes]:
         return {VOCABULARY: "".join(f"{word}\n" for word in self.vocabulary.words).encode()}
+
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        texts = (dataset.inputs[index] for index in train)
+        return type(self)(
+            extend_vocabulary(self.vocabulary, texts, self.max_length), self.max_length
+        )
+
+    def counted_names(self) -> dict[str, Sequence[str]]:
+        return {"vocab_size": self.vocabulary.words}
 
     def model_arguments(self) -> dict[str, Any]:
         return {"vocab_size": len(self.vocabulary.words), "fixed_words": self.vocabulary.fixed}

@@ -63,6 +63,15 @@ def build_vocabulary(train: Iterable[str], max_length: int) -> Vocabulary:
     return Vocabulary((*RESERVED, *words[:MAX_TRAINED_WORDS]))
 
 
+def extend_vocabulary(old: Vocabulary, train: Iterable[str], max_length: int) -> Vocabulary:
+    """With the commonest new words of the training texts, between the trained and the fixed."""
+    counts = _count_tokens(_count_pieces(train, max_length), Tokeniser(old.words))
+    known, end = set(old.words), len(old.words) - old.fixed
+    new = [word for word, _ in counts.most_common(MAX_TRAINED_WORDS) if word not in known]
+    logger.info(f"Vocabulary: the earlier run's {len(known):,} words, and {len(new):,} new ones.")
+    return Vocabulary((*old.words[:end], *new, *old.words[end:]), old.fixed)
+
+
 def build_with_vectors(
     train: Iterable[str], others: Iterable[str], max_length: int, path: Path
 ) -> tuple[Vocabulary, WordVectors]:

@@ -1,0 +1,60 @@
+"""Writing a model that is in memory as a run folder."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from safetensors.torch import save
+
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.models import Model
+from torchcaps.models.pretrained import ENCODER_FILE
+from torchcaps.runs.checkpoint import Checkpoint, TrainingState
+from torchcaps.runs.folder import SEEN, Run
+from torchcaps.runs.writer import RunWriter
+
+_Part = TypeVar("_Part")
+
+
+def save_run(
+    run: Run, model: Model, path: str | os.PathLike[str], *, overwrite: bool, **notes: Any
+) -> Path:
+    """All that predicting needs comes from memory, and the rest from `run`'s folder if it has it.
+
+    Args:
+        notes: The `thresholds` and the `calibration`.
+    """
+    files = run.preprocessing().files()
+    if ENCODER_FILE in run.config.files:
+        encoder = _if_there(lambda: run.file(ENCODER_FILE))
+        files[ENCODER_FILE] = encoder or save(model.get_submodule("encoder").state_dict())
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    config = replace(run.config, files=hashes)
+    split = _if_there(lambda: {**run.split(), SEEN: run.seen().view(np.int64)})
+    stored = _if_there(run.checkpoint)
+    state = stored.state if stored else TrainingState(finished=True)
+    present = Checkpoint(state=replace(state, **notes), weights=model.state_dict())
+    with RunWriter(path) as writer:
+        if writer.holds_run() and not overwrite:
+            raise TorchcapsError(
+                f"{writer.path} already holds a run. Replace it with {option('overwrite', True)}, "
+                f"or choose another {option('out')}."
+            )
+        # In its own folder only files are replaced, so that a crash loses no weights.
+        if not (split and writer.path.resolve() == run.path.resolve() and config == run.config):
+            writer.start(config, split or {}, files, overwrite=overwrite)
+        if stored:  # An unfinished run goes on from its own checkpoint.
+            writer.save(config, present if state.finished else stored)
+        writer.publish(config, present)
+    return writer.path
+
+
+def _if_there(read: Callable[[], _Part]) -> _Part | None:
+    try:
+        return read()
+    except TorchcapsError:
+        return None
