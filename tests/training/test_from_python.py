@@ -92,10 +92,12 @@ def test_images_in_memory(form, bars, tiny, tmp_path, monkeypatch):
     assert torchcaps.train(data, resume=True).run.path == classifier.run.path
 
 
-def test_compare_takes_a_data_frame(reviews, tiny_text):
+def test_compare_takes_a_data_frame(reviews):
     frame = pd.DataFrame(reviews(60), columns=["review", "topic"])
     with pytest.warns(torchcaps.TorchcapsWarning):
-        result = torchcaps.compare(frame, seeds=1, split_seed=4, **tiny_text | {"epochs": 1})
+        result = torchcaps.compare(
+            frame, seeds=1, split_seed=4, epochs=1, model="capsule-a", set={"filters": 4}
+        )
     assert set(result["models"]) == {"capsule", "uniform", "text-cnn", "tfidf"}
     assert result["labels"] == sorted(set(frame["topic"]))
 

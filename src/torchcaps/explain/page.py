@@ -58,7 +58,8 @@ def write_page(
     Args:
         classifier: From `torchcaps.load` or `torchcaps.train`, or a fitted `CapsuleClassifier`.
         inputs: Files, folders and tables, as for `Classifier.predict_files`, or images or
-            signals in memory. The first 24 are shown. Without any, typical examples of the run's data are.
+            signals in memory. The first 24 are shown. Without any, typical examples of the run's
+            data are.
         texts: Texts to show before them.
         out: Default: explain.html in the run folder, or for an estimator in the current
             one. Only an earlier page is overwritten.
