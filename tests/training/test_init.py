@@ -91,7 +91,7 @@ def test_it_resumes_without_the_earlier_run(run_copy, bars_folder, train_until, 
         ("bars_folder", {"model": "cnn"}, "which has model='capsnet'"),
         ("bars_folder", {"image_size": 40}, "which has image_size='20x20'"),
         ("bars_folder", {"init": "nowhere"}, "is not a run folder"),
-        ("bars_folder", {"init": 3}, "init must be a run folder or a Classifier"),
+        ("bars_folder", {"init": 3}, "init= must be a run folder or a Classifier"),
         ("reviews_csv", {}, "takes image input, but .* is text"),
     ],
 )

@@ -56,7 +56,7 @@ def test_the_image_models_take_each_routing(name, routing):
         ({"routing": "em"}, "dynamic, self-attention, inverted-dot-product, uniform, random"),
         ({"routing": "uniform", "model": "cnn"}, "cnn has no capsules to route"),
         ({"routing": "uniform", "set": {"routing": "random"}}, "not both"),
-        ({"routing": nn.UniformRouting()}, "routing must be a name"),
+        ({"routing": nn.UniformRouting()}, "routing= must be a name"),
     ],
 )
 def test_a_wrong_routing_is_refused(options, message, bars_folder, tmp_path):

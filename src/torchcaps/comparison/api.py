@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from torchcaps.comparison import summary, verdict
 from torchcaps.comparison.budget import settle_budgets
@@ -29,13 +30,14 @@ from torchcaps.report.page import check_writable
 from torchcaps.tasks.splits import group_numbers
 from torchcaps.training import TrainOptions
 from torchcaps.training.distributed.launch import under_torchrun
-from torchcaps.training.options import whole
 from torchcaps.training.plan import Plan
+from torchcaps.validation import Count, check_option
 
 logger = logging.getLogger("torchcaps")
 
 # With three, the seeds' part of an interval would be more than twice as wide.
 SEEDS = 5
+_Folds = Annotated[int, Meta(ge=2, description="a whole number from 2 up")]
 
 
 def compare(
@@ -60,7 +62,8 @@ def compare(
         What `torchcaps compare --json` prints.
     """
     asked = _checked(options)
-    folds, seeds = whole("folds", folds, least=2), whole("seeds", seeds, least=1) or SEEDS
+    folds = check_option("folds", folds, _Folds)
+    seeds = check_option("seeds", seeds, Count) or SEEDS
     page = None if out is None else as_path(out, option("out"))
     if page is not None:
         check_writable(page, comparison.PAGE)

@@ -7,14 +7,16 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from msgspec import Meta
 
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.validation import Share, check_options
 
-SPLITS = ("train", "validation", "test")
+_Separator = Annotated[str, Meta(min_length=1, description="what stands between labels, or none")]
+_Folders = Annotated[Literal["classes", "parts"], Meta(description="classes or parts")]
 IN_MEMORY = "the data in memory"
 """The `Dataset.source` of what no file holds."""
 
@@ -51,31 +53,22 @@ class DataOptions:
 
     text_column: tuple[str | int, ...] | None = None
     label_column: tuple[str | int, ...] | None = None
-    label_separator: str | None = None
+    label_separator: _Separator | None = None
     sheet: str | int | None = None
     encoding: str | None = None
-    val_fraction: float | None = None
-    test_fraction: float | None = None
+    val_fraction: Share | None = None
+    test_fraction: Share | None = None
     group_column: str | int | None = None
     group_pattern: str | None = None
     missing_label: str | None = None
-    folders: str | None = None
+    folders: _Folders | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text_column", _columns(self.text_column, "text_column"))
         object.__setattr__(self, "label_column", _columns(self.label_column, "label_column"))
-        separator = self.label_separator
-        if separator is not None and not (isinstance(separator, str) and separator):
-            raise TorchcapsError(
-                f"{option('label_separator')} must be what stands between labels, or none; got "
-                f"{separator!r}."
-            )
+        check_options(self)
         if self.missing_label is not None:
             object.__setattr__(self, "missing_label", str(self.missing_label))
-        if self.folders not in (None, "classes", "parts"):
-            raise TorchcapsError(
-                f"{option('folders')} must be classes or parts; got {self.folders!r}."
-            )
         if self.sheet is not None and not _is_name_or_number(self.sheet):
             raise TorchcapsError(
                 f"{option('sheet')} must be a name or a number from 1; got {self.sheet!r}."
@@ -88,14 +81,6 @@ class DataOptions:
                     f"{option('encoding')} {self.encoding!r} is unknown. Try utf-8, cp1252 or "
                     "gb18030."
                 ) from error
-        for name in ("val_fraction", "test_fraction"):
-            if (share := getattr(self, name)) is None:
-                continue
-            if not (isinstance(share, Real) and 0 <= float(share) < 1):
-                raise TorchcapsError(
-                    f"{option(name)} must be at least 0 and below 1; got {share!r}."
-                )
-            object.__setattr__(self, name, float(share))  # As a run must store it.
         if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
             raise TorchcapsError(
                 f"{option('val_fraction')} and {option('test_fraction')} leave nothing to train "

@@ -15,6 +15,7 @@ from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.preprocessing import Preprocessing
 from torchcaps.kinds.store import Store
 from torchcaps.models import Model, ModelSpec
+from torchcaps.validation import Count, Switch
 
 _MEANT_FOR = {"image_size": "images", "max_length": "text", "vectors": "text"}
 
@@ -24,10 +25,10 @@ class InputOptions:
     """The options of `train` that fitting depends on."""
 
     image_size: tuple[int, int] | None = None
-    max_length: int | None = None
+    max_length: Count | None = None
     vectors: str | os.PathLike[str] | None = None
     backbone: str | os.PathLike[str] | None = None
-    finetune: bool | None = None
+    finetune: Switch | None = None
     set: Mapping[str, Any] = field(default_factory=dict)
 
 

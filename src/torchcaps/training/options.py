@@ -1,15 +1,14 @@
 """The options of `train`, checked before any work is done."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
-from numbers import Integral, Real
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
+from msgspec import Meta
 
 from torchcaps.data import DataOptions
 from torchcaps.data.paths import as_path
@@ -17,9 +16,11 @@ from torchcaps.errors import TorchcapsError, option
 from torchcaps.inference import Classifier
 from torchcaps.kinds import InputOptions
 from torchcaps.models import model_name
+from torchcaps.validation import Count, Name, Positive, Switch, check_options
 
-# Beyond any use, and small enough that products of counts fit 64 bits.
-_LARGEST_COUNT = 10**12
+_Seed = Annotated[int, Meta(ge=0, description="a whole number from 0 up")]
+_SplitSeed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 up")]
+_Augment = Annotated[str, Meta(description="text such as 'shift=2,flip' or 'none'")]
 Callback = Callable[[dict[str, Any]], object]
 
 
@@ -29,21 +30,21 @@ class TrainOptions(InputOptions):
 
     model: str | None = None
     out: str | os.PathLike[str] | None = None
-    epochs: int | None = None
-    minutes: float | None = None
-    seed: int | None = None
-    split_seed: int | None = None
+    epochs: Count | None = None
+    minutes: Positive | None = None
+    seed: _Seed | None = None
+    split_seed: _SplitSeed | None = None
     init: Any = None
     resume: bool = False
     overwrite: bool = False
-    recipe: str | None = None
-    batch_size: int | None = None
-    lr: float | None = None
-    augment: str | None = None
-    balance: bool | None = None
-    routing: str | None = None
+    recipe: Name | None = None
+    batch_size: Count | None = None
+    lr: Positive | None = None
+    augment: _Augment | None = None
+    balance: Switch | None = None
+    routing: Name | None = None
     device: str | torch.device | None = None
-    devices: int | None = None
+    devices: Count | None = None
     precision: str | None = None
     progress: bool = True
     callbacks: Sequence[Callback] = ()
@@ -70,33 +71,20 @@ class TrainOptions(InputOptions):
             raise TorchcapsError(
                 f"Give {option('resume', True)} or {option('overwrite', True)}, not both."
             )
-        self.epochs = whole("epochs", self.epochs, least=1)
-        self.batch_size = whole("batch_size", self.batch_size, least=1)
-        self.max_length = whole("max_length", self.max_length, least=1)
-        self.devices = whole("devices", self.devices, least=1)
-        self.seed = whole("seed", self.seed, least=0, most=math.inf)
-        self.split_seed = whole("split_seed", self.split_seed, least=0, most=2**63 - 1)
+        check_options(self)
         self.callbacks = _callbacks(self.callbacks)
         if isinstance(self.init, Classifier):
             self.init = self.init.run.path
-        self.minutes = _positive("minutes", self.minutes)
-        self.lr = _positive("lr", self.lr)
+        if not isinstance(self.init, str | os.PathLike | None):
+            raise TorchcapsError(
+                f"{option('init')} must be a run folder or a Classifier; got {self.init!r}."
+            )
         self.image_size = _size(self.image_size)
         self.model = None if self.model is None else model_name(self.model)
-        for name, expected, example in (
-            ("recipe", str, "a name"),
-            ("routing", str, "a name such as 'uniform'"),
-            ("augment", str, "text such as 'shift=2,flip' or 'none'"),
-            ("balance", bool, "True or False"),
-            ("out", (str, os.PathLike), "a path"),
-            ("init", (str, os.PathLike), "a run folder or a Classifier"),
-            ("vectors", (str, os.PathLike), "a path"),
-            ("backbone", (str, os.PathLike), "a hub ID or a folder"),
-            ("finetune", bool, "True or False"),
-            ("set", Mapping, "a dict of model arguments"),
-        ):
-            if (value := getattr(self, name)) is not None and not isinstance(value, expected):
-                raise TorchcapsError(f"{name} must be {example}; got {value!r}.")
+        if not isinstance(self.set, Mapping):
+            raise TorchcapsError(f"{option('set')} must be a dict of arguments; got {self.set!r}.")
+        if self.out is not None:
+            as_path(self.out, option("out"))
         if self.vectors is not None:
             self.vectors = str(as_path(self.vectors, option("vectors")).resolve())
         if self.init is not None:
@@ -117,31 +105,11 @@ class TrainOptions(InputOptions):
         return {**self.set, "routing": self.routing}
 
 
-def whole(name: str, value: Any, *, least: int, most: float = _LARGEST_COUNT) -> int | None:
-    if value is None:
-        return None
-    if not isinstance(value, Integral) or int(value) < least:
-        raise TorchcapsError(
-            f"{option(name)} must be a whole number from {least} up; got {value!r}."
-        )
-    if int(value) > most:
-        raise TorchcapsError(f"{option(name)} must be at most {most:,}; got {value!r}.")
-    return int(value)
-
-
 def _callbacks(given: Any) -> tuple[Any, ...]:
     functions = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not all(map(callable, functions)):
         raise TorchcapsError(f"callbacks must be a list of functions; got {given!r}.")
     return functions
-
-
-def _positive(name: str, value: Any) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise TorchcapsError(f"{option(name)} must be a number above 0; got {value!r}.")
-    return float(value)
 
 
 def _size(value: Any) -> tuple[int, int] | None:
