@@ -1,12 +1,15 @@
 """Messages spell an option as their reader types it."""
 
+import ast
+import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import click
 import pytest
 from click.testing import CliRunner
 
+import torchcaps
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.errors import TorchcapsError, command_line, option, renamed_options
 
@@ -44,3 +47,51 @@ def test_the_users_own_text_stays_as_it_is():
     assert said == "Error: No column 'seed= --seed'. Check --label-column.\n"
     with pytest.raises(TorchcapsError, match=r"^No column 'seed= --seed'\. Check label_column=\.$"):
         fail()
+
+
+def misspelled(source):
+    """Strings that spell a flag by hand, and calls of `option` that run on import.
+
+    A flag in backticks quotes a command, as an experiment's write-up does.
+    """
+    tree = ast.parse(source)
+    nodes = list(ast.walk(tree))
+    docstrings = [node.value for node in nodes if isinstance(node, ast.Expr)]
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            text = "" if node in docstrings else re.sub(r"`.*?`", "", node.value)
+            yield from re.findall(r"(?:^|[ ('\"])(--[a-z][a-z-]*)", text)
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
+    later = {node for function in functions for node in ast.walk(function)}
+    for node in nodes:
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "option" and node not in later:
+            yield ast.unparse(node)
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("raise Error(f'No {name}. Check --label-column.')", ["--label-column"]),
+        ("logger.info('%s overrides.', '--model')", ["--model"]),
+        ("class Net: hint = option('lr')", ["option('lr')"]),
+        ("def f():\n 'Gives --lr.'\n return option('lr') + 'With `--recipe paper`.'", []),
+    ],
+)
+def test_a_misspelling_is_seen(source, found):
+    assert list(misspelled(source)) == found
+
+
+def test_no_message_below_the_command_spells_a_flag_by_hand():
+    package = Path(torchcaps.__file__).parent
+    found = {
+        (path.name, flag)
+        for path in package.rglob("*.py")
+        if path.parent.name != "cli"
+        for flag in misspelled(path.read_text("utf-8"))
+    }
+    assert found == {
+        ("startup.py", "--help"),  # The benchmark runs the command.
+        ("startup.py", "--text"),
+        ("launch.py", "--nproc-per-node"),  # torchrun's own
+        ("registry.py", "--import"),  # Python has no keyword for it.
+    }

@@ -122,7 +122,7 @@ def test_mistakes(tmp_path, monkeypatch):
     with pytest.raises(TorchcapsError, match=r"does not know 'gru'.*capsule-b"):
         reproduce(BENCHMARKS, "smoke", out=tmp_path, only=["gru"])
     monkeypatch.setenv("TORCHCAPS_DATA", str(tmp_path))
-    with pytest.raises(TorchcapsError, match="--vectors"):
+    with pytest.raises(TorchcapsError, match="vectors="):
         reproduce(BENCHMARKS, "cpu", out=tmp_path)
 
 

@@ -66,9 +66,11 @@ def budget_obstacles(
             f"The budget was short for the recipes: {', '.join(short)}. The figures favour "
             f"whichever learns fastest; give more {flag}."
         )
-    names = ", ".join(unlearned[:-1]) + " and " * (len(unlearned) > 1) + "".join(unlearned[-1:])
-    reason = f"the budget was too short for {names} to learn"
-    return [Obstacle(reason, f"Give more {flag}.")] if unlearned else []
+    if not unlearned:
+        return []
+    *others, last = unlearned
+    names = f"{', '.join(others)} and {last}" if others else last
+    return [Obstacle(f"the budget was too short for {names} to learn", f"Give more {flag}.")]
 
 
 def constant_answer(targets: np.ndarray) -> np.ndarray:
@@ -93,7 +95,7 @@ def sentence(
     """Capsules against the best `baseline`, and routing against uniform couplings."""
     same = "capsule and uniform are the same model, so they do not differ"
     if obstacles:
-        return f"No verdict, as {obstacles[0].reason}{f'; {same}' * identical}."
+        return f"No verdict, as {obstacles[0].reason}{f'; {same}' if identical else ''}."
     rival = f"the best baseline, {baseline},"
     if UNIFORM not in differences:
         return f"In {METRICS[metric]}, {_clause(differences[baseline], 'your model', rival, 's')}."

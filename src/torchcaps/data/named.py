@@ -161,11 +161,11 @@ NAMED: dict[str, Callable[[], Dataset]] = {
             "15d484375f8d13e6eb1aabb0c3f46965",
         ),
         class_names=(
-            *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-            *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+            "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+            "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
         ),
         system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
     "cifar10": lambda: read_cifar10(data_home() / "cifar10"),
     **{name: partial(_text_set, name) for name in TEXT_SETS},
-}
+}  # fmt: skip

@@ -17,8 +17,16 @@ __all__ = ["EXPERIMENTS", "Experiment", "find", "reproduce"]
 EXPERIMENTS = {
     module.EXPERIMENT.name: module.EXPERIMENT
     for module in (
-        *(mnist, multimnist, affine, small_data, mff),
-        *(text_benchmarks, text_ablations, reuters_transfer, text_tables, backbones),
+        mnist,
+        multimnist,
+        affine,
+        small_data,
+        mff,
+        text_benchmarks,
+        text_ablations,
+        reuters_transfer,
+        text_tables,
+        backbones,
     )
 }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.experiments import records
 from torchcaps.experiments.experiment import BudgetName, Experiment, Setup, Trial
 from torchcaps.experiments.records import slug
@@ -43,12 +43,12 @@ def reproduce(
     if under_torchrun():
         raise TorchcapsError(
             "reproduce runs in one process. Start it without torchrun; several may share one "
-            "--out if each has its own --only."
+            f"{option('out')} if each has its own {option('only')}."
         )
     if vectors is not None and not experiment.takes_vectors:
         raise TorchcapsError(
-            f"{experiment.name} uses no word vectors, so --vectors means nothing to it. "
-            "Leave it out."
+            f"{experiment.name} uses no word vectors, so {option('vectors')} means nothing to "
+            "it. Leave it out."
         )
     folder = Path(out or Path("results", f"{experiment.name}-{budget}"))
     setup = Setup(budget, None if vectors is None else Path(vectors).resolve())
@@ -77,7 +77,7 @@ def _select(trials: Sequence[Trial], only: Sequence[str]) -> list[Trial]:
     known = {slug(name): name for name in (*rows, *parts)}
     if unknown := [name for name in only if slug(name) not in known]:
         raise TorchcapsError(
-            f"--only does not know {unknown[0]!r}. Choose from: {', '.join(known)}."
+            f"{option('only')} does not know {unknown[0]!r}. Choose from: {', '.join(known)}."
         )
     named = {known[slug(name)] for name in only}
     wanted_rows, wanted_parts = (named & names.keys() or names.keys() for names in (rows, parts))

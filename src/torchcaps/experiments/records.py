@@ -132,4 +132,4 @@ def _hardware(device: torch.device) -> str:
     if device.type != "cpu":
         return device.type
     cpu, threads = machine()["cpu"], machine()["threads"]
-    return f"{cpu}, {threads} thread{'s' * (threads > 1)}"
+    return f"{cpu}, {threads} thread{'' if threads == 1 else 's'}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchcaps.data import Dataset, read_dataset
 from torchcaps.data.named import data_home
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.experiments.experiment import Setup, Trial
 from torchcaps.models import resolve_arguments
 from torchcaps.report.results import Cell
@@ -96,7 +96,7 @@ def _default_vectors() -> Path:
     found = sorted(folder.glob("glove.6B.50d*"))
     if not found:
         raise TorchcapsError(
-            f"This experiment needs word vectors. Name a file with --vectors, or put "
+            f"This experiment needs word vectors. Name a file with {option('vectors')}, or put "
             f"glove.6B.50d.txt into {folder}. It is in glove.6B.zip, "
             "at nlp.stanford.edu/projects/glove."
         )

@@ -189,7 +189,11 @@ class CapsuleB(TextModel):
             conv = None
             if conv_types:
                 conv = ConvCaps1d(
-                    *(primary_types, dim, conv_types, dim, window),
+                    primary_types,
+                    dim,
+                    conv_types,
+                    dim,
+                    window,
                     shared=bool(shared),
                     routing=to_windows,
                     vote_bias=vote_bias,
@@ -198,7 +202,10 @@ class CapsuleB(TextModel):
             positions = max((length or typical_length) + 2 * end - reach, 0) // stride + 1
             children = positions * (conv_types or primary_types)
             classes = DenseCaps(
-                *(children if shared is False else None, dim, num_classes + orphan, dim),
+                children if shared is False else None,
+                dim,
+                num_classes + orphan,
+                dim,
                 routing=to_classes.for_classes(),
                 vote_bias=vote_bias,
                 expected_caps=children,

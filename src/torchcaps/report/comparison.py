@@ -44,7 +44,7 @@ def budget_text(minutes: float | None, epochs: int | None) -> str:
         ('15 s', '2.5 min', '1 epoch')
     """
     if minutes is None:
-        return f"{epochs} epoch{'s' * (epochs != 1)}"
+        return f"{epochs} epoch{'' if epochs == 1 else 's'}"
     return f"{60 * minutes:.3g} s" if minutes < 2 else f"{round(minutes, 1):g} min"
 
 
@@ -55,12 +55,12 @@ def setup(result: Result) -> str:
         f"{len(result['labels']):,} classes",
         f"{sizes['train']:,} training and {sizes['test']:,} test examples"
         + (
-            f" in {result['groups']:,} test group{'s' * (result['groups'] != 1)}"
+            f" in {result['groups']:,} test group{'' if result['groups'] == 1 else 's'}"
             if result["groups"]
             else ""
         ),
         *([f"{result['folds']} folds"] if result["folds"] else []),
-        f"{seeds} seed{'s' * (seeds != 1)}",
+        f"{seeds} seed{'' if seeds == 1 else 's'}",
         f"{budget_text(**result['budget'])} a training",
     ]
     return "; ".join(parts) + "."

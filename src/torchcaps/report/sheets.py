@@ -45,7 +45,10 @@ def epoch_curves(panels: Mapping[str, Mapping[str, Sequence[float]]], measure: s
         row, handles = figure.subplots(1, len(panels), squeeze=False)[0], {}
         for axes, (title, lines) in zip(row, panels.items(), strict=True):
             for name, values in lines.items():
-                style = {"color": f"C{names.index(name)}", "marker": "o" * (len(values) <= 30)}
+                style = {
+                    "color": f"C{names.index(name)}",
+                    "marker": "o" if len(values) <= 30 else "",
+                }
                 (handles[name],) = axes.plot(range(1, len(values) + 1), values, ms=3, **style)
             axes.set_title(title, loc="left")
             axes.set(xlabel="epoch", ylabel=measure)

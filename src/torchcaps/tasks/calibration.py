@@ -138,7 +138,7 @@ def fit(model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
             gradient[3:] += [errors.sum(), *errors.sum(0)]
         return misfit + np.log(spread) + biases[1:] @ biases[1:] / 2, gradient
 
-    free = (1 + classes) * multi_label
+    free = 1 + classes if multi_label else 0
     bounds = [(least, None) for least in _LEAST_WEIGHTS] + [(None, None)] * free
     start = np.concatenate([default, np.zeros(free)])
     found = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 100}).x

@@ -21,9 +21,9 @@ MAX_WHOLE_BYTES = 2**31
 """Of an array that cannot be read in pieces: labels, or images in Fortran order."""
 
 _DAMAGE = (
-    *(OSError, EOFError, ValueError, RuntimeError, SyntaxError, TokenError),
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
-)
+    OSError, EOFError, ValueError, RuntimeError, SyntaxError, TokenError,
+    zipfile.BadZipFile, zlib.error, lzma.LZMAError,
+)  # fmt: skip
 
 
 def is_array_file(path: Path) -> bool:

@@ -14,11 +14,11 @@ logger = logging.getLogger("torchcaps")
 _DICOM = (".dcm", ".dicom", ".ima")
 _NIFTI = (".nii", ".nii.gz")
 SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".webp", ".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".ico"),
+    ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".gif", ".bmp", ".tif", ".tiff",
+    ".webp", ".avif", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".ico",
     # Pillow may not read these, but they are images: better an error than to pass them over.
-    *(".heic", ".heif", ".jxl", ".dng", *_DICOM, *_NIFTI),
-)
+    ".heic", ".heif", ".jxl", ".dng", *_DICOM, *_NIFTI,
+)  # fmt: skip
 _RECIPES = {
     "DICOM": "Convert it to 16-bit PNG: `dcm2pnm +on2 in.dcm out.png` (DCMTK), or with pydicom",
     "NIfTI": "Save the slices that you need as 16-bit PNG or .npz, from nibabel's "

@@ -17,10 +17,10 @@ from torchcaps.data.tables import limits
 from torchcaps.errors import TorchcapsError, option
 
 ENCODINGS = (
-    *("cp1252", "gb18030", "cp950", "cp932", "euc_jp", "cp949", "cp1250", "cp1251"),
-    *("koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "utf-8", "utf-8-sig"),
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-)
+    "cp1252", "gb18030", "cp950", "cp932", "euc_jp", "cp949", "cp1250", "cp1251",
+    "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "utf-8", "utf-8-sig",
+    "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+)  # fmt: skip
 """Those that are detected. Rarer ones would win by chance on files with few accents."""
 # Latin text in GB18030, which chardet rules out for its lack of Chinese.
 _GB18030_ACCENT = re.compile(rb"\x810[\x81-\xfe]\d")

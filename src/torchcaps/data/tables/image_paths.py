@@ -16,8 +16,8 @@ from torchcaps.data.tables.columns import Columns
 from torchcaps.errors import TorchcapsError
 
 _OMITTED_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".npy"),
-)
+    ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".npy",
+)  # fmt: skip
 _SAMPLE_ROWS = 20
 _MAX_FOLDERS = 50
 _LIST_FOLDERS = ("meta", "lists", "splits", "annotations", "labels")

@@ -37,10 +37,10 @@ FILE = _words(
 )
 DERIVED_IMAGE = _words("mask masks segmentation seg thumbnail thumb preview annotation")
 PAIRS = (
-    *({"premise", "hypothesis"}, {"claim", "evidence"}, {"context", "response"}),
-    *({"question", "sentence"}, {"question", "passage"}, {"question", "context"}),
-    *({"question", "answer"}, {"query", "passage"}, {"query", "document"}, {"prompt", "response"}),
-)
+    {"premise", "hypothesis"}, {"claim", "evidence"}, {"context", "response"},
+    {"question", "sentence"}, {"question", "passage"}, {"question", "context"},
+    {"question", "answer"}, {"query", "passage"}, {"query", "document"}, {"prompt", "response"},
+)  # fmt: skip
 """Of two texts whose label is about how they relate."""
 KNOWN = TEXT | TITLE | LABEL | CATEGORY | RATING | ASIDE
 

@@ -184,7 +184,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         if network == "pooled":
             arguments = {"multi_label": False, "dropout": 0.5, "width": _CNN_WIDTH.get(budget, 1)}
         for epochs in (_CAPSNET_EPOCHS if network == "capsnet" else _EPOCHS)[budget]:
-            length, part = {"epochs": max(1, epochs)}, f"{epochs} epoch{'s' * (epochs != 1)}"
+            length, part = {"epochs": max(1, epochs)}, f"{epochs} epoch{'' if epochs == 1 else 's'}"
             cpu = {**length, "batch_size": 64}
             yield Trial(
                 row,

@@ -113,9 +113,9 @@ class ImageAugmentation:
         cos, sin = angle.cos() / size, angle.sin() / size
         # The grid runs from -1 to 1 on both axes, so a rigid turn must undo the aspect ratio.
         rows = (
-            *(cos, -sin * height / width, right * 2 * self.shift / width),
-            *(sin * width / height, cos, down * 2 * self.shift / height),
-        )
+            cos, -sin * height / width, right * 2 * self.shift / width,
+            sin * width / height, cos, down * 2 * self.shift / height,
+        )  # fmt: skip
         matrix = torch.stack(rows, dim=1).view(batch, 2, 3).to(images)
         grid = affine_grid(matrix, list(images.shape), align_corners=False)
         if self.elastic:
