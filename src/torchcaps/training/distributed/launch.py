@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, on_command_line, option
 from torchcaps.inference.device import choose_device
 from torchcaps.kinds import KINDS
 from torchcaps.models.registry import modules_to_import
@@ -39,6 +39,7 @@ class Assignment(NamedTuple):
     threads: int
     meeting_place: str
     modules: list[str]
+    on_command_line: bool
     job: tuple[object, ...]
 
 
@@ -72,7 +73,9 @@ def start_team(
         with tempfile.TemporaryDirectory() as folder:
             place = str(Path(folder, "meeting"))
             own, *others = (
-                Assignment(rank, size, devices[rank], threads, place, modules, job)
+                Assignment(
+                    rank, size, devices[rank], threads, place, modules, on_command_line(), job
+                )
                 for rank in range(size)
             )
             with _started(others, folder), join_local_team(own) as team:
