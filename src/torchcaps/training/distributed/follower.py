@@ -25,7 +25,8 @@ def main() -> int:
     print("ready", flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     try:
-        with join_local_team(assignment) as team:
+        spelling = command_line() if assignment.on_command_line else nullcontext()
+        with spelling, join_local_team(assignment) as team:
             train_in_team(team, assignment.device, *assignment.job)
     except KeyboardInterrupt:
         return 130
