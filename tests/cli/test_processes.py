@@ -82,3 +82,40 @@ def test_ctrl_c_then_kill_9_then_resume_equals_an_unbroken_run(tmp_path, bars_fo
     torchcaps.train(bars_folder, out=tmp_path / "whole", epochs=30, **tiny)
     weights = [(run / "model.safetensors").read_bytes() for run in (out, tmp_path / "whole")]
     assert weights[0] == weights[1]
+
+
+@pytest.fixture
+def long_training(tmp_path, reviews_csv, reference_backend):
+    command = [sys.executable, "-m", "torchcaps", "train", reviews_csv, "--out", tmp_path]
+    return [*command, "--model=text-cnn", "--set=filters=4", "--device=cpu"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_sigterm_saves_as_ctrl_c_does(long_training, tmp_path):
+    command = [*long_training, "--epochs=100000"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "examples/s" in line)
+        process.terminate()
+        said = process.stderr.read()
+    assert process.returncode == 143
+    assert f"Saved at step {Run(tmp_path).checkpoint().state.step};" in said
+
+
+def test_training_outlives_the_reader_of_its_output(long_training, tmp_path):
+    """As in `torchcaps train ... 2>&1 | head -1`."""
+    command = [*long_training, "--epochs=3"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert Run(tmp_path).published().finished
+    assert process.returncode == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
+def test_output_that_cannot_be_written_is_an_error_without_a_traceback(text_run, tmp_path):
+    (tmp_path / "out").touch()
+    command = [sys.executable, "-m", "torchcaps", "predict", text_run, "--text", "salty"]
+    with (tmp_path / "out").open("rb") as unwritable:
+        done = subprocess.run(command, stdout=unwritable, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert done.stderr == "Error: Cannot write the output: Bad file descriptor.\n"

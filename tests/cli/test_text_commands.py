@@ -1,4 +1,6 @@
 import json
+import os
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -168,3 +170,19 @@ def test_mistakes_exit_2(text_run, finished_run, tmp_path, write_csv, reviews):
     ):
         result = torchcaps(*arguments)
         assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr, arguments
+
+
+def test_on_windows_inputs_are_expanded_and_texts_are_not(text_run, tmp_path, monkeypatch, capsys):
+    windows = SimpleNamespace(**{**vars(os), "name": "nt"})
+    monkeypatch.setattr("click.core.os", windows)
+    monkeypatch.setattr("torchcaps.cli.options.os", windows, raising=False)
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.txt", "b.txt", "[c].txt"):
+        (tmp_path / name).write_text("so rude")
+    texts = ["--text", "~/5 stars", "--text", "*"]
+    monkeypatch.setattr(
+        "sys.argv", ["torchcaps", "predict", str(text_run), "?.txt", "[c].txt", *texts]
+    )
+    main(standalone_mode=False)
+    names = [line.split("\t")[0] for line in capsys.readouterr().out.splitlines()]
+    assert names == ["~/5 stars", "*", "a.txt", "b.txt", "[c].txt"]

@@ -56,7 +56,7 @@ interpreter.InterpreterBuilder.create_splat = _splat
 interpreter.InterpretedFunction.__call__ = _call
 launch.Kernel.__call__ = _launch
 trial.takes = lambda tensor: tensor.is_cpu
-trial._unsupported = lambda device: None
+trial.unsupported = lambda device: None
 
 _library = torch.library.Library("torchcaps", "IMPL")
 for _name, _kernel in {

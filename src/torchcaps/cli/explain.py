@@ -7,12 +7,12 @@ import click
 
 from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.messages import MISTAKE, printable, say
-from torchcaps.cli.options import device_option, reading_options
+from torchcaps.cli.options import device_option, inputs_argument, reading_options
 
 
 @click.command()
 @click.argument("run")
-@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
+@inputs_argument
 @click.option("--text", "texts", multiple=True, help="A text to explain. May be repeated.")
 @click.option("--out", metavar="FILE.html", help="Default: explain.html in the run folder.")
 @click.option("--data", metavar="DATA", help="Labelled data to measure on. Default: the run's own.")

@@ -17,12 +17,18 @@ from torchcaps.errors import TorchcapsError, TorchcapsWarning, command_line
 
 MISTAKE = 2
 _INTERRUPTED = 130
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LOST_OUTPUT = (errno.EBADF, errno.EIO, errno.EINVAL)  # The last is a closed pipe on Windows.
 # Control codes, line separators, marks that reorder the rest of a line, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class ReportingGroup(click.Group):
     """Gives every subcommand plain messages, and an exit status in place of a traceback."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows, click would take the text "~5 stars" or "*" for a path, and expand it.
+        return super().main(*arguments, **options, windows_expand_args=False)
 
     def invoke(self, ctx: click.Context) -> Any:
         # A label that the output's encoding lacks, as in a pipe on Windows, must not end the work.
@@ -35,9 +41,9 @@ class ReportingGroup(click.Group):
             say(f"Error: {error}")
             ctx.exit(MISTAKE)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            _drop_unwritten_output()
+            if error.errno not in _NO_ROOM and (error.filename or error.errno not in _LOST_OUTPUT):
+                raise  # Click ends silently on a broken pipe.
+            _flush_or_drop(sys.stdout)
             say(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")
             ctx.exit(MISTAKE)
         except KeyboardInterrupt:
@@ -45,13 +51,13 @@ class ReportingGroup(click.Group):
             ctx.exit(_INTERRUPTED)
 
 
-def _drop_unwritten_output() -> None:
-    """Python would try it again as it exits, and fail with a message and a status of its own."""
+def _flush_or_drop(stream: Any) -> None:
+    """Python would try again as it exits, and fail with a message and a status of its own."""
     try:
-        sys.stdout.flush()
+        stream.flush()
     except OSError:
         with suppress(OSError), open(os.devnull, "wb") as sink:  # noqa: PTH123
-            os.dup2(sink.fileno(), sys.stdout.fileno())
+            os.dup2(sink.fileno(), stream.fileno())
 
 
 def printable(text: str) -> str:
@@ -68,7 +74,9 @@ def say(message: str) -> None:
     """Print to standard error, above a progress bar if there is one."""
     from tqdm import tqdm
 
-    tqdm.write("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    with suppress(OSError):  # The work goes on though nobody reads, as after `| head`.
+        tqdm.write("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    _flush_or_drop(sys.stderr)
 
 
 class _Handler(logging.Handler):

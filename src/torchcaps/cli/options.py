@@ -1,7 +1,9 @@
 """Options that several subcommands share."""
 
 import json
+import os
 from collections.abc import Callable
+from glob import glob
 from typing import Any
 
 import click
@@ -38,6 +40,17 @@ def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str
     return settings
 
 
+def _expand(ctx: click.Context, param: click.Parameter, inputs: tuple[str, ...]) -> Any:
+    """The shells of Windows leave wildcards to the program."""
+    if os.name != "nt":
+        return inputs
+    patterns = (os.path.expanduser(one).replace("[", "[[]") for one in inputs)  # noqa: PTH111
+    matches = (sorted(glob(pattern, recursive=True)) for pattern in patterns)  # noqa: PTH207
+    return tuple(
+        path for one, found in zip(inputs, matches, strict=True) for path in found or [one]
+    )
+
+
 def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
@@ -46,6 +59,8 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     return decorate
 
+
+inputs_argument = click.argument("inputs", metavar="[INPUT...]", nargs=-1, callback=_expand)
 
 device_option = click.option(
     "--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: the best there is."

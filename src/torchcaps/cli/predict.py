@@ -9,7 +9,7 @@ import click
 
 from torchcaps.cli.loading import first_imports
 from torchcaps.cli.messages import MISTAKE, printable, say
-from torchcaps.cli.options import reading_options, threshold_option
+from torchcaps.cli.options import inputs_argument, reading_options, threshold_option
 from torchcaps.cli.piped import with_pauses
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Classify new images or texts with a run.")
 @click.argument("run")
-@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
+@inputs_argument
 @click.option("--text", "texts", multiple=True, help="A text to classify. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @click.option("--top-k", type=int, metavar="N", help="Give the N likeliest labels.")

@@ -9,9 +9,11 @@ _LONGEST_REASON = 300
 
 def damaged(path: Path, reason: object) -> TorchcapsError:
     """The error for a file of a run that cannot be trusted."""
+    fix = f"train again with {option('overwrite', True)}"
+    if path.name == "model.safetensors" and path.with_name("checkpoint.safetensors").exists():
+        fix = f"from the run's checkpoint by training again with {option('resume', True)}"
     return TorchcapsError(
-        f"{path} is damaged ({_brief(reason)}). Restore it from a copy, or train again with "
-        f"{option('overwrite', True)}."
+        f"{path} is damaged ({_brief(reason)}). Restore it from a copy, or {fix}."
     )
 
 

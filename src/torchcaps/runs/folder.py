@@ -102,9 +102,14 @@ class Run:
     def file(self, name: str) -> bytes:
         """The content of one of the files that the config lists."""
         content = read_file(self.path / name)
-        if hashlib.sha256(content).hexdigest() != self.config.files.get(name):
+        if name.endswith(".txt") and self._differs(name, content):
+            content = content.replace(b"\r\n", b"\n")  # Git on Windows changes the line ends.
+        if self._differs(name, content):
             raise damaged(self.path / name, "its content does not match its checksum")
         return content
+
+    def _differs(self, name: str, content: bytes) -> bool:
+        return hashlib.sha256(content).hexdigest() != self.config.files.get(name)
 
     def split(self, examples: int | None = None) -> Split:
         """The indices of each split, checked against the number of `examples` in the data."""

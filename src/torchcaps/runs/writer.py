@@ -18,6 +18,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from torchcaps.data import Split
+from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, offered, option
 from torchcaps.runs.checkpoint import Checkpoint
@@ -112,8 +113,16 @@ class RunWriter:
         """Replace the files that derive from a saved checkpoint."""
         state = checkpoint.state
         if state.history:
-            with self._replacing(HISTORY) as path:
-                _write_history(path, state.history)
+            try:
+                with self._replacing(HISTORY) as path:
+                    _write_history(path, state.history)
+            except TorchcapsError as error:
+                if not isinstance(error.__cause__, PermissionError):
+                    raise
+                warn(
+                    f"Cannot update {self.path / HISTORY}; close it in other programs. The next "
+                    f"checkpoint writes it again, and so does {option('resume', True)}."
+                )
         if weights:
             with self._replacing(MODEL) as path:
                 notes = {

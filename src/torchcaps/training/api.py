@@ -18,11 +18,12 @@ from torchcaps.data import read_dataset, source_name
 from torchcaps.data.messages import warn
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.inference import Classifier
-from torchcaps.inference.device import choose_precision
+from torchcaps.inference.device import choose_precision, mention_limits
 from torchcaps.inference.selection import Data
 from torchcaps.kinds import Store
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
+from torchcaps.runs.files import read_file
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SEEN, SPLIT
 from torchcaps.training.distributed.launch import start_team
 from torchcaps.training.distributed.team import Team
@@ -129,6 +130,7 @@ def train_in_team(
         else:
             where = f"{device} in {team.size} processes" if team.size > 1 else str(device)
             _describe(plan, model, run.path, where)
+            mention_limits(device)
             if options.resume:
                 logger.info(
                     "resuming %s from step %d", run.path, checkpoint.state.step if checkpoint else 0
@@ -221,7 +223,9 @@ def _publish_if_missing(run: Run, writer: RunWriter, checkpoint: Checkpoint) -> 
     except TorchcapsError:
         published = False
     # It was stopped just after its last checkpoint, or has lost a file since.
-    if not published or not (run.path / HISTORY).exists():
+    history = run.path / HISTORY
+    rows = len(read_file(history).splitlines()) - 1 if history.exists() else 0
+    if not published or rows < len(checkpoint.state.history):
         writer.publish(run.config, checkpoint, weights=not published)
 
 

@@ -52,9 +52,8 @@ class EarlierRun(NamedTuple):
                 f"{run.path} was trained on {count:,} of the {len(held):,} examples that are now "
                 "held out, which flatter the figures."
             )
-        kept = {
-            key: value for key, value in run.model_spec.arguments.items() if key != "multi_label"
-        }
+        kept = dict(run.model_spec.arguments)
+        kept.pop("multi_label", None)  # It follows from the new data.
         model = ModelSpec.resolve(run.config.model, {**kept, **arguments})
         preprocessing = run.preprocessing().extended(dataset, split["train"])
         fitted = Fitted.encode(preprocessing, dataset, split["train"], model)

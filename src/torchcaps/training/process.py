@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -79,22 +80,30 @@ def seed_step(seed: int, step: int, device: torch.device) -> None:
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into an event, so that the step can end and be saved.
+    """Turn the first Ctrl-C or SIGTERM into an event, so that the step can end and be saved.
 
-    A second one interrupts at once. A handler of the caller's own is left in place.
+    A second one acts at once. After SIGTERM the block ends in SystemExit, with the shell's status
+    for that signal. A handler of the caller's own is left in place.
     """
-    asked = threading.Event()
+    asked, received = threading.Event(), []
+    usual: dict[signal.Signals, Any] = {
+        signal.SIGINT: signal.default_int_handler,
+        signal.SIGTERM: signal.SIG_DFL,
+    }
     in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield asked
-        return
+    taken = [one for one in usual if in_main_thread and signal.getsignal(one) is usual[one]]
 
-    def note(*_: object) -> None:
+    def note(number: int, _: object) -> None:
         asked.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        received.append(number)
+        signal.signal(number, usual[signal.Signals(number)])
 
-    signal.signal(signal.SIGINT, note)
+    for number in taken:
+        signal.signal(number, note)
     try:
         yield asked
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in taken:
+            signal.signal(number, usual[number])
+        if signal.SIGTERM in received and isinstance(sys.exception(), KeyboardInterrupt | None):
+            raise SystemExit(128 + signal.SIGTERM)

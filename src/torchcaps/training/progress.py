@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from contextlib import suppress
 from time import monotonic
 
 from tqdm import tqdm
@@ -54,7 +55,8 @@ class Progress:
             self._bar.update(min(state.progress, 0.9999) - self._bar.n)
         elif self._lines and now >= self._next_line:
             self._next_line = now + _LINE_SECONDS
-            print(f"{state.progress:4.0%} {text}", file=sys.stderr, flush=True)
+            with suppress(OSError):  # Its reader may have gone.
+                print(f"{state.progress:4.0%} {text}", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         self._bar.close()

@@ -32,7 +32,7 @@ def verdict(name: str, error_of: Callable[[Any], float], case: Any) -> str:
     """
     key = (name, case)
     if key not in _verdicts:
-        reason = _unsupported(case.device)
+        reason = unsupported(case.device)
         if not reason and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
             return "kernels cannot be built during a CUDA graph's capture; run one step before it"
         with _lock:
@@ -47,7 +47,8 @@ def worst_error(found: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
     return float(torch.stack([(a.cpu() - b).norm() / (b.norm() + 1e-6) for a, b in pairs]).max())
 
 
-def _unsupported(device: torch.device) -> str | None:
+def unsupported(device: torch.device) -> str | None:
+    """Why no kernel can run on this GPU, if none can."""
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
