@@ -44,7 +44,8 @@ def test_evaluate(finished_run, bars_folder):
     result = torchcaps("evaluate", finished_run, "--json")
     report = json.loads(result.stdout)
     figures = ["accuracy", "macro_f1", "calibration_error"]
-    assert list(report) == ["split", "examples", *figures, "confusion", "per_class"]
+    certainty = ["accuracy_interval", "coverage"]
+    assert list(report) == ["split", "examples", *figures, *certainty, "confusion", "per_class"]
     assert list(report["per_class"]["0"]) == ["precision", "recall", "f1", "auroc", "support"]
     assert str(bars_folder) in result.stderr
     table = torchcaps("evaluate", finished_run, bars_folder, "--split", "validation").stdout

@@ -58,6 +58,11 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
     for label, *cells in table:
         padding = " " * (width - _columns(label))
         click.echo(label + padding + "".join(f"{cell:>11}" for cell in cells))
+    if "coverage" in report:
+        click.echo("\nmin. probability   answered   accuracy")
+    for least, answered, accuracy in (row.values() for row in report.get("coverage", ())):
+        shown = "-" if accuracy is None else f"{accuracy:.2%}"
+        click.echo(f"{least:16.2f}{answered:11.1%}{shown:>11}")
 
 
 def _columns(text: str) -> int:
@@ -68,6 +73,11 @@ def _columns(text: str) -> int:
 
 def headline(split: str, figures: Mapping[str, Any]) -> str:
     """The main figures of a split, on one line."""
-    shown = (form.format(figures[key]) for key, form in _HEADLINE.items() if key in figures)
+    from torchcaps.tasks.one_label import wilson_interval
+
+    shown = [form.format(figures[key]) for key, form in _HEADLINE.items() if key in figures]
     count = figures["examples"]
+    share = figures.get("accuracy", figures.get("exact_match"))
+    if share is not None and split not in ("train", "validation"):  # Those chose the weights.
+        shown[0] += " (95% interval {:.1%} to {:.1%})".format(*wilson_interval(share, count))
     return f"{split}: {', '.join(shown)} ({count:,} {'example' if count == 1 else 'examples'})"

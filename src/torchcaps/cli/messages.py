@@ -81,7 +81,8 @@ def say(message: str) -> None:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        if not getattr(record, "minor", False):
+            say(record.getMessage())
 
 
 @contextmanager

@@ -139,7 +139,8 @@ threshold_option = click.option(
     "--threshold",
     type=float,
     metavar="X",
-    help="Give every label whose score (not probability) reaches this. Default: the run's rule.",
+    help="Give every label whose score reaches this. That is a capsule's length, and not a "
+    "probability. Default: the run's rule.",
 )
 
 reading_options = _together(

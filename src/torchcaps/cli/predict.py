@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="Write the answers to this .csv or .jsonl file, beside all columns of a table.",
 )
+@click.option(
+    "--min-probability",
+    type=float,
+    metavar="P",
+    help="Answer (unsure), or null in JSON, where the label is less probable. See evaluate.",
+)
 @threshold_option
 @click.option("--device", default="cpu", metavar="NAME", help="Default: cpu.")
 @reading_options

@@ -17,6 +17,7 @@ from scipy import sparse, stats
 
 from torchcaps.data.targets import multi_hot
 from torchcaps.tasks import Task
+from torchcaps.tasks.one_label import wilson_interval
 
 LEVEL = 0.95
 # More groups than this are left out several at a time, which bounds the time and the memory.
@@ -87,10 +88,7 @@ class Sample:
         if math.isinf(margin):
             return [0.0, 1.0]
         size = min(spread * (z / margin) ** 2, self.examples) if margin > 1e-12 else self.units
-        pull = z**2 / size
-        centre, reach = share + pull / 2, math.sqrt(pull * spread + pull**2 / 4)
-        ends = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
-        return [float(np.clip(ends[0], 0, share)), float(np.clip(ends[1], share, 1))]
+        return wilson_interval(share, size)
 
     def difference(
         self, first: Estimate, second: Estimate, comparisons: int

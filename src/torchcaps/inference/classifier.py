@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +24,6 @@ from torchcaps.models import Model
 from torchcaps.runs import Run
 from torchcaps.runs.saving import save_run
 from torchcaps.tasks import Task
-from torchcaps.tasks.thresholds import uniform
 
 logger = logging.getLogger("torchcaps")
 
@@ -67,13 +66,20 @@ class Classifier:
     def __repr__(self) -> str:
         return f"<Classifier {self.run.config.model}, {len(self.labels)} labels, {self.run.path}>"
 
-    def predict(self, inputs: Any, *, threshold: float | None = None) -> list[Any]:
+    def predict(
+        self, inputs: Any, *, threshold: float | None = None, min_probability: float | None = None
+    ) -> list[Any]:
         """The label of each input; or a list of labels each, if it may have several.
 
         Args:
             threshold: Give every label whose score reaches this, in place of the run's own rule.
+            min_probability: Give None for a label that is less probable, or leave it out of a list.
         """
-        return self._task(threshold).answers(self.scores(inputs).numpy())
+        task, least = self._task(threshold), _share("min_probability", min_probability or 0)
+        scores = self.scores(inputs)
+        return task.answers(
+            scores.numpy(), self.calibration(scores).numpy() >= least if least else None
+        )
 
     def scores(self, inputs: Any) -> Tensor:
         """The length of each class's capsule. Shape (inputs, classes).
@@ -107,6 +113,7 @@ class Classifier:
         *,
         threshold: float | None = None,
         top_k: int | None = None,
+        min_probability: float | None = None,
         **options: Any,
     ) -> Iterator[Prediction]:
         """Classify files, the content of folders and the rows of tables, in order.
@@ -117,11 +124,13 @@ class Classifier:
         Args:
             paths: One path or several. An `Item` among them is classified as it is.
             threshold: As in `predict`.
+            min_probability: As in `predict`.
             top_k: Fill each prediction's `top` with so many labels.
             **options: `text_column`, `sheet` and `encoding`. By default a table's texts or image
                 paths are in the same columns as in training.
         """
-        return (answer for _, answer in self._answer_files(paths, threshold, top_k, options))
+        answers = self._answer_files(paths, threshold, top_k, min_probability, options)
+        return (answer for _, answer in answers)
 
     def evaluate(
         self,
@@ -179,7 +188,9 @@ class Classifier:
     def _task(self, threshold: float | None = None) -> Task:
         """The run's task, deciding by a user's threshold or else by its own."""
         if threshold is not None:
-            return self.run.task.with_thresholds(uniform(threshold, len(self.labels)))
+            return self.run.task.with_thresholds(
+                [_share("threshold", threshold)] * len(self.labels)
+            )
         own = self.thresholds
         return self.run.task.with_thresholds([own[label] for label in self.labels] if own else None)
 
@@ -196,25 +207,26 @@ class Classifier:
         paths: _Path | Iterable[_Path | Item],
         threshold: float | None,
         top_k: int | None,
+        min_probability: float | None,
         options: dict[str, Any],
     ) -> Iterator[tuple[Item, Prediction]]:
         """No generator itself, so that mistakes show before the first answer is asked for."""
-        task = self._task(threshold)
+        task, least = self._task(threshold), _share("min_probability", min_probability or 0)
         if top_k is not None:
             _check_top_k(top_k)
         encoded = read_inputs(self.run, self.preprocessing, paths, options)
         return (
             pair
             for chunk, scores in self._forward(encoded, "scores")
-            for pair in zip(chunk, self._answer(chunk, scores, task, top_k), strict=True)
+            for pair in zip(chunk, self._answer(chunk, scores, task, top_k, least), strict=True)
         )
 
     def _answer(
-        self, items: list[Item], scores: Tensor, task: Task, top_k: int | None
+        self, items: list[Item], scores: Tensor, task: Task, top_k: int | None, least: float
     ) -> Iterator[Prediction]:
         probabilities = self.calibration(scores)
         tops = self._rank(scores, probabilities, top_k) if top_k else [None] * len(scores)
-        names = task.answers(scores.numpy())
+        names = task.answers(scores.numpy(), probabilities.numpy() >= least if least else None)
         answers = zip(names, scores.numpy(), probabilities.numpy(), tops, strict=True)
         for item in items:
             row = None if item.row is None else int(item.row)
@@ -277,3 +289,9 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
 def _check_top_k(k: object) -> None:
     if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
         raise TorchcapsError(f"{option('top_k')} must be a whole number from 1; got {k!r}.")
+
+
+def _share(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise TorchcapsError(f"{option(name)} must be a number from 0 to 1; got {value!r}.")
+    return float(value)

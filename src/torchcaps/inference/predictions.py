@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
+UNSURE = "(unsure)"
+
 
 class Prediction(NamedTuple):
     """The answer for one input: `label` or `labels` and every class's figures, or else an error.
 
     Attributes:
         input: A path, or a text that was given directly.
+        label: None too where its probability is below `min_probability`.
         row: Where the input is a table, the row.
         probabilities: The calibrated probability of each class.
         top: With `top_k`, the likeliest labels and their probabilities, best first.
@@ -26,7 +29,9 @@ class Prediction(NamedTuple):
 def as_object(prediction: Prediction) -> dict[str, Any]:
     """What `predict --json` prints."""
     keys = ("input", "row", "label", "labels", "scores", "probabilities", "error")
-    content = {key: value for key in keys if (value := getattr(prediction, key)) is not None}
+    single = prediction.scores is not None and prediction.labels is None
+    values = {key: getattr(prediction, key) for key in keys}
+    content = {k: v for k, v in values.items() if v is not None or (single and k == "label")}
     if prediction.top is not None:
         content["top"] = [{"label": label, "probability": share} for label, share in prediction.top]
     return content
@@ -34,10 +39,13 @@ def as_object(prediction: Prediction) -> dict[str, Any]:
 
 def as_cells(prediction: Prediction) -> list[str]:
     """The label and its probability, or several of each joined by |; then the pairs of `top`."""
-    labels = (prediction.labels or []) if prediction.label is None else [prediction.label]
-    shares = (f"{(prediction.probabilities or {})[label]:.4f}" for label in labels)
-    cells = ["|".join(labels), "|".join(shares)]
-    # A single label is the first of `top` already.
-    for label, share in (prediction.top or [])[prediction.label is not None :]:
+    shares, top = prediction.probabilities or {}, prediction.top or []
+    if prediction.labels is not None:
+        labels = prediction.labels
+        cells = ["|".join(labels), "|".join(f"{shares[label]:.4f}" for label in labels)]
+    else:  # A single label is the likeliest, and so the first of `top`.
+        label = UNSURE if prediction.label is None else prediction.label
+        cells, top = [label, f"{max(shares.values()):.4f}"], top[1:]
+    for label, share in top:
         cells += [label, f"{share:.4f}"]
     return cells

@@ -49,6 +49,10 @@ class Task(ABC):
     def mention_imbalance(self, targets: np.ndarray) -> None:
         """Point out `balance`, if it would help with these training targets."""
 
+    @abstractmethod
+    def describe(self, targets: np.ndarray) -> str:
+        """What there is to learn in these targets, for the start of training."""
+
     # Choosing the epoch
 
     @abstractmethod
@@ -88,8 +92,8 @@ class Task(ABC):
         """What scores stand for, in the form of targets."""
 
     @abstractmethod
-    def answers(self, scores: np.ndarray) -> list[Any]:
-        """The same as `Classifier.predict` gives it."""
+    def answers(self, scores: np.ndarray, sure: np.ndarray | None = None) -> list[Any]:
+        """The same as `Classifier.predict` gives it. `sure` marks the outputs that may be named."""
 
     @abstractmethod
     def confidence(self, scores: np.ndarray) -> np.ndarray:

@@ -72,6 +72,10 @@ class Classification(Task):
                 f"{option('balance', True)} keeps the small ones from being ignored."
             )
 
+    def describe(self, targets: np.ndarray) -> str:
+        sizes = [f"{x:.40} {n:,}" for x, n in zip(self.labels, self._sizes(targets), strict=True)]
+        return f"{len(self.labels)} {self.wording['outputs']} ({some(sizes, 12)})"
+
     def fit_calibration(self, model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
         return calibration.fit(model, scores, targets)
 
@@ -116,7 +120,7 @@ class Classification(Task):
             "examples": len(targets),
             **self.summarise(scores, targets),
             "calibration_error": calibration.error(scores, targets),
-            **self._tables(scores, targets),
+            **self._own_figures(scores, targets, calibration),
             "per_class": per_class,
         }
 
@@ -130,7 +134,9 @@ class Classification(Task):
                 f"change {option('lr')}, or use {option('balance', True)}."
             )
 
-    def _tables(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+    def _own_figures(
+        self, scores: np.ndarray, targets: np.ndarray, calibration: Calibration
+    ) -> dict[str, Any]:
         return {}
 
     def _sizes(self, targets: np.ndarray) -> np.ndarray:

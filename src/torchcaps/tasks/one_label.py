@@ -1,20 +1,26 @@
 """Each example has one class. Targets are int64 indices, of shape (examples,)."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.tasks.base import Task
+from torchcaps.tasks.calibration import Calibration
 from torchcaps.tasks.classification import Classification
 from torchcaps.tasks.several_labels import SeveralLabels
 from torchcaps.tasks.thresholds import DEFAULT
 
 logger = logging.getLogger("torchcaps")
+
+_COVERAGE_LEVELS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class OneLabel(Classification):
@@ -44,8 +50,11 @@ class OneLabel(Classification):
     def decide(self, scores: np.ndarray) -> np.ndarray:
         return scores.argmax(axis=1)
 
-    def answers(self, scores: np.ndarray) -> list[str]:
-        return [self.labels[index] for index in self.decide(scores)]
+    def answers(self, scores: np.ndarray, sure: np.ndarray | None = None) -> list[str | None]:
+        return [
+            self.labels[index] if sure is None or sure[row, index] else None
+            for row, index in enumerate(self.decide(scores))
+        ]
 
     def confidence(self, scores: np.ndarray) -> np.ndarray:
         return scores
@@ -74,9 +83,30 @@ class OneLabel(Classification):
             )
         return self._renumbering(dataset, indices)[dataset.targets[indices]]
 
-    def _tables(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        """Rows are true classes and columns predicted ones, both in the order of `labels`."""
-        predicted, present = self._indicators(scores, targets)
+    def _own_figures(
+        self, scores: np.ndarray, targets: np.ndarray, calibration: Calibration
+    ) -> dict[str, Any]:
+        """In `confusion`, rows are true classes and columns predicted ones."""
+        predicted, true = (one.argmax(1) for one in self._indicators(scores, targets))
         confusion = np.zeros((len(self.labels), len(self.labels)), dtype=np.int64)
-        np.add.at(confusion, (present.argmax(1), predicted.argmax(1)), 1)
-        return {"confusion": confusion.tolist()}
+        np.add.at(confusion, (true, predicted), 1)
+        right, coverage = predicted == true, []
+        certainty = calibration(torch.from_numpy(scores)).numpy()[np.arange(len(true)), predicted]
+        for least in _COVERAGE_LEVELS:
+            answered = certainty >= least
+            accuracy = float(right[answered].mean()) if answered.any() else None
+            share = float(answered.mean())
+            coverage.append({"min_probability": least, "answered": share, "accuracy": accuracy})
+        return {
+            "accuracy_interval": wilson_interval(right.mean(), len(right)),
+            "coverage": coverage,
+            "confusion": confusion.tolist(),
+        }
+
+
+def wilson_interval(share: float, examples: float) -> list[float]:
+    """The 95 % interval of a share of independent examples. It keeps a width at 0 and at 1."""
+    pull = NormalDist().inv_cdf(0.975) ** 2 / examples
+    centre, reach = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
+    return [float(np.clip(low, 0, share)), float(np.clip(high, share, 1))]

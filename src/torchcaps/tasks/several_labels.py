@@ -64,8 +64,9 @@ class SeveralLabels(Classification):
     def decide(self, scores: np.ndarray) -> np.ndarray:
         return scores >= self.thresholds
 
-    def answers(self, scores: np.ndarray) -> list[list[str]]:
-        return [list(compress(self.labels, row)) for row in self.decide(scores)]
+    def answers(self, scores: np.ndarray, sure: np.ndarray | None = None) -> list[list[str]]:
+        given = self.decide(scores) if sure is None else self.decide(scores) & sure
+        return [list(compress(self.labels, row)) for row in given]
 
     def confidence(self, scores: np.ndarray) -> np.ndarray:
         return np.abs(scores - self.thresholds)

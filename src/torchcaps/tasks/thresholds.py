@@ -1,25 +1,12 @@
 """The scores from which a label counts as present, where an example may have several."""
 
-from numbers import Real
-
 import numpy as np
-
-from torchcaps.errors import TorchcapsError, option
 
 DEFAULT = 0.5
 # With fewer validation examples of a label, a threshold of its own would fit noise.
 MIN_EXAMPLES = 30
 _GRID = np.arange(1, 100) / 100
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
-
-
-def uniform(threshold: object, classes: int) -> list[float]:
-    """A user's threshold, for every class."""
-    if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
-        raise TorchcapsError(
-            f"{option('threshold')} must be a number from 0 to 1; got {threshold!r}."
-        )
-    return [float(threshold)] * classes
 
 
 def tune(scores: np.ndarray, targets: np.ndarray, *, macro: bool = False) -> np.ndarray:

@@ -232,7 +232,7 @@ def _publish_if_missing(run: Run, writer: RunWriter, checkpoint: Checkpoint) -> 
 def _describe(plan: Plan, model: Model, path: Path, device: str) -> None:
     config, settings = plan.config, plan.settings
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in plan.split.items())
-    classes = f"{len(config.labels)} {plan.task.wording['outputs']}"
+    classes = plan.task.describe(plan.dataset.targets)
     logger.info("%s: %s; %s examples.", plan.dataset.source, classes, sizes)
     parameters = sum(
         parameter.numel() for parameter in model.parameters() if parameter.requires_grad

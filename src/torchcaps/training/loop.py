@@ -122,6 +122,7 @@ class Trainer:
                     self._step(indices)
                     progress.update(state, len(indices))
                 self._end_epoch()
+                progress.end_epoch(state)
                 cheap = (monotonic() - self._saved_at) * SAVING_SHARE >= self._clock.saving_seconds
                 (cheap,) = self._synchronise(cheap)
                 if state.progress >= 1:
@@ -223,8 +224,6 @@ class Trainer:
             state.best_epoch, self._best = state.epoch, self._snapshot()
             state.thresholds = task.thresholds
             state.calibration = self._calibrate(scores)
-        shown = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
-        logger.info("epoch %d: loss %.4f%s", state.epoch, loss, shown and f"; validation {shown}")
 
     def _luck(self, merit: float) -> float:
         """How far an epoch may lie behind the best and still be kept: two standard errors."""

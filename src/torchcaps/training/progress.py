@@ -1,5 +1,6 @@
 """The progress bar. Where standard error is no terminal, a line now and then takes its place."""
 
+import logging
 import sys
 from collections import deque
 from contextlib import suppress
@@ -10,8 +11,11 @@ from tqdm import tqdm
 from torchcaps.runs import TrainingState
 from torchcaps.training.clock import Clock
 
+logger = logging.getLogger("torchcaps")
+
 _FIRST_LINE_SECONDS = 1.0
 _LINE_SECONDS = 20.0
+_EPOCH_LINES, _STEP_LINES = 12, 6  # At most, in a whole run.
 
 
 class Progress:
@@ -30,7 +34,8 @@ class Progress:
             disable=None if shown else True,
         )
         self._lines = shown and self._bar.disable
-        self._next_line = 0.0
+        self._next_line = self._next_progress = 0.0
+        self._parts_done = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=200)
 
     def update(self, state: TrainingState, examples: int) -> None:
@@ -53,10 +58,22 @@ class Progress:
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)
             self._bar.update(min(state.progress, 0.9999) - self._bar.n)
-        elif self._lines and now >= self._next_line:
+        elif self._lines and now >= self._next_line and state.progress >= self._next_progress:
             self._next_line = now + _LINE_SECONDS
+            self._next_progress = state.progress + 1 / _STEP_LINES
             with suppress(OSError):  # Its reader may have gone.
                 print(f"{state.progress:4.0%} {text}", file=sys.stderr, flush=True)
+
+    def end_epoch(self, state: TrainingState) -> None:
+        """Log its figures. Where there is no bar, the command drops the records marked `minor`."""
+        row, parts_done = state.history[-1], int(state.progress * _EPOCH_LINES + 1e-9)
+        minor = self._lines and parts_done == self._parts_done and state.progress < 1
+        if not minor:
+            self._parts_done, self._next_progress = parts_done, state.progress + 1 / _STEP_LINES
+        figures = [f"{key[4:]} {value:.4f}" for key, value in row.items() if key[:4] == "val_"]
+        validation = f"; validation {', '.join(figures)}" if figures else ""
+        line = f"epoch {state.epoch}: loss {row['train_loss']:.4f}{validation}"
+        logger.info(line, extra={"minor": minor})
 
     def close(self) -> None:
         self._bar.close()

@@ -33,6 +33,7 @@ def save_predictions(
     named: Sequence[str] = (),
     threshold: float | None = None,
     top_k: int | None = None,
+    min_probability: float | None = None,
     **options: Any,
 ) -> Iterator[Prediction]:
     """`Classifier.predict_files`, whose answers replace `out` once the last has been taken.
@@ -43,7 +44,7 @@ def save_predictions(
     destination = Destination(out, classifier.run)
     for path in named:
         destination.protect_input(path)
-    answers = classifier._answer_files(inputs, threshold, top_k, options)
+    answers = classifier._answer_files(inputs, threshold, top_k, min_probability, options)
     names = classifier._task(threshold).result_columns(min(top_k or 0, len(classifier.labels)))
     rows = answered = 0
     with destination.writing():
