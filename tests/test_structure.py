@@ -15,7 +15,8 @@ from torchcaps.kinds import KINDS
 PACKAGE = Path(torchcaps.__file__).parent
 # From the bottom up. A package may import those before it.
 LAYOUT = [
-    ["errors", "memory", "staging"],
+    ["errors"],
+    ["memory", "staging"],
     ["validation"],
     ["data", "report"],
     ["ops"],

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from torchcaps.errors import TorchcapsError, option
+
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
@@ -31,6 +33,14 @@ def staged(path: Path) -> Iterator[Path]:
         for folder in made:
             with suppress(OSError):  # It holds the result.
                 folder.rmdir()
+
+
+def cannot_write(path: Path, error: OSError) -> TorchcapsError:
+    """For a failure to write the file that the option `out` names."""
+    return TorchcapsError(
+        f"Cannot write {path}: {error.strerror or error}. Free some space, close the file in other "
+        f"programs, or choose another {option('out')}."
+    )
 
 
 def flush(path: Path) -> None:

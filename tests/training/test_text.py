@@ -163,7 +163,7 @@ def test_a_label_that_training_lacks_is_named_with_its_row(reviews_csv):
     [
         ({"image_size": 28}, "image_size= is for images"),
         ({"model": "capsnet"}, "capsnet reads image input"),
-        ({"augment": "flip"}, "does not know 'flip' for text"),
+        ({"augment": "flip"}, "cannot apply 'flip' to text"),
         ({"augment": "dropout=1"}, "below 1"),
         ({"max_length": 0}, "max_length= must be"),
         ({"max_length": 10**20}, "max_length= must be at most 1,000,000"),

@@ -2,14 +2,14 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchcaps.data import Item
+from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.explain import performance, sections
 from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
@@ -138,7 +138,7 @@ def _listed(model: Any, inputs: Any) -> list[Any]:
 
 def _notice(notices: list[str], message: str) -> None:
     notices.append(message)
-    warnings.warn(message, TorchcapsWarning, stacklevel=2)
+    warn(message)
 
 
 def _read(

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT
-from torchcaps.staging import staged
+from torchcaps.staging import cannot_write, staged
 
 
 def check_destination(path: Path, run: Run) -> None:
@@ -39,6 +39,4 @@ def writing(path: Path) -> Iterator[Path]:
         with staged(path) as file:
             yield file
     except OSError as error:
-        raise TorchcapsError(
-            f"Cannot write {path}: {error.strerror or error}. Choose another {option('out')}."
-        ) from error
+        raise cannot_write(path, error) from error

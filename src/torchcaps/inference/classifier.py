@@ -2,7 +2,6 @@
 
 import logging
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
@@ -13,7 +12,8 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Item
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option, renamed_options
+from torchcaps.data.messages import warn
+from torchcaps.errors import TorchcapsError, option, renamed_options
 from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
@@ -77,9 +77,8 @@ class Classifier:
         """
         task, least = self._task(threshold), _share("min_probability", min_probability or 0)
         scores = self.scores(inputs)
-        return task.answers(
-            scores.numpy(), self.calibration(scores).numpy() >= least if least else None
-        )
+        sure = self.calibration(scores).numpy() >= least if least else None
+        return task.answers(scores.numpy(), sure)
 
     def scores(self, inputs: Any) -> Tensor:
         """The length of each class's capsule. Shape (inputs, classes).
@@ -187,12 +186,10 @@ class Classifier:
 
     def _task(self, threshold: float | None = None) -> Task:
         """The run's task, deciding by a user's threshold or else by its own."""
+        values = [self.thresholds[label] for label in self.labels] if self.thresholds else None
         if threshold is not None:
-            return self.run.task.with_thresholds(
-                [_share("threshold", threshold)] * len(self.labels)
-            )
-        own = self.thresholds
-        return self.run.task.with_thresholds([own[label] for label in self.labels] if own else None)
+            values = [_share("threshold", threshold)] * len(self.labels)
+        return self.run.task.with_thresholds(values)
 
     def _rank(self, scores: Tensor, probabilities: Tensor, k: int) -> list[list[tuple[str, float]]]:
         merits = self.run.task.ranking(scores, probabilities)
@@ -276,11 +273,9 @@ def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cp
     folder = Run(run)
     weights, thresholds, finished, calibration = folder.published()
     if not finished:
-        warnings.warn(
+        warn(
             f"{folder.path} has not finished training; these are its best weights so far. "
-            f"Training again with {option('resume', True)} finishes it.",
-            TorchcapsWarning,
-            stacklevel=2,
+            f"Training again with {option('resume', True)} finishes it."
         )
     model = folder.model(weights).to(choose_device(device))
     return Classifier(folder, model, thresholds, calibration)

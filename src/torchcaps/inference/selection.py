@@ -2,7 +2,6 @@
 
 import logging
 import os
-import warnings
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +10,9 @@ import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, read_again, read_dataset, read_recorded
 from torchcaps.data.dataset import IN_MEMORY
+from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.tasks.splits import draw_split
 
@@ -78,11 +78,9 @@ def select(
         split = split or (last if fall_back else "test")
     else:
         if dataset.source == run.config.source != IN_MEMORY:
-            warnings.warn(
+            warn(
                 f"{dataset.source} no longer reads as it did in training, so the run's split does "
-                "not apply. Examples that it was trained on may flatter these figures.",
-                TorchcapsWarning,
-                stacklevel=3,
+                "not apply. Examples that it was trained on may flatter these figures."
             )
         seed = run.config.seed
         drawn = draw_split(dataset, DataOptions(**splitting), seed) if splitting else None
@@ -103,11 +101,9 @@ def select(
 def _warn_of_seen(run: Run, dataset: Dataset, indices: np.ndarray) -> None:
     seen = indices[np.isin(dataset.digests[indices], run.seen())]
     if len(seen):
-        warnings.warn(
+        warn(
             f"The run was trained on {len(seen):,} of these {len(indices):,} examples, which "
-            f"flatter its figures. The first is {dataset.name(seen[0])}.",
-            TorchcapsWarning,
-            stacklevel=4,
+            f"flatter its figures. The first is {dataset.name(seen[0])}."
         )
 
 

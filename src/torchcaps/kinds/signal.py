@@ -21,6 +21,7 @@ from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images.array_files import is_array_file, list_arrays
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds.amounts import BELOW_ONE, parse_amounts
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import enlarged_size
 from torchcaps.kinds.preprocessing import Augmentation, Preprocessing, uniform
@@ -34,7 +35,11 @@ _LEAST_SIDE = 16  # Of a folded signal, for a model that would take any size.
 _MOST_COLUMNS = 100
 # A column that is nearly always the same has a tiny deviation, which would blow up its exceptions.
 _MOST_DEVIATIONS = 4
-_AMOUNTS = {"shift": 2, "scale": 0.1, "noise": 0.1}
+_AMOUNTS = {
+    "shift": (2, 1e12, "a whole number of samples"),
+    "scale": (0.1, BELOW_ONE, "a share from 0 to below 1"),
+    "noise": (0.1, 1e12, "a number of standard deviations"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +95,7 @@ class SignalPreprocessing(Preprocessing):
         return {"input_shape": (self.channels * self._folding[1], self.side, self.side)}
 
     def augmentation(self, description: str) -> Augmentation | None:
-        amounts = _parse(description)
+        amounts = parse_amounts(description, _AMOUNTS, "signals")
         if amounts.get("shift", 0) >= self.length:
             raise TorchcapsError(
                 f"{option('augment')} shift={amounts['shift']} would move signals of "
@@ -230,24 +235,6 @@ class _Augmentation:
         if self.noise:
             signals = signals + self.noise * torch.randn(signals.shape, **draw).to(signals)
         return self.fold(signals)
-
-
-def _parse(description: str) -> dict[str, Any]:
-    amounts: dict[str, Any] = {}
-    parts = [part.strip() for part in description.lower().split(",")]
-    for part in [] if parts == ["none"] else parts:
-        name, has_amount, text = (piece.strip() for piece in part.partition("="))
-        try:
-            amounts[name] = type(_AMOUNTS[name])(text) if has_amount else _AMOUNTS[name]
-            valid = 0 <= amounts[name] < (1 if name == "scale" else math.inf)
-        except (KeyError, ValueError):
-            valid = False
-        if not valid:
-            raise TorchcapsError(
-                f"{option('augment')} cannot apply {part!r} to signals. Give none, or a list such "
-                "as shift=20,scale=0.1,noise=0.1: whole samples, a share below 1, and deviations."
-            )
-    return amounts
 
 
 def _numbers(raw: Any) -> np.ndarray:

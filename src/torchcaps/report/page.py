@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchcaps import __version__
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
-from torchcaps.staging import staged
+from torchcaps.staging import cannot_write, staged
 
 
 def render(name: str, **content: Any) -> str:
@@ -46,7 +46,7 @@ def check_destination(path: Path, name: str) -> None:
             with path.open("rb") as file:
                 start = file.read(200)
         except OSError as error:
-            raise _cannot_write(path, error) from error
+            raise cannot_write(path, error) from error
         ours = not start or f'<meta name="generator" content="torchcaps {name}">'.encode() in start
     if not ours:
         raise TorchcapsError(
@@ -62,7 +62,7 @@ def check_writable(path: Path, name: str) -> None:
         folder = next(one for one in Path(os.path.realpath(path)).parents if one.exists())
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise _cannot_write(path, error) from error
+        raise cannot_write(path, error) from error
     if path.suffix.lower() not in (".html", ".htm"):
         advice = f"Give {option('out')} a name that ends in .html, so that a browser opens it."
         warnings.warn(f"{path} will be an HTML page. {advice}", TorchcapsWarning, stacklevel=3)
@@ -77,10 +77,4 @@ def save(path: Path, name: str, **content: Any) -> None:
         with staged(path) as file:
             file.write_bytes(page)
     except OSError as error:
-        raise _cannot_write(path, error) from error
-
-
-def _cannot_write(path: Path, error: OSError) -> TorchcapsError:
-    return TorchcapsError(
-        f"Cannot write {path}: {error.strerror or error}. Choose another {option('out')}."
-    )
+        raise cannot_write(path, error) from error

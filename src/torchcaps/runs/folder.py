@@ -22,11 +22,7 @@ from torchcaps.runs.checkpoint import Checkpoint, TrainingState
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.files import check_plain, read_file
-from torchcaps.runs.restoring import (
-    check_model,
-    restore_preprocessing,
-    restore_spec,
-)
+from torchcaps.runs.restoring import check_model, restore_preprocessing, restore_spec
 from torchcaps.runs.schema import check_fields
 from torchcaps.runs.state import check_state
 from torchcaps.runs.tensors import read_tensors

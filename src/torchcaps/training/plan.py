@@ -99,9 +99,8 @@ class Plan:
         return self.task.criterion(self.settings.balance)
 
     def check_memory(self) -> None:
-        self.fitted.model.check_memory(
-            min(self.settings.recipe.batch_size, len(self.split["train"]))
-        )
+        batch_size = min(self.settings.recipe.batch_size, len(self.split["train"]))
+        self.fitted.model.check_memory(batch_size)
 
     def initial_model(self) -> Model:
         """Fresh weights from the global generator, with whatever is pretrained put in place."""

@@ -12,7 +12,7 @@ from torchcaps.data.tables.folder import data_tables
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CONFIG, HISTORY
-from torchcaps.staging import staged
+from torchcaps.staging import cannot_write, staged
 
 _SUFFIXES = (".csv", ".jsonl")
 
@@ -52,10 +52,7 @@ class Destination:
             self._target.parent.mkdir(parents=True, exist_ok=True)
             yield
         except OSError as error:
-            raise TorchcapsError(
-                f"Cannot write {self.path}: {error.strerror or error}. Free some space, close the "
-                f"file in other programs, or choose another {option('out')}."
-            ) from error
+            raise cannot_write(self.path, error) from error
 
     def scratch(self) -> IO[str]:
         """A file that even a killed process does not leave behind. /tmp might be in memory."""

@@ -2,23 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate, pad
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds.amounts import parse_amounts
 from torchcaps.kinds.preprocessing import uniform
 
 _KNOTS = 5  # On each side of the grid that `elastic` moves.
-# Name: (the amount of the bare name, the largest amount, what an amount must be).
 _AMOUNTS = {
     "shift": (2, 10_000, "a whole number of pixels"),
-    "rotate": (10, 180, "0 to 180 degrees"),
+    "rotate": (10.0, 180, "0 to 180 degrees"),
     "scale": (0.1, 0.9, "a share from 0 to 0.9"),
-    "elastic": (1, 100, "0 to 100 pixels"),
-    "flip": (1, 1, "0 or 1"),
+    "elastic": (1.0, 100, "0 to 100 pixels"),
+    "flip": (True, 1, "0 or 1"),
     "brightness": (0.2, 1, "a share from 0 to 1"),
     "contrast": (0.2, 1, "a share from 0 to 1"),
 }
@@ -57,27 +56,7 @@ class ImageAugmentation:
             >>> ImageAugmentation.parse("shift,rotate=15") == ImageAugmentation(shift=2, rotate=15)
             True
         """
-        amounts: dict[str, Any] = {}
-        parts = [part.strip() for part in description.lower().split(",")]
-        for part in [] if parts == ["none"] else parts:
-            name, has_amount, text = (piece.strip() for piece in part.partition("="))
-            if name not in _AMOUNTS:
-                raise TorchcapsError(
-                    f"{option('augment')} does not know {name!r}. Give none, or a list such as "
-                    "shift=2,rotate=10,scale=0.1,elastic=1,flip,brightness=0.2,contrast=0.2."
-                )
-            default, largest, expected = _AMOUNTS[name]
-            convert = type(getattr(cls, name))
-            try:
-                amount = float(text) if has_amount else default
-            except ValueError:
-                amount = math.nan
-            if not 0 <= amount <= largest or convert(amount) != amount:
-                raise TorchcapsError(
-                    f"{option('augment')} {name} must be {expected}; got {text!r}."
-                )
-            amounts[name] = convert(amount)
-        return cls(**amounts)
+        return cls(**parse_amounts(description, _AMOUNTS, "images"))
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Vary images of shape (batch, channels, height, width)."""

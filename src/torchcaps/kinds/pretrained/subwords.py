@@ -12,8 +12,6 @@ import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError, option
-from torchcaps.kinds.preprocessing import Augmentation, uniform
-from torchcaps.kinds.text.augment import WordDropout
 from torchcaps.kinds.text.base import SAMPLE_LENGTHS, TokenPreprocessing, check_stored, check_text
 from torchcaps.kinds.text.store import EncodedText
 from torchcaps.models.pretrained.architectures import extra
@@ -36,21 +34,6 @@ def _blaming_the_file() -> Iterator[None]:
         raise TorchcapsError(
             f"The backbone's {TOKENIZER} is damaged ({error!s:.200}). Restore it from a copy."
         ) from error
-
-
-@dataclass(frozen=True)
-class _SubwordDropout:
-    """Turns each token, bar those `kept`, into `unknown` with probability `rate`."""
-
-    rate: float
-    unknown: int
-    kept: tuple[int, ...]
-
-    def __call__(self, ids: Tensor, generator: torch.Generator) -> Tensor:
-        dropped = uniform(ids.shape, generator, ids) < self.rate
-        for kept in self.kept:
-            dropped &= ids != kept
-        return ids.masked_fill(dropped, self.unknown)
 
 
 @dataclass
@@ -116,16 +99,12 @@ class SubwordPreprocessing(TokenPreprocessing):
     def model_arguments(self) -> dict[str, Any]:
         return {}
 
-    def augmentation(self, description: str) -> Augmentation | None:
-        rate = WordDropout.parse(description).rate
-        if not rate:
-            return None
+    def _unknown(self) -> int:
         if self.unknown_id is None:
             raise TorchcapsError(
                 f"This backbone has no unknown token. Give {option('augment', 'none')}."
             )
-        unknown = swap_padding(self.unknown_id, self.pad_id)
-        return _SubwordDropout(rate, unknown, (0, *self.encode("").ids))
+        return swap_padding(self.unknown_id, self.pad_id)
 
     def encode(self, raw: Any) -> EncodedText:
         encoding, truncated = self._tokenise(raw)

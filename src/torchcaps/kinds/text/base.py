@@ -3,6 +3,7 @@
 import io
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import torch
@@ -12,12 +13,29 @@ from torch.nn.functional import pad
 from torchcaps.data import DataOptions, Dataset, Item
 from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError, option
-from torchcaps.kinds.preprocessing import SAMPLE_ROWS, Preprocessing
+from torchcaps.kinds.amounts import BELOW_ONE, parse_amounts
+from torchcaps.kinds.preprocessing import SAMPLE_ROWS, Augmentation, Preprocessing, uniform
 from torchcaps.kinds.text.inputs import gather_texts
 from torchcaps.kinds.text.store import EncodedText, TextStore
 
 # Shorter than any kernel, about as long as one, and those of ordinary texts.
 SAMPLE_LENGTHS = (1, 2, 5, 16, 61)
+_AMOUNTS = {"dropout": (0.1, BELOW_ONE, "at least 0 and below 1")}
+
+
+@dataclass(frozen=True)
+class _WordDropout:
+    """Turns each token, bar those `kept`, into `unknown` with probability `rate`."""
+
+    rate: float
+    unknown: int
+    kept: tuple[int, ...]
+
+    def __call__(self, ids: Tensor, generator: torch.Generator) -> Tensor:
+        dropped = uniform(ids.shape, generator, ids) < self.rate
+        for kept in self.kept:
+            dropped &= ids != kept
+        return ids.masked_fill(dropped, self.unknown)
 
 
 class TokenPreprocessing(Preprocessing):
@@ -34,6 +52,14 @@ class TokenPreprocessing(Preprocessing):
     @abstractmethod
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where in `text` each token of `encode` lies, as (start, end) in characters."""
+
+    @abstractmethod
+    def _unknown(self) -> int:
+        """The id of a token that the model does not know."""
+
+    def augmentation(self, description: str) -> Augmentation | None:
+        rate = parse_amounts(description, _AMOUNTS, "text").get("dropout")
+        return _WordDropout(rate, self._unknown(), (0, *self.encode("").ids)) if rate else None
 
     def encode_dataset(self, dataset: Dataset) -> TextStore:
         return TextStore.of(map(self.encode, dataset.inputs))

@@ -11,9 +11,7 @@ from torch import Tensor
 
 from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError
-from torchcaps.kinds.preprocessing import Augmentation
 from torchcaps.kinds.text import tokens
-from torchcaps.kinds.text.augment import WordDropout
 from torchcaps.kinds.text.base import SAMPLE_LENGTHS, TokenPreprocessing, check_stored, check_text
 from torchcaps.kinds.text.store import EncodedText
 from torchcaps.kinds.text.vocabulary import (
@@ -99,9 +97,8 @@ class TextPreprocessing(TokenPreprocessing):
     def model_arguments(self) -> dict[str, Any]:
         return {"vocab_size": len(self.vocabulary.words), "fixed_words": self.vocabulary.fixed}
 
-    def augmentation(self, description: str) -> Augmentation | None:
-        dropout = WordDropout.parse(description)
-        return dropout if dropout.rate else None
+    def _unknown(self) -> int:
+        return UNKNOWN
 
     def encode(self, raw: Any) -> EncodedText:
         check_text(raw)

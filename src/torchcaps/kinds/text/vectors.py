@@ -8,7 +8,6 @@ import gzip
 import io
 import math
 import re
-import warnings
 import zipfile
 import zlib
 from array import array
@@ -20,8 +19,9 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 import numpy as np
 
+from torchcaps.data.messages import warn
 from torchcaps.data.packing import check_packing
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.text.tokens import normalise
 
 MAX_DIM = 4096
@@ -56,7 +56,7 @@ def read_vectors(path: Path, wanted: Container[str], *, first: int = 0) -> dict[
                     vectors[key], ranks[key] = vector, rank
         file.report()
     if undecoded:
-        _warn(f"{undecoded}: passing over words that are not UTF-8. Save the file as UTF-8.")
+        warn(f"{undecoded}: passing over words that are not UTF-8. Save the file as UTF-8.")
     return vectors
 
 
@@ -100,7 +100,7 @@ class _File:
         if not self.entries:
             raise TorchcapsError(f"{self.path} holds no word vectors. {_FORMATS}")
         if self.entries < (self.promised or 0):
-            _warn(
+            warn(
                 f"{self.path} announces {self.promised:,} words but holds {self.entries:,}. "
                 "If you did not shorten it, download it again."
             )
@@ -160,7 +160,7 @@ class _TextFile(_File):
     def report(self) -> None:
         super().report()
         if self._doubtful:
-            _warn(
+            warn(
                 f"{self._doubtful}: passing over lines with {self.dim + 1} numbers in place of "
                 f"{self.dim}, taken for phrases that end in a number."
             )
@@ -272,7 +272,3 @@ def _count_numbers(fields: list[str]) -> int:
         except ValueError:
             return count
     return len(fields)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, TorchcapsWarning, stacklevel=3)

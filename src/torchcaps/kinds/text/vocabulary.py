@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.data.messages import warn
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.text import tokens
 from torchcaps.kinds.text.tokens import Tokeniser
 from torchcaps.kinds.text.vectors import list_words, read_vectors
@@ -160,11 +160,7 @@ def _report_coverage(counts: Counter[str], table: Mapping[str, np.ndarray], path
         f"of their {len(counts):,} words ({len(covered) / len(counts):.1%})."
     )
     if share < 0.5:
-        warnings.warn(
-            f"{path} covers only {share:.0%} of the training tokens. Is it for their language?",
-            TorchcapsWarning,
-            stacklevel=2,
-        )
+        warn(f"{path} covers only {share:.0%} of the training tokens. Is it for their language?")
 
 
 def _no_match(path: Path) -> TorchcapsError:
