@@ -21,7 +21,8 @@ from torchcaps.ops import backend
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import check_positive
 
-_AS_IN_CODE = {"class_bias": True, "init": "code"}
+# The code's margin loss is a twentieth of the paper's formula, so its 0.0005 is our 0.01.
+_AS_IN_CODE = {"class_bias": True, "init": "code", "reconstruction_weight": 0.01}
 _PAPER = Recipe(
     lr=1e-3,
     batch_size=128,
@@ -77,6 +78,7 @@ class CapsNet(ReconstructingModel):
         primary_stride: The primary capsules' stride.
         dropout: The share of primary capsules that each training example loses.
         class_dim: Components of a class capsule.
+        shared: One matrix per class for all primary capsules, as in Gu and Tresp (2020).
         routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
         leaky: Use the leaky softmax.
@@ -137,6 +139,7 @@ class CapsNet(ReconstructingModel):
         primary_stride: int = 2,
         dropout: float = 0.0,
         class_dim: int = 16,
+        shared: bool = False,
         routing: RoutingName = "dynamic",
         iterations: int = 3,
         leaky: bool = False,
@@ -189,13 +192,16 @@ class CapsNet(ReconstructingModel):
             self._pads[1],
             scale=1 / (primary_types + leaky),
         )
+        children = math.prod(grid) * primary_types
+        self._votes = children * num_classes * class_dim
         self.classes = DenseCaps(
-            math.prod(grid) * primary_types,
+            None if shared else children,
             primary_dim,
             num_classes,
             class_dim,
             routing=make_routing(routing, iterations, leaky=leaky).for_classes(),
             bias=class_bias,
+            expected_caps=children,
             initial_length=class_length(num_classes),
         )
         self.decoder = None
@@ -271,7 +277,7 @@ class CapsNet(ReconstructingModel):
         # The first layer's output and gradient, and the tiled convolution's planes of each.
         floats = 8 * batch_size * features + 10 * self.primary.weight.numel()
         if backend.resolve() == "reference":
-            floats += 4 * batch_size * math.prod(self.classes.weight.shape[:3])  # votes
+            floats += 4 * batch_size * self._votes
         return 4 * floats
 
 

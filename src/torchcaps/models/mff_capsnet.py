@@ -84,6 +84,7 @@ class MFFCapsNet(ReconstructingModel):
         primary_types: Primary capsules at each position of a branch.
         primary_dim: Components of a primary capsule.
         class_dim: Components of one branch's class capsule.
+        shared: One matrix per class for all of a branch's primary capsules. Signals always share.
         routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
         residual: False removes the trunk's shortcuts.
@@ -128,6 +129,7 @@ class MFFCapsNet(ReconstructingModel):
         primary_types: int = 32,
         primary_dim: int = 8,
         class_dim: int = 16,
+        shared: bool = False,
         routing: RoutingName = "dynamic",
         iterations: int = 3,
         residual: bool = True,
@@ -165,7 +167,7 @@ class MFFCapsNet(ReconstructingModel):
             )
             primary = PrimaryCaps2d(count, primary_types, primary_dim, kernel, kernel, scale=scale)
             classes = DenseCaps(
-                None if row else children,
+                None if row or shared else children,
                 primary_dim,
                 num_classes,
                 class_dim,
