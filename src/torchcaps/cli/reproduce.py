@@ -24,7 +24,7 @@ from torchcaps.cli.options import device_option
 @click.option(
     "--vectors",
     metavar="FILE",
-    help="Word vectors, for the text experiments only. Default: 50-d GloVe.",
+    help="Word vectors, for the text experiments only. Default: the data folder's.",
 )
 @device_option
 def reproduce(experiment: str | None, **options: Any) -> None:

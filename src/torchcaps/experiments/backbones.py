@@ -92,7 +92,7 @@ EXPERIMENT = Experiment(
     trials=_trials,
     differences=(
         "This is in no paper. The figures in brackets are Zhao et al.'s for Capsule-B, which has "
-        "word vectors and no pretrained encoder. The splits are those of `text-benchmarks`.",
+        "word vectors and no pretrained encoder. A tenth of MR, Subj and CR is tested on.",
         f"The encoders are {SUGGESTED['text']} and {SUGGESTED['image']}. Images have 112 pixels "
         "a side in the `cpu` budget, and 224 in `paper`.",
         "The probe's pooling (the mean, or the class token) and C (13 values from 1e-4 to 100) "

@@ -1,5 +1,6 @@
 """What an experiment tells the frame."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -100,7 +101,7 @@ class Experiment:
         summary: One line, for the list of experiments and as the title.
         differences: How ours departs from the paper, a sentence each.
         published: The paper's figures.
-        average: The name of a further column for the mean of each complete row.
+        averaged: Columns whose mean, where a row has them all, is a further column.
         columns: The decimals of each column, in the table's order. Others follow, with one.
         findings: From the records that the folder holds, which may be only some.
         takes_vectors: Whether `--vectors` means anything to it.
@@ -112,10 +113,18 @@ class Experiment:
     trials: Callable[[Setup], Iterable[Trial]]
     differences: Sequence[str]
     published: Mapping[Cell, float] = field(default_factory=dict)
-    average: str | None = None
+    averaged: Sequence[str] = ()
     columns: Mapping[str, int] = field(default_factory=dict)
     findings: Callable[[Sequence[Record]], Findings] = lambda records: Findings()
     takes_vectors: bool = False
+
+
+def mean_curves(records: Iterable[Record], key: str) -> dict[str, np.ndarray]:
+    """One column of the history for each row, as the mean over its seeds."""
+    runs = defaultdict(list)
+    for record in records:
+        runs[record.trial.row].append([epoch[key] for epoch in record.history])
+    return {row: np.mean(seeds, 0) for row, seeds in runs.items()}
 
 
 def by_cell(columns: Sequence[str], rows: Mapping[str, Sequence[float]]) -> dict[Cell, float]:

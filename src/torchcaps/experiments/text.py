@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +34,24 @@ SETS = {
     "CR": "cr",
     "AG's": "agnews",
 }
+FOLDS = 5
+VECTORS_NOTE = (
+    "The paper has 300-d word2vec vectors. Unless `--vectors` names others, these are the first "
+    "file in the data folder's `vectors` with `300d` in its name, or else with `50d`."
+)
 DIFFERENCES = (
-    "The paper has 300-d word2vec vectors. Unless `--vectors` names others, these are 50-d GloVe.",
-    "The `cpu` budget trains each model's default: the same short recipe for all, and capsule "
-    "models narrower than the paper's. The `paper` budget uses `--recipe paper`.",
+    VECTORS_NOTE,
+    "The `cpu` budget trains each model with `--recipe best`, whose capsule models are narrower "
+    "than the paper's. The `paper` budget uses `--recipe paper`.",
+    f"MR, Subj and CR bring no test split. Each seed tests on another of {FOLDS} folds, so {FOLDS} "
+    "seeds are a cross-validation, and their deviation is mostly that of the folds.",
 )
 _TINY = {"embedding_dim": 8, "filters": 4, "hidden": 4, "dim": 4, "primary_types": 2}
 
 
-def options(setup: Setup, model: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def options(
+    setup: Setup, model: str, arguments: Mapping[str, Any], recipe: str | None = None
+) -> dict[str, Any]:
     """Options of `train` for a model with word vectors, under the budget."""
     if setup.budget == "smoke":
         takes = resolve_arguments(model, {"vocab_size": 2})
@@ -50,22 +60,29 @@ def options(setup: Setup, model: str, arguments: Mapping[str, Any]) -> dict[str,
     chosen = {"model": model, "set": dict(arguments)}
     if arguments.get("embeddings") != "random":
         chosen["vectors"] = str(setup.vectors or _default_vectors())
-    return chosen | ({"recipe": "paper"} if setup.budget == "paper" else {})
+    return chosen | {"recipe": recipe or ("paper" if setup.budget == "paper" else "best")}
+
+
+def fold(data: Dataset, seed: int) -> Dataset:
+    """The data with a test split: its own, or the seed's fold, which has every class's share."""
+    if "test" in data.splits:
+        return data
+    order = np.lexsort((np.random.default_rng(0).random(len(data)), data.targets))
+    test = np.sort(order[seed % FOLDS :: FOLDS])
+    return replace(data, splits={"train": np.setdiff1d(order, test), "test": test})
 
 
 def accuracy_trial(
     setup: Setup, row: str, column: str, model: str, arguments: Mapping[str, Any]
 ) -> Trial:
-    """Test accuracy on one of `SETS`. A tenth is held out where a set has no test split."""
+    """Test accuracy on one of `SETS`."""
 
     def measure(outcome: Outcome, data: Dataset) -> dict[Cell, float]:
         return {(row, column): 100 * outcome.figures["test"]["accuracy"]}
 
     chosen = options(setup, model, arguments)
-    if column in ("MR", "Subj", "CR"):
-        chosen["test_fraction"] = 0.1
     data = made_up if setup.budget == "smoke" else functools.partial(read, SETS[column])
-    return Trial(row, column, data, chosen, measure)
+    return Trial(row, column, data, chosen, measure, sample=fold)
 
 
 read = functools.cache(read_dataset)
@@ -93,11 +110,11 @@ def made_up(*, several: bool = False) -> Dataset:
 
 def _default_vectors() -> Path:
     folder = data_home() / "vectors"
-    found = sorted(folder.glob("glove.6B.50d*"))
+    found = [path for size in ("300d", "50d") for path in sorted(folder.glob(f"*{size}*"))]
     if not found:
         raise TorchcapsError(
             f"This experiment needs word vectors. Name a file with {option('vectors')}, or put "
-            f"glove.6B.50d.txt into {folder}. It is in glove.6B.zip, "
+            f"glove.6B.300d.txt into {folder}. It is in glove.6B.zip, "
             "at nlp.stanford.edu/projects/glove."
         )
     return found[0].resolve()

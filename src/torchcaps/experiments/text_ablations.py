@@ -39,8 +39,8 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of Capsule-B with one part changed",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(3, "about 60 minutes"),
-        "paper": Budget(3, "days"),
+        "cpu": Budget(text.FOLDS, "about 2 hours"),
+        "paper": Budget(text.FOLDS, "days"),
     },
     trials=_trials,
     takes_vectors=True,

@@ -18,17 +18,16 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of seven models on six sets of texts",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(3, "about 90 minutes"),
-        "paper": Budget(3, "days"),
+        "cpu": Budget(text.FOLDS, "about 3 hours"),
+        "paper": Budget(text.FOLDS, "days"),
     },
     trials=_trials,
     takes_vectors=True,
-    average="Mean",
+    averaged=list(text.SETS)[:5],
     differences=(
         *text.DIFFERENCES,
         "Our copy of AG's News has a quarter of the training rows and no titles, so its figures "
-        "cannot be compared with the paper's.",
-        "MR, Subj and CR bring no test split: each seed draws its own tenth.",
+        "cannot be compared with the paper's, and the mean leaves it out.",
         "Of the paper's figures, those of LSTM, BiLSTM and Capsule-A, and the CNNs' on AG's News, "
         "have not been checked against the publication.",
     ),

@@ -24,14 +24,14 @@ def write_report(
     rows, columns = (list(dict.fromkeys(cell[axis] for cell in ours)) for axis in range(2))
     columns = [name for name in dict.fromkeys([*experiment.columns, *columns]) if name in columns]
     published = dict(experiment.published)
-    if experiment.average and len(columns) > 1:
-        for row in rows:
-            cells = [(row, column) for column in columns]
-            if all(cell in ours for cell in cells):
-                ours[row, experiment.average] = [mean(mean(ours[cell]) for cell in cells)]
-                if all(cell in published for cell in cells):
-                    published[row, experiment.average] = mean(published[cell] for cell in cells)
-        columns.append(experiment.average)
+    average = f"Mean of {len(experiment.averaged)}"
+    for row in rows:
+        cells = [(row, column) for column in experiment.averaged]
+        if cells and all(cell in ours for cell in cells):
+            ours[row, average] = [mean(mean(ours[cell]) for cell in cells)]
+            published[row, average] = mean(published[cell] for cell in cells)
+    if any(column == average for _, column in ours):
+        columns.append(average)
     results = Results(rows, columns, dict(ours), published, experiment.columns)
     results.draw(experiment.summary, folder / "results.png")
     table = [

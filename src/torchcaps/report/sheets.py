@@ -38,7 +38,7 @@ def image_strips(strips: Sequence[Strip]) -> Figure:
     return figure
 
 
-def epoch_curves(panels: Mapping[str, Mapping[str, Sequence[float]]], measure: str) -> Figure:
+def epoch_curves(panels: Mapping[str, Mapping[str, np.ndarray]], measure: str) -> Figure:
     """A panel for each title, and a line for each name, which has one colour in all panels."""
     names = list(dict.fromkeys(name for lines in panels.values() for name in lines))
     with canvas(2.6 + 3.8 * len(panels), 3.4) as figure:

@@ -1,7 +1,6 @@
 """What the image experiments share: the networks under each budget, the data, and measuring."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Dataset, read_dataset
-from torchcaps.experiments.experiment import Picture, Record, Setup
+from torchcaps.experiments.experiment import Picture, Record, Setup, mean_curves
 from torchcaps.inference.scoring import apply_model
 from torchcaps.kinds.store import ArrayStore
 from torchcaps.training import Outcome
@@ -161,13 +160,9 @@ def curves(records: Sequence[Record]) -> Picture:
     """Each row's validation error by epoch, with a panel for each part."""
     from torchcaps.report.sheets import epoch_curves
 
-    runs: dict[str, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
-    for record in records:
-        errors = [100 - 100 * epoch["val_accuracy"] for epoch in record.history]
-        runs[record.trial.part][record.trial.row].append(errors)
-    panels = {
-        part: {row: np.mean(seeds, 0).tolist() for row, seeds in rows.items()}
-        for part, rows in runs.items()
-    }
+    panels = {}
+    for part in dict.fromkeys(record.trial.part for record in records):
+        lines = mean_curves((one for one in records if one.trial.part == part), "val_accuracy")
+        panels[part] = {row: 100 - 100 * line for row, line in lines.items()}
     caption = "Validation error after each epoch, as the mean over the seeds."
     return Picture("curves", caption, epoch_curves(panels, "validation error (%)"))
