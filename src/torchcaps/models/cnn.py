@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torchcaps.models.base import Output
 from torchcaps.models.baseline import Baseline, make_dropout
 from torchcaps.models.image import ImageModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
+from torchcaps.models.residual import BEST_RECIPE, BEST_SMALL_RECIPE, IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import check_positive
 
@@ -19,6 +20,7 @@ from torchcaps.ops.sizes import check_positive
 # give no dropout rate.
 _MNIST = {"channels": (256, 256, 128), "kernel_sizes": (5, 5, 5), "dense": (328, 192)}
 _MULTIMNIST = {"channels": (512, 256), "kernel_sizes": (9, 5), "dense": (1024,), "pool": True}
+_BEST = {"channels": (16, 64, 128)}  # The trunk of MFF-CapsNet's `best`.
 
 
 class _ConvReLU(nn.Conv2d):
@@ -56,6 +58,8 @@ class CNN(ImageModel, Baseline):
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": RECIPE,
         "small": SMALL_RECIPE,
+        "best": replace(BEST_RECIPE, arguments=_BEST),
+        "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
         "paper": Recipe(
             lr=1e-3,
             batch_size=128,
