@@ -165,3 +165,12 @@ def test_bad_input(name):
 def test_the_code_preset_starts_its_ngrams_as_tensorflow_does():
     model = create_model("capsule-a", vocab_size=9, embedding_dim=300, preset="code")
     assert model.branches[0].ngrams.weight.abs().max().item() == pytest.approx(0.0142, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_unit_vectors_keep_their_directions_and_share_a_length(name):
+    model = create_model(name, vocab_size=4, embedding_dim=2, unit_vectors=True)
+    vectors = torch.tensor([[0.0, 0], [0, 0], [30, 0], [0, -0.1]])
+    model.load_vectors(vectors, vectors.any(1))
+    expected = torch.tensor([[1.0, 0], [0, -1]]) * 0.5 * math.sqrt(2)
+    torch.testing.assert_close(model.embedding.weight[2:], expected)

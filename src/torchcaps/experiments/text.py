@@ -22,7 +22,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "BiLSTM": ("bilstm", {}),
     "CNN-rand": ("text-cnn", {"embeddings": "random"}),
     "CNN-static": ("text-cnn", {"embeddings": "frozen"}),
-    "CNN-non-static": ("text-cnn", {}),
+    "CNN-non-static": ("text-cnn", {"embeddings": "tuned"}),
     "Capsule-A": ("capsule-a", {}),
     "Capsule-B": ("capsule-b", {}),
 }

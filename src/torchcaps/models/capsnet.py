@@ -15,6 +15,7 @@ from torchcaps.models.baseline import make_dropout
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
+from torchcaps.models.residual import BEST_RECIPE
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps, PrimaryCaps2d
 from torchcaps.ops import backend
@@ -31,17 +32,16 @@ _PAPER = Recipe(
     augment="shift=2",
     arguments=_AS_IN_CODE,
 )
-_BEST = Recipe(
-    lr=3e-3,
-    batch_size=128,
-    betas=(0.9, 0.99),
+_BEST = replace(
+    BEST_RECIPE,
+    lr=8e-3,
     muon=3.0,
+    muon_primary=True,
     weight_decay=0.05,
-    epochs=25,
-    augment="shift=2,rotate=8,scale=0.1",
-    max_validation=1000,
-    prefer_last=True,
-    arguments={"conv_channels": 128, "primary_types": 16, "reconstruction_weight": 0.002},
+    epochs=20,
+    min_steps=0,
+    augment="shift=2,rotate=10,scale=0.1,elastic=1.5",
+    arguments={"conv_channels": 128, "primary_types": 12, "reconstruction_weight": 0.002},
 )
 
 
@@ -101,6 +101,7 @@ class CapsNet(ReconstructingModel):
             augment="shift=1",
         ),
         "best": _BEST,
+        "best-small": replace(_BEST, batch_size=64, epochs=60, min_steps=1500),
         "paper": _PAPER,
         "paper-multimnist": replace(_PAPER, decay_steps=20_000, epochs=1000, augment="none"),
         "paper-cifar10": _paper_recipe(

@@ -12,7 +12,16 @@ from torchcaps.models.base import Output
 from torchcaps.models.baseline import Baseline, make_dropout
 from torchcaps.models.image import ImageModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import BEST_RECIPE, BEST_SMALL_RECIPE, IMAGE_SIDES, RECIPE, SMALL_RECIPE, NormReLU, Trunk, scaled
+from torchcaps.models.residual import (
+    BEST_RECIPE,
+    BEST_SMALL_RECIPE,
+    IMAGE_SIDES,
+    RECIPE,
+    SMALL_RECIPE,
+    NormReLU,
+    Trunk,
+    scaled,
+)
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import check_positive
 

@@ -14,7 +14,7 @@ from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import IMAGE_SIDES, RECIPE, NormReLU
+from torchcaps.models.residual import BEST_RECIPE, IMAGE_SIDES, RECIPE, NormReLU
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps
 from torchcaps.ops.conv import conv2d
@@ -25,6 +25,9 @@ _DECODER_WIDTHS = (512, 1024)
 # The first convolution's stride grows until no side of its output exceeds this.
 _LONGEST_SIDE = 32
 _RECIPE = replace(RECIPE, lr=8e-3, batch_size=64, epochs=7, augment="shift=1,rotate=10,scale=0.1")
+_BEST = replace(
+    BEST_RECIPE, lr=8e-3, epochs=16, min_steps=0, augment="shift=2,rotate=12,scale=0.12,elastic=1.5"
+)
 
 
 class _Stage(nn.Module):
@@ -63,6 +66,8 @@ class EfficientCapsNet(ReconstructingModel):
         "small": replace(
             _RECIPE, batch_size=32, epochs=15, min_steps=400, augment="shift=2,rotate=10,scale=0.15"
         ),
+        "best": _BEST,
+        "best-small": replace(_BEST, batch_size=32, epochs=60, min_steps=1500),
     }
 
     def __init__(

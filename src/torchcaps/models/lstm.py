@@ -16,6 +16,7 @@ from torchcaps.models.text import (
     Embeddings,
     TextBaseline,
     WordVectors,
+    best_recipes,
     prefix_mask,
     text_lengths,
 )
@@ -36,6 +37,7 @@ class LSTM(TextBaseline):
     smaller_setting = ("hidden", 64)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
+        **best_recipes(5e-3, SHORT_RECIPE),
         "paper": Recipe(
             lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"pooling": "last"}
         ),
@@ -50,6 +52,7 @@ class LSTM(TextBaseline):
         embedding_dim: int = 64,
         embeddings: Embeddings = "tuned",
         embedding_std: float = 0.05,
+        unit_vectors: bool = False,
         embedding_dropout: float = 0.1,
         hidden: int = 100,
         pooling: Literal["max", "last"] = "max",
@@ -61,7 +64,7 @@ class LSTM(TextBaseline):
         super().__init__(multi_label, loss, negative_weight)
         check_positive(num_classes=num_classes, hidden=hidden)
         self.embedding = WordVectors(
-            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std
+            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std, unit=unit_vectors
         )
         self.embedding_dropout, self.dropout = (
             make_dropout(embedding_dropout),

@@ -1,10 +1,11 @@
 """What the text models share: word vectors, the length of each text, and the baselines' head."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, normalize
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
@@ -21,11 +22,36 @@ SHORT_RECIPE = Recipe(
 )
 
 
+def best_recipes(lr: float, scratch: Recipe) -> dict[str, Recipe]:
+    """`best` at this rate, and `best-scratch` from the model's default without vectors.
+
+    Trained word vectors learn the texts by heart within an epoch, so `best` freezes them.
+    """
+    shared: dict[str, Any] = {"max_validation": 200, "prefer_last": True}
+    frozen = {"embeddings": "frozen", "unit_vectors": True, "embedding_dropout": 0.5}
+    noisy = {**scratch.arguments, "embedding_dropout": 0.5}
+    return {
+        "best": replace(
+            SHORT_RECIPE,
+            lr=lr,
+            batch_size=50,
+            weight_decay=0.1,
+            epochs=10,
+            arguments=frozen,
+            **shared,
+        ),
+        "best-scratch": replace(
+            scratch, epochs=6, augment="dropout=0.15", arguments=noisy, **shared
+        ),
+    }
+
+
 class WordVectors(nn.Module):
     """An embedding whose last `fixed_words` rows are never trained.
 
     Those are words known only from a file of vectors. Kept apart, they cost the optimiser
-    nothing. Id 0 is padding, a zero vector unless `blank_padding` is off.
+    nothing. Id 0 is padding, a zero vector unless `blank_padding` is off. With `unit`, loaded
+    vectors all get one length.
     """
 
     fixed: Tensor
@@ -38,6 +64,8 @@ class WordVectors(nn.Module):
         mode: Embeddings,
         std: float,
         blank_padding: bool = True,
+        *,
+        unit: bool = False,
     ) -> None:
         super().__init__()
         check_positive(vocab_size=vocab_size, embedding_dim=dim)
@@ -46,7 +74,7 @@ class WordVectors(nn.Module):
         if not std > 0:
             raise TorchcapsError(f"embedding_std must be positive; got {std}")
         self.rms = std  # of a typical word's components, before training
-        self.mode, self.padding_id = mode, 0 if blank_padding else None
+        self.mode, self.unit, self.padding_id = mode, unit, 0 if blank_padding else None
         self.weight = nn.Parameter(torch.empty(vocab_size - fixed_words, dim), mode != "frozen")
         self.register_buffer("fixed", torch.zeros(fixed_words, dim))
         if not self.weight.is_meta:
@@ -65,6 +93,8 @@ class WordVectors(nn.Module):
             )
         if self.mode == "random" or not found.any():
             return
+        if self.unit:
+            vectors = normalize(vectors, dim=1)
         vectors = vectors * (_VECTOR_RMS / vectors[found].square().mean().sqrt().clamp(min=1e-12))
         self.rms = _VECTOR_RMS
         for table, start in ((self.weight[1:], 1), (self.fixed, trained)):

@@ -23,6 +23,7 @@ from torchcaps.models.text import (
     Embeddings,
     TextModel,
     WordVectors,
+    best_recipes,
     text_lengths,
 )
 from torchcaps.models.text_presets import CODE, PAPER
@@ -36,6 +37,8 @@ _CODE_LENGTH = 200
 # from the first step, and training at the default rate would often collapse to one class.
 _INITIAL_LENGTH = 0.3
 _NGRAM_RMS = 0.5  # of the n-gram features before their ReLU, at first
+# Word vectors learn at a high rate for their size, and the capsules at a low one.
+_SCRATCH = replace(SHORT_RECIPE, lr=2e-3, arguments={"embedding_std": 0.002})
 
 
 class _OutputWithOrphan(Output):
@@ -70,6 +73,7 @@ class CapsuleB(TextModel):
         embedding_dim: Components of a word's vector.
         embeddings: `tuned` or `frozen`; `random` is trained, but ignores pretrained vectors.
         embedding_std: Of the initial vectors of words that have no pretrained one.
+        unit_vectors: Give all pretrained vectors one length, so that common words count fully.
         embedding_dropout: On the components of word vectors.
         kernel_sizes: The n of each branch's n-grams. None: 3 for Capsule-A; 3, 4, 5 for B.
         filters: Of the n-gram convolution.
@@ -105,8 +109,8 @@ class CapsuleB(TextModel):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": PAPER, "code": CODE}
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
-        # Word vectors learn at a high rate for their size, and the capsules at a low one.
-        "scratch": replace(SHORT_RECIPE, lr=2e-3, arguments={"embedding_std": 0.002}),
+        "scratch": _SCRATCH,
+        **best_recipes(4e-3, _SCRATCH),
         **{
             name: Recipe(
                 lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"preset": name}
@@ -125,6 +129,7 @@ class CapsuleB(TextModel):
         embedding_dim: int = 64,
         embeddings: Embeddings = "tuned",
         embedding_std: float = 0.01,
+        unit_vectors: bool = False,
         embedding_dropout: float = 0.1,
         kernel_sizes: Sequence[int] | None = None,
         filters: int = 64,
@@ -163,7 +168,13 @@ class CapsuleB(TextModel):
         self.length, self.mask_padding, self.orphan = length, mask_padding, orphan
         self.stride, self.loss_name, self.negative_weight = stride, loss, negative_weight
         self.embedding = WordVectors(
-            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std, mask_padding
+            vocab_size,
+            fixed_words,
+            embedding_dim,
+            embeddings,
+            embedding_std,
+            mask_padding,
+            unit=unit_vectors,
         )
         self.embedding_dropout, self.dropout = (
             make_dropout(embedding_dropout),

@@ -17,6 +17,7 @@ from torchcaps.models.text import (
     Embeddings,
     TextBaseline,
     WordVectors,
+    best_recipes,
     prefix_mask,
     text_lengths,
 )
@@ -34,6 +35,7 @@ class TextCNN(TextBaseline):
         embeddings: Kim's CNN-non-static, CNN-static and CNN-rand. `random` is trained, but
             ignores pretrained vectors.
         embedding_std: Of the initial vectors of words that have no pretrained one.
+        unit_vectors: Give all pretrained vectors one length, so that common words count fully.
         embedding_dropout: On the components of word vectors.
         kernel_sizes: The n of the n-grams.
         filters: For each kernel size.
@@ -46,6 +48,7 @@ class TextCNN(TextBaseline):
     smaller_setting = ("filters", 50)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": SHORT_RECIPE,
+        **best_recipes(2e-3, SHORT_RECIPE),
         "paper": Recipe(lr=1e-3, batch_size=25, schedule="constant", epochs=20),
     }
 
@@ -58,6 +61,7 @@ class TextCNN(TextBaseline):
         embedding_dim: int = 64,
         embeddings: Embeddings = "tuned",
         embedding_std: float = 0.05,
+        unit_vectors: bool = False,
         embedding_dropout: float = 0.1,
         kernel_sizes: Sequence[int] = (3, 4, 5),
         filters: int = 100,
@@ -71,7 +75,7 @@ class TextCNN(TextBaseline):
         if min(kernel_sizes, default=0) < 1:
             raise TorchcapsError(f"kernel_sizes must be positive integers; got {kernel_sizes}")
         self.embedding = WordVectors(
-            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std
+            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std, unit=unit_vectors
         )
         self.embedding_dropout, self.dropout = (
             make_dropout(embedding_dropout),
