@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import DataOptions, read_dataset
+from torchcaps.data import DataOptions, read_again, read_dataset
 from torchcaps.data.tables.inputs import listed_images
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -83,7 +83,8 @@ TWICE = "train a 2, train b 1"
         ("train/a train/b train/unsup test/a", BOTH, "unsup"),
         ("train/a train/b test/unknown", "train a 1, train b 1", "unknown"),
         ("train/a train/unknown test/unknown", "train a 1, train unknown 1, test unknown 1", None),
-        ("a b test", "train a 1, train b 1", "by its name has no labels"),
+        ("a b unlabeled", "train a 1, train b 1", "by its name has no labels"),
+        ("train/a train/b test/a test_backup/a", BOTH, "Ignoring 1"),
         ("control test", "train control 1, train test 1", None),
         ("news/a news/b", "train a 1, train b 1", None),
         ("a_part1 a_part2 b", TWICE, None),
@@ -106,6 +107,7 @@ def test_folders_that_are_no_class(make, suffix, folders, expected, warning):
     [
         ("cat_1 cat_2 dog_1 dog_2", "train cat 2, train dog 2"),
         ("disc1/a disc1/b disc2/a disc2/b", "train a 2, train b 2"),
+        ("set1/a set1/b set2/a", "train a 2, train b 1"),
     ],
 )
 def test_numbered_folders_can_mean_two_things(make, folders, parts):
@@ -131,6 +133,52 @@ def test_images_beside_their_masks_are_no_two_classes(make, folders):
     with pytest.raises(TorchcapsError, match=r"masks or annotations.*folders='classes'"):
         read(root)
     assert len(read(root, folders="classes").labels) == 2
+
+
+@pytest.mark.parametrize("suffix", [".png", ".txt"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "set1 set2",
+        "class1 class2",
+        "plant1 plant2 plant3",
+        "grade_0 grade_1 grade_2 grade_3 grade_4",
+        "0 1 2 3 4 5 6 7 8 9",
+        "seg noseg",
+        "mask no_mask",
+        "truth lie",
+        "train bus car",
+        "valid invalid",
+        "valid invalid expired",
+        "iphone11 iphone12 pixel6 pixel7",
+        "civic(2012) civic(2016) golf",
+        "spare_part_7 tool",
+    ],
+)
+def test_ordinary_classes_bring_no_question_and_no_warning(make, names, suffix):
+    root = make(*(f"{name}/{number}{suffix}" for name in names.split() for number in (1, 2)))
+    assert Counter(labels_of(read(root))) == dict.fromkeys(names.split(), 2)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".txt"])
+@pytest.mark.parametrize("name", ["test", "pred", "inference"])
+def test_a_flat_folder_beside_classes_can_mean_two_things(make, name, suffix):
+    root = make(*(f"{folder}/1{suffix}" for folder in ("a", "b", name)))
+    with pytest.raises(TorchcapsError, match=r"folders='classes'.*folders='skip'"):
+        read(root)
+    kept = read(root, folders="classes")
+    assert kept.labels == ("a", "b", name)
+    with pytest.warns(TorchcapsWarning, match="as the run read it"):  # One of the first release.
+        assert read_again(root, DataOptions(), {}, kept.fingerprint).labels == kept.labels
+    skipped = read(root, "by its name has no labels", folders="skip")
+    assert census(skipped) == census(read(root, name, skipped.reading)) == "train a 1, train b 1"
+
+
+def test_a_second_folder_of_a_split_is_read_as_in_the_first_release(make):
+    folders = ("train/a", "train/b", "test/a", "test_hard/a")
+    root = make(*(f"{kind}/{one}/1.{kind}" for kind in ("png", "txt") for one in folders))
+    assert census(read(root / "png")) == "train a 1, train b 1, test a 2"
+    assert census(read(root / "txt", "test_hard")) == BOTH
 
 
 def test_masks_within_a_class_and_beside_a_table(make):

@@ -173,8 +173,9 @@ layout_options = _together(
     ),
     click.option(
         "--folders",
-        type=click.Choice(["classes", "parts"]),
-        help="Take each folder as a class, or join those whose names differ by a number.",
+        type=click.Choice(["classes", "parts", "skip"]),
+        help="Take each folder as a class; join those whose names differ by a number; or skip one "
+        "such as test/ beside the classes.",
     ),
 )
 

@@ -1,7 +1,7 @@
 """Which folders are splits, which are classes, and which are neither. For images and texts."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,11 +24,12 @@ from torchcaps.errors import TorchcapsError, option
 
 MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth"}
 MASK_WORDS |= {"truth", "seg", "segmentation", "segmentations", "trimaps"}
-_UNLABELLED = {"unsup", "unsupervised", "unlabeled", "unlabelled", "pred", "predict", "inference"}
-_UNLABELLED |= {"prediction", "predictions"}
+_NO_LABELS = {"unsup", "unsupervised", "unlabeled", "unlabelled"}
+_UNLABELLED = {*_NO_LABELS, "pred", "predict", "inference", "prediction", "predictions"}
 # Before a number, these name a class.
 _GRADES = {"class", "label", "category", "grade", "stage", "level", "type", "digit", "sample"}
 _GRADES |= {"subject", "person", "group", "cluster"}
+_SPARE = {"backup", "bak", "old", "copy", "tmp", "unused"}
 _MAX_DEPTH = 8
 _MAX_NOTES = 3  # Files beside the folders of classes.
 
@@ -47,6 +48,7 @@ class FolderLayout:
         mode: `DataOptions.folders`, as given or as a run had it.
         wrapped: Whether a lone folder is a wrapper and no class, as it must be to train on. None
             until that is known.
+        joins: Whether test_extra/ belongs to the split test/ beside it, as among images.
         unlabelled: Folders that are no class, though they stand where classes do.
         bare_splits: The folders of splits that hold no class, by split.
         doubt: If the folders can mean two things, the message that names both.
@@ -55,6 +57,7 @@ class FolderLayout:
     root: Path
     mode: str | None
     wrapped: bool | None
+    joins: bool
     classes: list[ClassFolder] = field(default_factory=list)
     unlabelled: list[Path] = field(default_factory=list)
     bare_splits: dict[str, Path] = field(default_factory=dict)
@@ -77,6 +80,17 @@ class FolderLayout:
             )
         if self.doubt:
             raise TorchcapsError(self.doubt)
+        unsure = [
+            one.name
+            for one in self.unlabelled
+            if one.parent == paths[0].parent and _NO_LABELS.isdisjoint(words_of(one.name))
+        ]
+        if unsure and not self.mode:
+            raise TorchcapsError(
+                f"In {self.root}, {some(unsure)} can be a class, or hold {noun}s without labels. "
+                f"Give {option('folders', 'classes')} for the first, or "
+                f"{option('folders', 'skip')} for the second."
+            )
         if self.unlabelled:
             warn(
                 f"Ignoring {some([one.relative_to(self.root) for one in self.unlabelled])}, which "
@@ -92,7 +106,7 @@ class FolderLayout:
 
     def _warn_if_ambiguous(self, classes: list[ClassFolder]) -> None:
         labels = sorted({one.label for one in classes})
-        if twins := _numbered_twins(labels):
+        if (twins := _numbered_twins(labels)) and len({numbered(one).stem for one in labels}) > 1:
             warn(
                 f"Taking {some(twins)} as different classes. If they are parts of one, give "
                 f"{option('folders', 'parts')}."
@@ -118,10 +132,12 @@ def find_classes(
     holds_examples: Callable[[Path], bool],
     options: DataOptions | None = None,
     hint: Mapping[str, Any] | None = None,
+    *,
+    joins: bool = True,
 ) -> FolderLayout:
     """Judge the folders under `root` by their names. Nothing is raised or said yet."""
     mode = (options and options.folders) or (hint or {}).get("folders")
-    layout = FolderLayout(root.resolve(), mode, bool(hint.get("wrapped")) if hint else None)
+    layout = FolderLayout(root.resolve(), mode, bool(hint.get("wrapped")) if hint else None, joins)
     found = list(_descend(layout.root, None, layout, holds_examples, _MAX_DEPTH))
     found.sort(key=lambda one: SPLITS.index(one.split))
     if mode == "classes":
@@ -129,16 +145,18 @@ def find_classes(
         return layout
     trained = {one.label for one in found if one.split == "train"}
     sizes = Counter(one.split for one in found)
+    stems = Counter(numbered(label).stem for label in {one.label for one in found})
+    has_parts = max(stems.values(), default=0) > 1
     for one in found:
         if _is_unlabelled(one, trained, alone=sizes[one.split] == 1):
             layout.unlabelled.append(one.path)
             continue
         name = numbered(one.label)
-        merges = label_key(name.stem) and (name.is_part or mode == "parts")
+        merges = label_key(name.stem) and ((name.is_part and has_parts) or mode == "parts")
         layout.classes.append(one._replace(label=name.stem) if merges else one)
     for one in layout.classes:
         layout.bare_splits.pop(one.split, None)
-    layout.doubt = _masks_doubt(layout) or (None if mode else _numbers_doubt(layout))
+    layout.doubt = _masks_doubt(layout) or (None if mode == "parts" else _numbers_doubt(layout))
     return layout
 
 
@@ -152,6 +170,7 @@ def _descend(
     """The folders that stand where classes do, below any splits, wrappers and shards."""
     inner = folders_in(folder)
     splits = {} if split else _split_folders(inner)
+    splits = {one: name for one, name in splits.items() if not _is_spare(one, splits, layout.joins)}
     below = splits or dict.fromkeys(_wrappers(folder, inner, layout, holds_examples), split)
     if not (depth and below):
         yield from (ClassFolder(split or "train", f.name, f) for f in inner if label_key(f.name))
@@ -184,6 +203,13 @@ def _split_folders(folders: list[Path]) -> dict[Path, Any]:
 
         named = {folder: split for folder, split in named.items() if is_split(folder)}
     return named if any(map(folders_in, named)) else {}
+
+
+def _is_spare(folder: Path, splits: Mapping[Path, str], joins: bool) -> bool:
+    """Such as test_backup/ beside test/."""
+    rest = _rest(folder) - {"part", "shard", "batch", "chunk", "vol", "of"}
+    named = any(SPLIT_WORDS.get(one.name.lower()) == splits[folder] for one in splits)
+    return named and bool(rest & _SPARE if joins else rest)
 
 
 def _rest(folder: Path) -> frozenset[str]:
@@ -231,6 +257,8 @@ def _wrappers(
 def _is_unlabelled(folder: ClassFolder, trained: set[str], *, alone: bool) -> bool:
     words = {*words_of(folder.label)}
     vague = {*CONTAINER_WORDS, *SPLIT_WORDS}
+    if _has_opposite(folder.label, trained):
+        return False
     if words & _UNLABELLED and words <= {*_UNLABELLED, *vague, "to", "single"}:
         return len(trained - {folder.label}) > 1
     if not words or not words <= {*vague, "unknown"}:
@@ -243,6 +271,12 @@ def _is_unlabelled(folder: ClassFolder, trained: set[str], *, alone: bool) -> bo
     return held_out and "train" not in others and others.count(None) > 1
 
 
+def _has_opposite(name: str, others: Iterable[str]) -> bool:
+    """As valid has in invalid, and seg in no_seg. Then both are classes."""
+    opposites = {no + name.lower() for no in ("no", "non", "not", "in", "un", "without")}
+    return any("".join(words_of(other)) in opposites for other in others)
+
+
 def _masks(folders: list[Path]) -> tuple[Path, Path] | None:
     """A folder of images and one of their masks or annotations, if there are such."""
     names = {folder: {*words_of(folder.name)} for folder in folders}
@@ -253,8 +287,12 @@ def _masks(folders: list[Path]) -> tuple[Path, Path] | None:
         return images[0], masks[0]
     # Beside frames/, masks/ is a class unless its files are named after those.
     for mask in (one for one in masks if names[one] <= MASK_WORDS | {"ground"}):
+        if names[mask] in ({"mask"}, {"truth"}) or _has_opposite(
+            mask.name, (f.name for f in names)
+        ):
+            continue
         stems = [name.partition(".")[0] for name in entries(mask)[0][:20]]
-        for other in (one for one in folders if one not in masks and names[mask] != {"mask"}):
+        for other in (one for one in folders if one not in masks):
             known = {name.partition(".")[0] for name in entries(other)[0]}
             if stems and all(stem in known or stem.rpartition("_")[0] in known for stem in stems):
                 return other, mask
@@ -273,12 +311,18 @@ def _masks_doubt(layout: FolderLayout) -> str | None:
 
 
 def _numbered_twins(labels: list[str]) -> list[str]:
-    """The labels that share a word and differ by a number after it."""
-    stems = {label: numbered(label).stem.lower() for label in labels}
-    counts = Counter(stem for stem, _ in {(stems[label], label.lower()) for label in labels})
-    shared = {stem for stem in counts if counts[stem] > 1 and len(stem) > 2}
+    """The labels that share a word and count up after it, as speed_30 and speed_50 do not."""
+    names = {label: numbered(label.lower()) for label in labels}
+    numbers = defaultdict(set)
+    for name in names.values():
+        numbers[name.stem].add(name.number)
+    shared = {
+        stem
+        for stem, found in numbers.items()
+        if len(stem) > 2 and 1 < len(found) >= max(number or 0 for number in found)
+    }
     return [
-        label for label in labels if stems[label] in shared and _GRADES.isdisjoint(words_of(label))
+        one for one in labels if names[one].stem in shared and _GRADES.isdisjoint(words_of(one))
     ]
 
 
@@ -289,7 +333,8 @@ def _numbers_doubt(layout: FolderLayout) -> str | None:
     if len({name.stem.lower() for name in names}) == 1 < len(folders):
         # One stem, as in data1 and data2: shards if they hold the same folders or say so.
         inner = {frozenset(one.name for one in folders_in(path)) for path in folders.values()}
-        vague = names[0].is_part or is_container(next(iter(folders.values())))
+        vague = names[0].is_part or names[0].stem.lower() in IMAGE_WORDS
+        vague |= is_container(next(iter(folders.values()))) and all(inner)
         twins = vague or (twins and len(inner) == 1 and len(inner.pop()) > 1)
     if not twins:
         return None

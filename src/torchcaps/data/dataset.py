@@ -16,7 +16,9 @@ from torchcaps.errors import TorchcapsError, option
 from torchcaps.validation import Share, check_options
 
 _Separator = Annotated[str, Meta(min_length=1, description="what stands between labels, or none")]
-_Folders = Annotated[Literal["classes", "parts"], Meta(description="classes or parts")]
+_Folders = Annotated[
+    Literal["classes", "parts", "skip"], Meta(description="classes, parts or skip")
+]
 IN_MEMORY = "the data in memory"
 """The `Dataset.source` of what no file holds."""
 
@@ -39,8 +41,8 @@ class DataOptions:
         sheet: The name or number (from 1) of a workbook's sheet.
         encoding: Of text files, by any name that Python knows.
         missing_label: The label that stands for none, such as -1. "none" makes every label a class.
-        folders: "classes" takes each folder as the class that it is named, and "parts" joins those
-            whose names differ by a number.
+        folders: "classes" takes each folder as the class that it is named. "skip" leaves out
+            a test/ beside the classes, and "parts" also joins those that differ by a number.
     """
 
     SPLITTING: ClassVar[tuple[str, ...]] = (

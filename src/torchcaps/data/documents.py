@@ -24,7 +24,7 @@ def holds_documents(path: Path) -> bool:
     """Whether most files in the folders of classes are texts."""
     if not path.is_dir():
         return False
-    folders = [one.path for one in find_classes(path, _has_documents).classes]
+    folders = [one.path for one in find_classes(path, _has_documents, joins=False).classes]
     files = [list(islice(walk(folder), _GLANCE)) for folder in folders]
     is_document = document_test([file for some_files in files for file in some_files])
     documents = [sum(map(is_document, found)) for found in files]
@@ -35,7 +35,7 @@ def holds_documents(path: Path) -> bool:
 
 def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """Each file is one text, and its folder's name the label."""
-    layout = find_classes(path, _has_documents, options, hint)
+    layout = find_classes(path, _has_documents, options, hint, joins=False)
     files = {one: sorted(map(Path, walk(one.path))) for one in layout.classes}
     is_document = document_test([str(file) for found in files.values() for file in found])
     documents = {one: [f for f in found if is_document(str(f))] for one, found in files.items()}

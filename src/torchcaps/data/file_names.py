@@ -22,7 +22,7 @@ _BORDER = re.compile(
     r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images))"
 )
 _NUMBERED = re.compile(
-    r"(?P<stem>.*?)[-_. ]*(?P<mark>(?<![a-z])(?:part|shard|batch|chunk|vol)[-_. ]*|\()?"
+    r"(?P<stem>.*?)[-_. ]*(?P<mark>(?<![a-z])(?:part|shard|batch|chunk|vol)[-_. ]*|\((?=\d\)))?"
     r"(?P<number>\d{1,9})\)?(?P<of>[-_ ]*of[-_ ]*\d+(?:-[0-9a-f]{8,})?)?",
     re.IGNORECASE,
 )

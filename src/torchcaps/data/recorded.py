@@ -83,8 +83,7 @@ def read_again(
 
 
 def _earlier_ways(reading: Mapping[str, Any], now: Dataset | None) -> Iterator[Mapping[str, Any]]:
-    if reading:
-        yield reading
+    yield reading or {"folders": "classes"}  # A run on folders stored nothing.
     found = now.reading.get("encodings", {}) if now else {}
     if guessed := [file for file, encoding in found.items() if not encoding.startswith("utf")]:
         for encoding in (*ENCODINGS, "latin-1"):
