@@ -13,6 +13,7 @@ from torchcaps.models.registry import model_class
 from torchcaps.models.routings import RoutingName
 
 SLOW = {"numba", "sklearn", "scipy", "matplotlib", "torch._dynamo", "sympy", "triton", "pandas"}
+SLOW |= {"chardet"}
 SLOW |= {"jinja2"}
 PROGRAM = """
 import json, sys

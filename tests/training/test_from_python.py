@@ -9,6 +9,7 @@ import torch
 
 import torchcaps
 from torchcaps import TorchcapsError, explain
+from torchcaps.inference.selection import select
 from torchcaps.sklearn import CapsuleClassifier
 
 pytestmark = [
@@ -61,7 +62,7 @@ def test_a_callback_writes_to_tensorboard(bars_folder, tiny, tmp_path):
     assert [one.value for one in logged] == pytest.approx(losses)
 
 
-def test_the_split_seed_alone_draws_the_split(bars_folder, tiny, tmp_path):
+def test_the_split_seed_alone_draws_the_split(bars_folder, bars, tiny, tmp_path):
     def trained(name, **seeds):
         return torchcaps.train(bars_folder, out=tmp_path / name, epochs=1, **seeds, **tiny)
 
@@ -70,6 +71,11 @@ def test_the_split_seed_alone_draws_the_split(bars_folder, tiny, tmp_path):
     assert held[0] == held[2] != held[1]
     assert not fixed.model.conv.weight.equal(first.model.conv.weight)
     trained("b", resume=True, split_seed=1)
+    new, halved = bars((20, 20, 20)), {"test_fraction": 0.5}
+    tested = [
+        select(one.run, new, "test", halved).indices.tolist() for one in (first, other, fixed)
+    ]
+    assert tested[0] == tested[2] != tested[1]
     with pytest.raises(TorchcapsError, match=r"split_seed=0 \(now split_seed=1\)"):
         trained("c", resume=True, split_seed=1)
 

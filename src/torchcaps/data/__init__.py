@@ -25,14 +25,25 @@ __all__ = [
     "source_name",
 ]
 _HOMES = {
-    "read_again": "recorded",
-    "read_recorded": "recorded",
-    "read_dataset": "sources",
-    "source_name": "sources",
+    "read_again": "data.recorded",
+    "read_recorded": "data.recorded",
+    "read_dataset": "data.sources",
+    "source_name": "data.sources",
+    # Release 0.1.0 had these here. They are for its users' programs, and never for our own code.
+    "ImagePreprocessing": "kinds.image.preprocessing",
+    "Preprocessing": "kinds",
+    "SignalPreprocessing": "kinds.signal",
+    "Store": "kinds",
+    "TextPreprocessing": "kinds.text.preprocessing",
+    "draw_split": "tasks.splits",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "PREPROCESSINGS":
+        return {
+            key: __getattr__(f"{key.title()}Preprocessing") for key in ("image", "signal", "text")
+        }
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"torchcaps.{_HOMES[name]}"), name)

@@ -82,8 +82,11 @@ def select(
                 f"{dataset.source} no longer reads as it did in training, so the run's split does "
                 "not apply. Examples that it was trained on may flatter these figures."
             )
-        seed = run.config.seed
-        drawn = draw_split(dataset, DataOptions(**splitting), seed) if splitting else None
+        drawn = (
+            draw_split(dataset, DataOptions(**splitting), run.config.split_seed)
+            if splitting
+            else None
+        )
         splits = drawn or dict(dataset.splits)
         split = split or ("test" if "test" in splits else "all")
     indices = np.arange(len(dataset)) if split == "all" else splits.get(split, np.empty(0))

@@ -14,6 +14,7 @@ from typing import Any, Self
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs.errors import damaged, too_new
 from torchcaps.runs.schema import check_fields, check_values, parse
+from torchcaps.validation import conforms
 
 FORMAT = "torchcaps-run"
 FORMAT_VERSION = 1
@@ -72,6 +73,11 @@ class RunConfig:
         """Shows edits, and ties the run's other files to it. The data is free to move."""
         return _checksum(asdict(self))
 
+    @property
+    def split_seed(self) -> int:
+        seed = self.training.get("split_seed")
+        return self.seed if seed is None else seed
+
     def to_json(self) -> bytes:
         content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
         text = json.dumps({**content, "checksum": self.checksum}, indent=2, ensure_ascii=False)
@@ -112,8 +118,8 @@ class RunConfig:
             raise damaged(path, "it names files outside the run")
         if not self.labels or len(set(self.labels)) < len(self.labels):
             raise damaged(path, "its labels are missing or repeated")
-        if self.seed < 0:
-            raise damaged(path, "its seed is negative")
+        if not conforms(self.split_seed, Integral) or min(self.seed, self.split_seed) < 0:
+            raise damaged(path, "its seed is negative, or no whole number")
         try:
             nameable = b"\0" not in os.fsencode(self.source)
         except UnicodeError:

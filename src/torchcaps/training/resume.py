@@ -145,7 +145,7 @@ def _compare(
     stored = {
         "model": config.model,
         "seed": config.seed,
-        "split_seed": config.seed if settings.split_seed is None else settings.split_seed,
+        "split_seed": config.split_seed,
         "init": settings.init,
         "recipe": settings.recipe_name,
         "epochs": settings.epochs,

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-import chardet
-
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.messages import logger, warn
 from torchcaps.data.packing import check_packing, open_unpacked
@@ -145,6 +143,8 @@ class TextFile:
         return content.getvalue() if content.tell() == size else None, f"{checksum:08x}", sample
 
     def _detect(self, sample: bytes) -> str:
+        import chardet
+
         found = chardet.detect(sample, include_encodings=ENCODINGS, prefer_superset=True)
         if not found["encoding"]:
             raise TorchcapsError(

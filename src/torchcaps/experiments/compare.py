@@ -1,0 +1,3 @@
+"""Where release 0.1.0 had `compare`."""
+
+from torchcaps.comparison import compare as compare
