@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,14 @@ from PIL import Image
 
 from torchcaps import TorchcapsError
 from torchcaps.cli import main
-from torchcaps.experiments import EXPERIMENTS, records, reproduce, reuters_transfer, text_tables
+from torchcaps.experiments import (
+    EXPERIMENTS,
+    records,
+    reproduce,
+    reuters_transfer,
+    text,
+    text_tables,
+)
 from torchcaps.experiments.experiment import Setup
 from torchcaps.models import model_class
 from torchcaps.report.results import Results
@@ -22,6 +30,7 @@ PICTURES = {
     "mnist": ["curves"],
     "multimnist": ["pairs"],
     "affine": ["examples"],
+    "reuters-transfer": ["curves"],
     "mff": ["curves", "reconstructions-cifar10", "reconstructions-fashion-mnist"],
 }
 
@@ -145,6 +154,37 @@ def test_reuters_figures_are_means_over_documents():
     predicted = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0]], bool)
     expected = [100 / 3, 200 / 3, 50, 100 * (1 + 2 / 3) / 3]
     assert reuters_transfer.per_document(predicted, actual) == pytest.approx(expected)
+
+
+def test_joined_pairs_have_two_topics_and_the_words_of_both():
+    names = np.array(["common"] * 90 + ["rare"] * 5 + ["scarce"] * 5)
+    labels = np.array(["common", "rare", "absent", "scarce"])
+    stories = [f"{name} " * 150 for name in names]
+    texts, topics = reuters_transfer.joined_pairs(stories, names[:, None] == labels)
+    for story, row in zip(texts, topics, strict=True):
+        assert Counter(story.split()) == dict.fromkeys(labels[row], 100) and row.sum() == 2
+    assert topics.sum(0)[[0, 1, 3]].min() > 50
+
+
+def test_only_the_labelled_column_chooses_its_epoch_on_test_stories():
+    history = [
+        dict.fromkeys(reuters_transfer._KEYS.values(), multi)
+        | {"joined_f1": joined, "val_accuracy": single}
+        for joined, single, multi in ((50, 0.8, 84), (70, 0.9, 81), (60, 0.95, 72))
+    ]
+    figures = reuters_transfer.by_rule(history)
+    assert figures.pop("Multi F1, by the test set") == 84
+    assert figures.pop("Multi F1, by single topics") == 72
+    assert set(figures.values()) == {81}
+
+
+def test_five_seeds_test_every_text_once():
+    data = text.made_up()
+    splits = [text.fold(data, seed).splits for seed in range(5)]
+    assert sorted(np.concatenate([split["test"] for split in splits])) == list(range(60))
+    for split in splits:
+        assert sorted([*split["train"], *split["test"]]) == list(range(60))
+        assert np.bincount(data.targets[split["test"]]).tolist() == [4, 4, 4]
 
 
 def test_reuters_splits(shared_data, monkeypatch):

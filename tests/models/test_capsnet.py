@@ -201,3 +201,11 @@ def test_dropout_takes_whole_primary_capsules_and_only_in_training():
         model.train(mode)(torch.rand(20, 1, 28, 28))
     assert torch.equal(seen[0].all(-1), seen[0].any(-1)) and not seen[1].any()
     assert seen[0].float().mean().item() == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("capsnet", SMALL), ("mff-capsnet", {"width": 0.125})])
+def test_shared_matrices_serve_all_primary_capsules(name, sizes):
+    model = create_model(name, input_shape=(1, 28, 28), shared=True, **sizes)
+    shapes = {one.shape for key, one in model.named_parameters() if key.endswith("classes.weight")}
+    assert shapes == {(10, 16, 8)}
+    assert model(torch.rand(2, 1, 28, 28)).scores.shape == (2, 10)

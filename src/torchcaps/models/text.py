@@ -36,7 +36,7 @@ def best_recipes(lr: float, scratch: Recipe) -> dict[str, Recipe]:
             lr=lr,
             batch_size=50,
             weight_decay=0.1,
-            epochs=10,
+            epochs=8,
             arguments=frozen,
             **shared,
         ),

@@ -35,18 +35,19 @@ from torchcaps.training import Outcome
 
 _VALIDATION, _SHIFTED, _AFFINE, _SHUFFLED = "Validation", "Shifted", "Affine", "Shuffled"
 _WHOLE_SCORE, _SHUFFLED_SCORE = "Score, whole", "Score, shuffled"
-_ROWS: dict[str, common.Network] = {
-    common.CAPSNET: "capsnet",
-    common.CNN: "pooled",
-    common.RESIDUAL: "residual",
+_ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
+    common.CAPSNET: ("capsnet", {}),
+    common.SHARED: ("capsnet", {"shared": True, "iterations": 1}),
+    common.CNN: ("pooled", {"multi_label": False, "dropout": 0.5}),
+    common.RESIDUAL: ("residual", {}),
+    common.HEAD: ("head", {"shared": True}),
 }
-# Less than an epoch is one pass over that share of the digits.
-_EPOCHS: dict[BudgetName, tuple[float, ...]] = {
+# Minutes in the `cpu` budget, and otherwise epochs. Part of an epoch sees part of the digits.
+_LENGTHS: dict[BudgetName, tuple[float, ...]] = {
     "smoke": (0.5, 1),
-    "cpu": (0.1, 0.3, 1),
+    "cpu": (0.4, 3),
     "paper": (0.25, 1, 4, 16, 64),
 }
-_CAPSNET_EPOCHS = {**_EPOCHS, "cpu": (1, 3)}  # It learns shifted digits more slowly.
 # Each gives the CNN about as many parameters as that budget's CapsNet has without its decoder.
 _CNN_WIDTH = {"cpu": 0.25, "paper": 0.625}
 _VARIANTS = {"smoke": 1, "cpu": 1, "paper": 32}
@@ -90,9 +91,9 @@ def _test_sets(budget: BudgetName, files: Files) -> dict[str, tuple[Tensor, Tens
     }
 
 
-def _data(budget: BudgetName, files: Files, epochs: float) -> Dataset:
+def _data(budget: BudgetName, files: Files, share: float) -> Dataset:
     _test_sets(budget, files)  # A broken file must show before any training.
-    return _shifted_digits(budget == "smoke", min(epochs, 1))
+    return _shifted_digits(budget == "smoke", share)
 
 
 def _measure(
@@ -179,23 +180,22 @@ def _trials(setup: Setup) -> Iterator[Trial]:
     budget = setup.budget
     files = () if budget == "smoke" else tuple(affnist.find_files())
     identities = [file_identity(path) for path in files]
-    for row, network in _ROWS.items():
-        arguments: dict[str, Any] = {}
+    for row, (network, arguments) in _ROWS.items():
         if network == "pooled":
-            arguments = {"multi_label": False, "dropout": 0.5, "width": _CNN_WIDTH.get(budget, 1)}
-        for epochs in (_CAPSNET_EPOCHS if network == "capsnet" else _EPOCHS)[budget]:
-            length, part = {"epochs": max(1, epochs)}, f"{epochs} epoch{'' if epochs == 1 else 's'}"
-            cpu = {**length, "batch_size": 64}
+            arguments = {**arguments, "width": _CNN_WIDTH.get(budget, 1)}
+        for length in _LENGTHS[budget]:
+            unit, share = ("minute", 1.0) if budget == "cpu" else ("epoch", min(length, 1))
+            part = f"{length} {unit}" if length == 1 else f"{length} {unit}s"
             yield Trial(
                 row,
                 part,
-                functools.partial(_data, budget, files, epochs),
+                functools.partial(_data, budget, files, share),
                 common.options(
                     setup,
                     network,
                     arguments,
-                    cpu=cpu,
-                    paper=length,
+                    cpu={**common.timed(network, length), "batch_size": 64},
+                    paper={"epochs": max(1, length)},
                     augment="shift=6",
                     test_fraction=0,
                 ),
@@ -231,10 +231,11 @@ EXPERIMENT = Experiment(
         "four squares, and none keeps its place. A network that attends to the arrangement should "
         "no longer see the digit, so here lower is better. Score is the true class's mean capsule "
         "length or probability; compare its fall within a row, as the two are different measures.",
-        common.NARROW_NOTE,
         "The paper does not describe this CNN. Ours is its MultiMNIST baseline with a softmax and "
         "dropout of 0.5, narrowed to about the parameters of CapsNet without the decoder.",
-        common.RESIDUAL_NOTE,
+        *common.TIMED_NOTES,
+        f"{common.SHARED} has uniform couplings, as in their paper, whose figure is 93.21. "
+        f"{common.HEAD} shares its matrices too.",
     ),
     published=by_cell(
         [_SHIFTED, _AFFINE], {"CapsNet, matched": (99.23, 79), "CNN, matched": (99.22, 66)}

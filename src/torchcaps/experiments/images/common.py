@@ -15,14 +15,16 @@ from torchcaps.inference.scoring import apply_model
 from torchcaps.kinds.store import ArrayStore
 from torchcaps.training import Outcome
 
-Network = Literal["capsnet", "plain", "pooled", "residual", "mff"]
+Network = Literal["capsnet", "plain", "pooled", "residual", "head", "mff"]
 CAPSNET, CNN, RESIDUAL = "CapsNet", "CNN", "Residual CNN"
+SHARED, HEAD = "CapsNet, shared matrices", "Residual capsules"
 
 _MODELS: dict[Network, tuple[str, dict[str, Any]]] = {
     "capsnet": ("capsnet", {}),
     "plain": ("cnn", {"preset": "sabour-mnist"}),
     "pooled": ("cnn", {"preset": "sabour-multimnist"}),
     "residual": ("cnn", {}),
+    "head": ("mff-capsnet", {"fusion": False, "se": False, "decoder": False}),
     "mff": ("mff-capsnet", {}),
 }
 _NARROW: dict[Network, dict[str, Any]] = {
@@ -41,6 +43,14 @@ _TINY: dict[Network, dict[str, Any]] = {
     "residual": {"channels": (4,), "blocks": (1,)},
     "mff": {"width": 1 / 16, "blocks": (1, 1, 1), "primary_types": 1, "class_dim": 2},
 }
+_TINY["head"] = _TINY["mff"]
+# A trunk that starts at half the resolution sees two and a half times as many digits a minute.
+_TRUNK = {"halvings": 1, "blocks": (1, 2, 2)}
+_TIMED: dict[Network, dict[str, Any]] = {
+    "capsnet": {"recipe": "best", "set": {"decoder_widths": (256, 512)}},
+    "residual": {"lr": 8e-3, "set": {**_TRUNK, "channels": (16, 48, 96)}},
+    "head": {"lr": 8e-3, "set": {**_TRUNK, "channels": (16, 48, 96), "width": 1.0}},
+}
 _VALIDATION = 5000
 
 NARROW_NOTE = (
@@ -53,6 +63,20 @@ RESIDUAL_NOTE = (
     f"{RESIDUAL} is in no paper. It is our default `cnn`, with its own optimiser and schedule in "
     "every budget: what one would train today."
 )
+TIMED_NOTES = (
+    "In the `cpu` budget every network trains for the same minutes, with Muon for its "
+    "convolutions, Adam for the rest, and a rate that warms up and then falls to zero. So a faster "
+    "machine gives better figures. CapsNet has `--recipe best` at 64 channels and 8 primary types, "
+    "for the paper's 256 and 32. The `paper` budget has the paper's widths and `--recipe paper`.",
+    f"{RESIDUAL} and {HEAD} are in no paper. They share a trunk, which ends in global pooling in "
+    "one, and in primary and routed class capsules in the other. Shared matrices are Gu and "
+    "Tresp's (2020): one per class for all primary capsules.",
+)
+
+
+def timed(network: Network, minutes: float) -> dict[str, Any]:
+    """Options for the `cpu` budget of an experiment whose networks all get the same time."""
+    return {"minutes": minutes, **_TIMED.get(network, {})}
 
 
 def options(
@@ -73,7 +97,8 @@ def options(
         own = {"lr": _RATES[network], **cpu} if network in _RATES else dict(cpu)
         sizes = _NARROW.get(network, {})
     else:
-        own, sizes = {"recipe": "default" if network == "residual" else "paper", **paper}, {}
+        recipe = "default" if network in ("residual", "head") else "paper"
+        own, sizes = {"recipe": recipe, **paper}, {}
     chosen = {**base, **sizes, **(arguments or {}), **own.pop("set", {})}
     return {"model": model, **always, **own, "set": chosen}
 

@@ -26,15 +26,17 @@ from torchcaps.experiments.images.overlaps import SIDE, Overlapping, Pairs, fixe
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
 
-_ERROR, _SECONDS, _PARAMETERS = "Test error (%)", "Seconds", "Parameters"
+_ERROR, _SEEN, _PARAMETERS = "Test error (%)", "Pairs seen", "Parameters"
 _ONCE, _ROUTED = "CapsNet, 1 iteration", "CapsNet, 3 iterations"
 _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     common.CNN: ("pooled", {}),
     _ONCE: ("capsnet", {"iterations": 1}),
     _ROUTED: ("capsnet", {}),
+    common.SHARED: ("capsnet", {"shared": True}),
     common.RESIDUAL: ("residual", {"multi_label": True}),
+    common.HEAD: ("head", {}),
 }
-_EPOCHS = 3
+_MINUTES = 10
 _PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
 _SHOWN, _SEARCHED = 10, 2000
 
@@ -62,9 +64,10 @@ def both_right(scores: Tensor, classes: Tensor) -> Tensor:
 def _measure(row: str, budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
     pairs = _made(budget)[1]
     right = both_right(common.apply(outcome, pairs.images()), pairs.classes)
+    batch_size = outcome.classifier.run.config.training["recipe"]["batch_size"]
     return {
         (row, _ERROR): common.percent(~right),
-        (row, _SECONDS): outcome.state.seconds,
+        (row, _SEEN): outcome.state.step * batch_size,
         (row, _PARAMETERS): common.parameters(outcome),
     }
 
@@ -128,7 +131,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
             setup,
             network,
             arguments,
-            cpu={"epochs": _EPOCHS, "batch_size": 64},
+            cpu=common.timed(network, _MINUTES),
             paper=paper.get(network, {"epochs": 100}),
             augment="none",
             test_fraction=0,
@@ -150,24 +153,21 @@ EXPERIMENT = Experiment(
     summary="MultiMNIST: naming both of two overlapping digits",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 25 minutes"),
+        "cpu": Budget(1, "an hour"),
         "paper": Budget(1, "months"),
     },
     trials=_trials,
-    columns={_ERROR: 1, _SECONDS: 0, _PARAMETERS: 0},
+    columns={_ERROR: 1, _SEEN: 0, _PARAMETERS: 0},
     findings=_findings,
     differences=(
         "A pair counts as right if its two highest scores are its two classes.",
-        "Training pairs are made anew at every step from 55,000 digits. The `cpu` budget sees "
-        f"{_EPOCHS} pairs per digit, and the paper 1,000.",
+        "Training pairs are made anew at every step from 55,000 digits. The `cpu` budget trains "
+        f"for {_MINUTES} minutes; the paper has 60 million pairs.",
         "The test pairs are fixed: 20,000 in the `cpu` budget and 200,000 in `paper`, for the "
         "paper's 10 million. The epoch is chosen by F1 on 5,000 fixed pairs of held-out digits.",
-        common.NARROW_NOTE,
-        "In the `cpu` budget the CNN has 3/16 of the paper's width, at which an example costs a "
-        "CPU about as much as in CapsNet with 3 iterations. So equal epochs are about equal time "
-        "there, though not on a GPU. Seconds include validation and any compiling.",
+        "In the `cpu` budget the CNN has 3/16 of the paper's width.",
         "In the `paper` budget the CNN's rate decays every 2,000 steps, CapsNet's every 20,000.",
-        common.RESIDUAL_NOTE,
+        *common.TIMED_NOTES,
     ),
     published={(common.CNN, _ERROR): 8.1, (_ONCE, _ERROR): 7.5, (_ROUTED, _ERROR): 5.2},
 )
