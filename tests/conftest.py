@@ -320,6 +320,8 @@ def _save_encoder(folder, architecture):
         settings |= SIZES | {
             "hidden_dim" if architecture == "distilbert" else "intermediate_size": 8
         }
+        if architecture == "modernbert":  # Before 5.18 it needs a layer of each of its two types.
+            settings["num_hidden_layers"] = 2
     else:
         processor = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.4, 0.3], "size": 32}
         (folder / "preprocessor_config.json").write_text(json.dumps(processor))

@@ -176,7 +176,7 @@ def test_pixels_are_those_of_the_encoders_own_processor(settings, vit, tmp_path)
     folder = shutil.copytree(vit, tmp_path / "vit")
     (folder / "preprocessor_config.json").write_text(json.dumps({"size": 32, **settings}))
     image = np.random.default_rng(0).integers(0, 256, (3, 32, 32), dtype=np.uint8)
-    auto = pytest.importorskip("transformers").AutoImageProcessor
+    auto = pytest.importorskip("transformers.models.auto.image_processing_auto").AutoImageProcessor
     expected = auto.from_pretrained(folder, backend="pil")(image).pixel_values[0]
     encoder = head_on(folder).encoder
     found = (torch.from_numpy(image) / 255 - encoder.mean) / encoder.std

@@ -206,7 +206,10 @@ def _with_processor(backbone: Backbone, name: str, find: _Find, config: Any) -> 
         )
     # For a file that names no class. DINOv2 with registers has none of its own.
     family = make_config({"model_type": config.model_type.removesuffix("_with_registers")})
-    processor = extra("transformers").AutoImageProcessor.from_pretrained(
+    # By its short name, transformers 5.15 asks for torchvision, which this backend does not use.
+    processor = extra(
+        "transformers.models.auto.image_processing_auto"
+    ).AutoImageProcessor.from_pretrained(
         file.parent, config=family, backend="pil", trust_remote_code=False
     )
     # Our images run from 0 to 1, and the processor's from 0 to 255 before it rescales them.
