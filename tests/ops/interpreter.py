@@ -13,7 +13,9 @@ from triton.runtime import interpreter
 
 from torchcaps.ops import squash
 from torchcaps.ops.gpu import launch, trial
+from torchcaps.ops.library import with_call
 from torchcaps.ops.routing import fused
+from torchcaps.ops.routing.call import RouteCall
 
 _patched, _signatures = set(), {}
 
@@ -60,10 +62,10 @@ trial.unsupported = lambda device: None
 
 _library = torch.library.Library("torchcaps", "IMPL")
 for _name, _kernel in {
-    "route": fused._forward_cuda,
-    "route_backward": fused._backward_cuda,
-    "squash": squash._forward_cuda,
-    "squash_backward": squash._backward_cuda,
+    "route": with_call(fused._forward_cuda, RouteCall),
+    "route_backward": with_call(fused._backward_cuda, RouteCall),
+    "squash": with_call(lambda call: squash._on_cuda(None, call), squash._Call),
+    "squash_backward": with_call(squash._on_cuda, squash._Call),
 }.items():
     _library.impl(_name, _kernel, "CPU", allow_override=True)
 

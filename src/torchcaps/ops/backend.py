@@ -118,6 +118,11 @@ def _common_obstacle(tensors: Sequence[Tensor | None], has_gpu_kernel: bool) -> 
     return None
 
 
+def widened(first: Tensor, second: Tensor) -> torch.dtype:
+    """The type to compute in: that of both tensors, and at least float32."""
+    return torch.promote_types(torch.promote_types(first.dtype, second.dtype), torch.float32)
+
+
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """Suspend autocast on the device of `like`, so that plain PyTorch computes as kernels do."""
     device = like.device.type

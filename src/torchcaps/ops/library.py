@@ -4,7 +4,9 @@ Torch passes an operator's arguments by position. Each operator names them once,
 here called its call, from which come its schema, what it saves, and the order of its gradients.
 """
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from importlib import import_module
 from typing import Any, get_type_hints
 
 import torch
@@ -16,34 +18,50 @@ _LIBRARY = torch.library.Library("torchcaps", "FRAGMENT")
 _TYPES = {Tensor | None: "Tensor?", Sequence[int]: "int[]"}
 
 
-def parameters(call: type) -> str:
-    """The fields of a named tuple, as a schema lists them."""
-    hints = get_type_hints(call).items()
-    return ", ".join(f"{_TYPES.get(kind) or kind.__name__} {name}" for name, kind in hints)
+@functools.cache
+def kernels(module: str) -> Any:
+    """A module below `ops`, imported only now, as it loads Numba or Triton."""
+    return import_module(f"torchcaps.ops.{module}")
+
+
+def with_call(function: Callable[..., Any], call_type: Any) -> Callable[..., Any]:
+    """`function`, whose last argument is a call, as one that takes the call's fields."""
+    count = len(call_type._fields)
+    return lambda *arguments: function(*arguments[:-count], call_type._make(arguments[-count:]))
 
 
 def define(
-    schema: str,
+    name: str,
+    call_type: type,
     cpu: Callable[..., Any],
     fake: Callable[..., Any],
     cuda: Callable[..., Any] | None = None,
+    *,
+    before: str = "",
+    outputs: int = 1,
 ) -> Any:
     """Register `torch.ops.torchcaps.<name>` and return it.
 
     `torch.library.custom_op` would do the same, but its first call imports the compiler,
     which takes over a second.
+
+    Args:
+        before: The schema of any arguments before the call, which is each function's last.
     """
-    name = _LIBRARY.define(schema)
+    hints = get_type_hints(call_type).items()
+    fields = [f"{_TYPES.get(kind) or kind.__name__} {field}" for field, kind in hints]
+    parameters = ", ".join([before, *fields] if before else fields)
+    _LIBRARY.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * outputs)})")
 
     def without_autocast(*arguments: Any) -> Any:
         # Kernels read the results of torch's matrix products as float32.
         with torch.autocast("cpu", enabled=False):
             return cpu(*arguments)
 
-    _LIBRARY.impl(name, without_autocast, "CPU")
+    _LIBRARY.impl(name, with_call(without_autocast, call_type), "CPU")
     if cuda is not None:
-        _LIBRARY.impl(name, cuda, "CUDA")
-    torch.library.register_fake(f"torchcaps::{name}", fake, lib=_LIBRARY)
+        _LIBRARY.impl(name, with_call(cuda, call_type), "CUDA")
+    torch.library.register_fake(f"torchcaps::{name}", with_call(fake, call_type), lib=_LIBRARY)
     return getattr(torch.ops.torchcaps, name).default
 
 

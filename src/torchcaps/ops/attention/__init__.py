@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchcaps.ops import routing
 from torchcaps.ops.attention import fused, reference
-from torchcaps.ops.backend import takes_kernel
+from torchcaps.ops.backend import takes_kernel, widened
 from torchcaps.ops.routing.reference import gated, with_vote_bias
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import Window
@@ -43,7 +43,7 @@ class Votes:
             pays=lambda: routing.pays_on_cpu(floats, weight, capsules.shape[0]),
         )
         self._fused = fuses and floats > 0
-        wide = torch.promote_types(torch.promote_types(capsules.dtype, weight.dtype), torch.float32)
+        wide = widened(capsules, weight)
         capsules, weight = capsules.to(wide), weight.to(wide)
         if vote_bias is not None:
             capsules, weight = with_vote_bias(capsules, weight, vote_bias.to(wide))

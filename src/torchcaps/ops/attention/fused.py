@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,27 +37,22 @@ class _Call(NamedTuple):
         )
 
 
-def _forward_cpu(*arguments: Any) -> Tensor:
-    call = _Call(*arguments)
+def _forward_cpu(call: _Call) -> Tensor:
     return cpu_router(call.as_routing()).attend(call.query)
 
 
-def _forward_fake(*arguments: Any) -> Tensor:
-    call = _Call(*arguments).as_routing()
-    grid = math.prod(call.window().output_size(call.capsules.shape[1:-2]))
+def _forward_fake(call: _Call) -> Tensor:
+    grid = math.prod(call.as_routing().window().output_size(call.capsules.shape[1:-2]))
     return call.capsules.new_empty(call.capsules.shape[0] * grid, *call.weight.shape[-3:-1])
 
 
-def _backward_cpu(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    call = _Call(*arguments)
+def _backward_cpu(grad: Tensor, call: _Call) -> tuple[Tensor, ...]:
     return cpu_router(call.as_routing()).attend_backward(grad, call.query)
 
 
-def _backward_fake(
-    grad: Tensor, capsules: Tensor, weight: Tensor, query: Tensor | None, *window: Any
-) -> tuple[Tensor, ...]:
-    shapes = (capsules.shape, weight.shape, 0 if query is None else query.shape)
-    return tuple(grad.new_empty(shape) for shape in shapes)
+def _backward_fake(grad: Tensor, call: _Call) -> tuple[Tensor, ...]:
+    tensors = (call.capsules, call.weight, call.query)
+    return tuple(grad.new_empty(0 if one is None else one.shape) for one in tensors)
 
 
 def _plain(call: _Call) -> Tensor:
@@ -72,11 +67,8 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients
     return {"capsules": capsules, "weight": weight, "query": query}
 
 
-_PARAMETERS = library.parameters(_Call)
-attend = library.define(f"attend({_PARAMETERS}) -> Tensor", _forward_cpu, _forward_fake)
+attend = library.define("attend", _Call, _forward_cpu, _forward_fake)
 _backward = library.define(
-    f"attend_backward(Tensor grad, {_PARAMETERS}) -> (Tensor, Tensor, Tensor)",
-    _backward_cpu,
-    _backward_fake,
+    "attend_backward", _Call, _backward_cpu, _backward_fake, before="Tensor grad", outputs=3
 )
 library.register_gradients(attend, _Call, _gradients)

@@ -5,7 +5,7 @@ whether the images and the weight need gradients, and one that is not wanted com
 """
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn.grad import conv2d_input
 
 from torchcaps.ops import library
 from torchcaps.ops.conv import plan, reference
-from torchcaps.ops.library import Gradients
+from torchcaps.ops.library import Gradients, kernels
 
 _Pair = Sequence[int]
 
@@ -41,34 +41,37 @@ class _WinogradCall(NamedTuple):
     addend: Tensor | None
     padding: int
 
+    def plain(self) -> _Call:
+        return _Call(self.images, self.weight, (1, 1), (self.padding, self.padding))
 
-def _kernels(name: str) -> Any:
-    return import_module(f"torchcaps.ops.conv.cpu_{name}")  # loads Numba
 
-
-def _fake(images: Tensor, weight: Tensor, stride: _Pair, padding: _Pair) -> Tensor:
-    axes = zip(images.shape[2:], weight.shape[2:], stride, padding, strict=True)
+def _fake(call: _Call | _PatchCall) -> Tensor:
+    axes = zip(call.images.shape[2:], call.weight.shape[2:], call.stride, call.padding, strict=True)
     sides = [plan.Axis(size, kernel, step, edge, 1).outputs for size, kernel, step, edge in axes]
-    return images.new_empty(images.shape[0], *sides, weight.shape[0])
+    return call.images.new_empty(call.images.shape[0], *sides, call.weight.shape[0])
 
 
-def _backward_fake(
-    grad: Tensor, images: Tensor, weight: Tensor, wanted: list[bool], *others: Any
-) -> tuple[Tensor, Tensor]:
+def _backward_fake(grad: Tensor, wanted: list[bool], *others: Any) -> tuple[Tensor, Tensor]:
+    call = others[-1]
     return (
-        grad.new_empty(images.permute(0, 2, 3, 1).shape if wanted[0] else 0),
-        grad.new_empty(weight.shape if wanted[1] else 0),
+        grad.new_empty(call.images.permute(0, 2, 3, 1).shape if wanted[0] else 0),
+        grad.new_empty(call.weight.shape if wanted[1] else 0),
     )
 
 
+def _define_backward(name: str, cpu: Callable[..., Any], state: str = "") -> Any:
+    before = f"Tensor grad, bool[] wanted{state}"
+    return library.define(name, _Call, cpu, _backward_fake, before=before, outputs=2)
+
+
 def _gradients(
-    backward: Callable[..., Any], call: _Call, needed: set[str], grad: Tensor, *others: Any
+    backward: Callable[..., Any], call: _Call, needed: set[str], grad: Tensor, *state: Tensor
 ) -> Gradients:
-    """Of images and weight. `others` are the last arguments of the operator `backward`."""
+    """Of images and weight, by the operator `backward`."""
     if torch.is_grad_enabled():
         return _plain_gradients(_PatchCall(**call._asdict(), bias=None, relu=False), needed, grad)
     wanted = ["images" in needed, "weight" in needed]
-    images, weight = backward(grad, call.images, call.weight, wanted, *others)
+    images, weight = backward(grad, wanted, *state, *call)
     return {"images": images.permute(0, 3, 1, 2) if wanted[0] else None, "weight": weight}
 
 
@@ -78,83 +81,51 @@ def _plain_gradients(call: _PatchCall, needed: set[str], grad: Tensor) -> Gradie
     )
 
 
-def _axes(images: Tensor, weight: Tensor, stride: _Pair, padding: _Pair) -> tuple[plan.Axis, ...]:
-    axes = plan.tiling(images.shape, weight.shape, stride, padding)
+def _axes(call: _Call) -> tuple[plan.Axis, ...]:
+    axes = plan.tiling(call.images.shape, call.weight.shape, call.stride, call.padding)
     assert axes is not None
     return axes
 
 
-def _tiled_kernels(images: Tensor, weight: Tensor, stride: _Pair, padding: _Pair) -> Any:
-    axes = _axes(images, weight, stride, padding)
-    return _kernels("tiled").prepared(len(images), weight.shape[1], len(weight), *axes)
+def _tiled(call: _Call) -> Any:
+    sizes = (len(call.images), call.weight.shape[1], len(call.weight))
+    return kernels("conv.cpu_tiled").prepared(*sizes, *_axes(call))
 
 
-def _tiled_cpu(images: Tensor, weight: Tensor, stride: _Pair, padding: _Pair) -> Any:
-    return _tiled_kernels(images, weight, stride, padding).forward(images, weight)
+def _tiled_cpu(call: _Call) -> Any:
+    return _tiled(call).forward(call.images, call.weight)
 
 
-def _tiled_fake(images: Tensor, weight: Tensor, stride: _Pair, padding: _Pair) -> Any:
-    down, across = _axes(images, weight, stride, padding)
-    wide_out, wide_in = ((size + 15) // 16 * 16 for size in weight.shape[:2])
+def _tiled_fake(call: _Call) -> Any:
+    images, (down, across) = call.images, _axes(call)
+    wide_out, wide_in = ((size + 15) // 16 * 16 for size in call.weight.shape[:2])
     planes, depth = down.points * across.points, down.phases * across.phases * wide_in
     return (
-        _fake(images, weight, stride, padding),
+        _fake(call),
         images.new_empty(planes, images.shape[0] * down.tiles * across.tiles, depth),
         images.new_empty(planes, wide_out, depth),
     )
 
 
-def _tiled_backward_cpu(
-    grad: Tensor,
-    images: Tensor,
-    weight: Tensor,
-    wanted: Any,
-    stride: _Pair,
-    padding: _Pair,
-    *planes: Tensor,
-) -> Any:
-    return _tiled_kernels(images, weight, stride, padding).backward(grad, *planes, wanted)
+def _unfolded(call: _Call) -> Any:
+    return kernels("conv.cpu_unfolded").UnfoldedConv(*call)
 
 
-def _tiled_gradients(call: _Call, needed: set[str], grad: Tensor, *planes: Tensor) -> Gradients:
-    return _gradients(_tiled_backward, call, needed, grad, call.stride, call.padding, *planes)
-
-
-def _unfolded_backward_cpu(
-    grad: Tensor, images: Tensor, weight: Tensor, wanted: Any, stride: _Pair, padding: _Pair
-) -> Any:
-    return _kernels("unfolded").UnfoldedConv(images, weight, stride, padding).backward(grad, wanted)
-
-
-def _unfolded_gradients(call: _Call, needed: set[str], grad: Tensor) -> Gradients:
-    return _gradients(_unfolded_backward, call, needed, grad, call.stride, call.padding)
+def _winograd_backward_cpu(grad: Tensor, wanted: list[bool], call: _Call) -> Any:
+    images, weight, _, padding = call
+    return kernels("conv.cpu_winograd").backward(grad, images, weight, wanted, padding[0])
 
 
 def _winograd_gradients(call: _WinogradCall, needed: set[str], grad: Tensor) -> Gradients:
-    found: Gradients = {}
-    if needed != {"addend"}:
-        plain = _Call(call.images, call.weight, (1, 1), (call.padding, call.padding))
-        found = _gradients(_winograd_backward, plain, needed, grad, call.padding)
+    found = (
+        {} if needed == {"addend"} else _gradients(_winograd_backward, call.plain(), needed, grad)
+    )
     return {**found, "addend": grad.permute(0, 3, 1, 2) if "addend" in needed else None}
 
 
-def _patches_cpu(
-    images: Tensor, weight: Tensor, bias: Any, stride: _Pair, padding: _Pair, relu: bool
-) -> Tensor:
-    kernels = _kernels("patches").PatchConv(images, weight.shape, stride, padding)
-    return kernels.forward(weight, bias, relu)
-
-
-def _patches_backward_cpu(grad: Tensor, out: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    images, weight, _, stride, padding, relu = _PatchCall(*arguments)
-    kernels = _kernels("patches").PatchConv(images, weight.shape, stride, padding)
-    return kernels.backward(grad, out, relu)
-
-
-def _patches_backward_fake(
-    grad: Tensor, out: Tensor, images: Tensor, weight: Tensor, *others: Any
-) -> tuple[Tensor, Tensor]:
-    return grad.new_empty(weight.shape), grad.new_empty(weight.shape[0])
+def _patches(call: _PatchCall) -> Any:
+    module = kernels("conv.cpu_patches")
+    return module.PatchConv(call.images, call.weight.shape, call.stride, call.padding)
 
 
 def _patches_gradients(call: _PatchCall, needed: set[str], grad: Tensor, out: Tensor) -> Gradients:
@@ -168,58 +139,48 @@ def _patches_gradients(call: _PatchCall, needed: set[str], grad: Tensor, out: Te
     return {"images": images, "weight": weight, "bias": bias}
 
 
-_PLAIN, _PATCHES = library.parameters(_Call), library.parameters(_PatchCall)
-_BACKWARD = "Tensor grad, Tensor images, Tensor weight, bool[] wanted"
-_GEOMETRY = "int[] stride, int[] padding"
-
 dots = library.define(
-    f"dot_conv({_PLAIN}) -> Tensor", lambda *call: _kernels("dots").forward(*call), _fake
+    "dot_conv", _Call, lambda call: kernels("conv.cpu_dots").forward(*call), _fake
 )
 
-tiled = library.define(f"tiled_conv({_PLAIN}) -> (Tensor, Tensor, Tensor)", _tiled_cpu, _tiled_fake)
-_tiled_backward = library.define(
-    f"tiled_conv_backward({_BACKWARD}, {_GEOMETRY}, Tensor image_planes, Tensor weight_planes)"
-    " -> (Tensor, Tensor)",
-    _tiled_backward_cpu,
-    _backward_fake,
+tiled = library.define("tiled_conv", _Call, _tiled_cpu, _tiled_fake, outputs=3)
+_tiled_backward = _define_backward(
+    "tiled_conv_backward",
+    lambda grad, wanted, images, weight, call: _tiled(call).backward(grad, images, weight, wanted),
+    ", Tensor image_planes, Tensor weight_planes",
 )
-library.register_gradients(tiled, _Call, _tiled_gradients)
+library.register_gradients(tiled, _Call, partial(_gradients, _tiled_backward))
 
-unfolded = library.define(
-    f"unfolded_conv({_PLAIN}) -> Tensor",
-    lambda *call: _kernels("unfolded").UnfoldedConv(*call).forward(),
-    _fake,
+unfolded = library.define("unfolded_conv", _Call, lambda call: _unfolded(call).forward(), _fake)
+_unfolded_backward = _define_backward(
+    "unfolded_conv_backward", lambda grad, wanted, call: _unfolded(call).backward(grad, wanted)
 )
-_unfolded_backward = library.define(
-    f"unfolded_conv_backward({_BACKWARD}, {_GEOMETRY}) -> (Tensor, Tensor)",
-    _unfolded_backward_cpu,
-    _backward_fake,
-)
-library.register_gradients(unfolded, _Call, _unfolded_gradients)
+library.register_gradients(unfolded, _Call, partial(_gradients, _unfolded_backward))
 
 winograd = library.define(
-    f"winograd_conv({library.parameters(_WinogradCall)}) -> Tensor",
-    lambda *call: _kernels("winograd").forward(*call),
-    lambda images, weight, addend, padding: _fake(images, weight, (1, 1), (padding, padding)),
+    "winograd_conv",
+    _WinogradCall,
+    lambda call: kernels("conv.cpu_winograd").forward(*call),
+    lambda call: _fake(call.plain()),
 )
-_winograd_backward = library.define(
-    f"winograd_conv_backward({_BACKWARD}, int padding) -> (Tensor, Tensor)",
-    lambda *arguments: _kernels("winograd").backward(*arguments),
-    _backward_fake,
-)
+_winograd_backward = _define_backward("winograd_conv_backward", _winograd_backward_cpu)
 library.register_gradients(
     winograd, _WinogradCall, _winograd_gradients, keep=lambda call, _: (call._replace(addend=None),)
 )
 
 patches = library.define(
-    f"patch_conv({_PATCHES}) -> Tensor",
-    _patches_cpu,
-    lambda images, weight, bias, stride, padding, relu: _fake(images, weight, stride, padding),
+    "patch_conv",
+    _PatchCall,
+    lambda call: _patches(call).forward(call.weight, call.bias, call.relu),
+    _fake,
 )
 _patches_backward = library.define(
-    f"patch_conv_backward(Tensor grad, Tensor out, {_PATCHES}) -> (Tensor, Tensor)",
-    _patches_backward_cpu,
-    _patches_backward_fake,
+    "patch_conv_backward",
+    _PatchCall,
+    lambda grad, out, call: _patches(call).backward(grad, out, call.relu),
+    lambda grad, out, call: (grad.new_empty(call.weight.shape), grad.new_empty(grad.shape[3])),
+    before="Tensor grad, Tensor out",
+    outputs=2,
 )
 library.register_gradients(
     patches,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops.backend import full_precision, takes_kernel
+from torchcaps.ops.backend import full_precision, takes_kernel, widened
 from torchcaps.ops.em import fused, reference
 from torchcaps.ops.em.problem import SIDE, EMSettings, Operands, Wiring, reverse
 from torchcaps.ops.routing.windows import WHOLE, Window
@@ -84,8 +84,7 @@ def _prepare(
     coordinates: Tensor | None,
 ) -> tuple[Operands, Wiring]:
     """Silence masked children, pad and flatten the space, and widen all to float32 or more."""
-    wide = torch.promote_types(operands.poses.dtype, operands.weight.dtype)
-    wide = torch.promote_types(wide, torch.float32)
+    wide = widened(operands.poses, operands.weight)
     poses, activations, weight, beta_a, beta_u = (tensor.to(wide) for tensor in operands)
     real = _real(activations, window, mask)
     batch, positions, types = real.shape

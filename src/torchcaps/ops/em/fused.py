@@ -45,14 +45,11 @@ def route(operands: Operands, wiring: Wiring, settings: EMSettings) -> tuple[Ten
     return poses, activations
 
 
-def _router(*arguments: Any) -> Any:
-    from torchcaps.ops.em.cpu import Router  # loads Numba
-
-    return Router(*_Call(*arguments).problem())
+def _router(call: _Call) -> Any:
+    return library.kernels("em.cpu").Router(*call.problem())
 
 
-def _forward_fake(*arguments: Any) -> tuple[Tensor, ...]:
-    call = _Call(*arguments)
+def _forward_fake(call: _Call) -> tuple[Tensor, ...]:
     parents = (call.poses.shape[0], call.places.shape[0], call.weight.shape[1])
     grid = (*parents[:2], (parents[2] + _LANES - 1) // _LANES)
     shapes = (
@@ -65,20 +62,13 @@ def _forward_fake(*arguments: Any) -> tuple[Tensor, ...]:
     return tuple(call.poses.new_empty(shape) for shape in shapes)
 
 
-def _backward_cpu(
-    grad_poses: Tensor,
-    grad_activations: Tensor,
-    couplings: Tensor,
-    gaussians: Tensor,
-    amounts: Tensor,
-    *arguments: Any,
-) -> tuple[Tensor, ...]:
-    given = (grad_poses, grad_activations, couplings, gaussians, amounts)
-    return _router(*arguments).backward(*(tensor.contiguous() for tensor in given))
+def _backward_cpu(*arguments: Any) -> tuple[Tensor, ...]:
+    *given, call = arguments
+    return _router(call).backward(*(tensor.contiguous() for tensor in given))
 
 
 def _backward_fake(*arguments: Any) -> tuple[Tensor, ...]:
-    operands, _, _ = _Call(*arguments[-len(_Call._fields) :]).problem()
+    operands, _, _ = arguments[-1].problem()
     return tuple(tensor.new_empty(tensor.shape) for tensor in operands)
 
 
@@ -101,15 +91,11 @@ def _gradients(
     return Operands(*_backward(grad_poses, grad_activations, *state, *call))._asdict()
 
 
-_PARAMETERS = library.parameters(_Call)
-_FIVE = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
 _route = library.define(
-    f"em_route({_PARAMETERS}) -> {_FIVE}", lambda *call: _router(*call).forward(), _forward_fake
+    "em_route", _Call, lambda call: _router(call).forward(), _forward_fake, outputs=5
 )
+_STATE = "Tensor grad_poses, Tensor grad_out, Tensor couplings, Tensor gaussians, Tensor amounts"
 _backward = library.define(
-    "em_route_backward(Tensor grad_poses, Tensor grad_activations, Tensor couplings, "
-    f"Tensor gaussians, Tensor amounts, {_PARAMETERS}) -> {_FIVE}",
-    _backward_cpu,
-    _backward_fake,
+    "em_route_backward", _Call, _backward_cpu, _backward_fake, before=_STATE, outputs=5
 )
 library.register_gradients(_route, _Call, _gradients, results=2)

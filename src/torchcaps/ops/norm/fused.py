@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops import library
+from torchcaps.ops.library import kernels
 from torchcaps.ops.norm import reference
 
 
@@ -22,20 +23,14 @@ class _Call(NamedTuple):
     shift: Tensor | None
 
 
-def _forward_cpu(*arguments: Any) -> tuple[Tensor, Tensor]:
-    from torchcaps.ops.norm import cpu  # loads Numba
-
-    return cpu.forward(*arguments)
-
-
-def _forward_fake(x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+def _forward_fake(call: _Call) -> tuple[Tensor, Tensor]:
+    x = call.x
     return x.new_empty(x.permute(0, 2, 3, 1).shape), x.new_empty(2, x.shape[1])
 
 
-def _backward_cpu(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    from torchcaps.ops.norm import cpu
-
-    return cpu.backward(*arguments)
+def _backward_cpu(grad: Tensor, used: Tensor, call: _Call) -> tuple[Tensor, Tensor, Tensor]:
+    x, weight, bias, given, eps, shift = call
+    return kernels("norm.cpu").backward(grad, x, weight, bias, used, eps, given is None, shift)
 
 
 def _backward_fake(grad: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -55,22 +50,16 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> 
         return library.reference_gradients(
             plain, call, needed - {"moments"}, grad.permute(0, 3, 1, 2)
         )
-    x, weight, bias = _backward(
-        grad, call.x, call.weight, call.bias, moments, call.eps, training, call.shift
-    )
+    x, weight, bias = _backward(grad, moments, *call)
     shift = x.sum((0, 1, 2)) if "shift" in needed else None
     return {"x": x.permute(0, 3, 1, 2), "weight": weight, "bias": bias, "shift": shift}
 
 
 norm_relu = library.define(
-    f"norm_relu({library.parameters(_Call)}) -> (Tensor, Tensor)",
-    _forward_cpu,
-    _forward_fake,
+    "norm_relu", _Call, lambda call: kernels("norm.cpu").forward(*call), _forward_fake, outputs=2
 )
+_STATE = "Tensor grad, Tensor used"
 _backward = library.define(
-    "norm_relu_backward(Tensor grad, Tensor x, Tensor weight, Tensor bias, Tensor moments, "
-    "float eps, bool training, Tensor? shift) -> (Tensor, Tensor, Tensor)",
-    _backward_cpu,
-    _backward_fake,
+    "norm_relu_backward", _Call, _backward_cpu, _backward_fake, before=_STATE, outputs=3
 )
 library.register_gradients(norm_relu, _Call, _gradients)

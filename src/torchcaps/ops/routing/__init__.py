@@ -16,7 +16,7 @@ from torchcaps.ops.squash import Squash
 
 _FUSED_FROM_VOTES = 1 << 15  # floats; below this the gain is under a millisecond
 _FUSED_FROM_BATCH = 4  # with own weights, where examples fill 16 SIMD lanes; measured on AVX2
-_FUSED_COUPLINGS_FROM_VOTES = 1 << 25  # this path is there to save memory, not time
+_COUPLINGS_FROM = 1 << 25  # votes; this path is there to save memory, not time
 
 
 def route(
@@ -48,7 +48,7 @@ def route(
     if _takes_kernel(call, vote_bias, squash, backend, pays) and votes:
         parents = fused.route(call, vote_bias)
     else:
-        parents, _ = _plain(call, vote_bias, settings, window, squash)
+        parents, _ = call.by_reference(vote_bias, squash)
     parents = parents if parents.dtype == dtype else parents.to(dtype)
     return parents.reshape(*grid, *parents.shape[1:]) if window.stride else parents
 
@@ -68,16 +68,11 @@ def couplings(
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
     call = _prepare(capsules, weight, settings, WHOLE, mask, bias)
-    if (
-        _takes_kernel(
-            call, vote_bias, squash, backend, lambda: votes >= _FUSED_COUPLINGS_FROM_VOTES
-        )
-        and votes
-    ):
+    if _takes_kernel(call, vote_bias, squash, backend, lambda: votes >= _COUPLINGS_FROM) and votes:
         with full_precision(capsules):
             found = fused.couplings(call, vote_bias)
     else:
-        _, found = _plain(call, vote_bias, settings, WHOLE, squash)
+        _, found = call.by_reference(vote_bias, squash)
     return [coupling.to(dtype) for coupling in found]
 
 
@@ -142,21 +137,3 @@ def _takes_kernel(
     return takes_kernel(
         "routing", tensors, backend=backend, has_gpu_kernel=True, pays=pays, obstacle=obstacle
     )
-
-
-def _plain(
-    call: RouteCall,
-    vote_bias: Tensor | None,
-    settings: RoutingSettings,
-    window: Window,
-    squash: Squash | None,
-) -> tuple[Tensor, list[Tensor]]:
-    wide = torch.promote_types(call.capsules.dtype, call.weight.dtype)
-    wide = torch.promote_types(wide, torch.float32)
-    children, weight = window.unfold(call.capsules.to(wide)), call.weight.to(wide)
-    vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, call.bias))
-    gate = None if call.gate is None else window.unfold(call.gate)
-    with full_precision(children):
-        return reference.route(
-            children, weight, settings, gate, call.scale, vote_bias, bias, squash
-        )

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from torchcaps.ops.backend import full_precision, widened
 from torchcaps.ops.routing import reference
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import Window
+from torchcaps.ops.squash import Squash
 
 
 class RouteCall(NamedTuple):
@@ -33,14 +35,22 @@ class RouteCall(NamedTuple):
     def settings(self) -> RoutingSettings:
         return RoutingSettings(self.iterations, self.leaky, squash_constant=self.squash_constant)
 
-    def by_reference(self) -> Tensor:
-        """The parents that the kernels should find."""
-        unfold = self.window().unfold
+    def by_reference(
+        self, vote_bias: Tensor | None = None, squash: Squash | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """`reference.route` over the windows, in float32 or wider."""
+        wide, unfold = widened(self.capsules, self.weight), self.window().unfold
+        children, weight = unfold(self.capsules.to(wide)), self.weight.to(wide)
+        vote_bias, bias = (None if one is None else one.to(wide) for one in (vote_bias, self.bias))
         gate = None if self.gate is None else unfold(self.gate)
-        children = unfold(self.capsules)
-        return reference.route(
-            children, self.weight, self.settings(), gate, self.scale, bias=self.bias
-        )[0]
+        with full_precision(children):
+            return reference.route(
+                children, weight, self.settings(), gate, self.scale, vote_bias, bias, squash
+            )
+
+    def parents(self) -> Tensor:
+        """Those that the kernels should find."""
+        return self.by_reference()[0]
 
 
 # In the order in which the kernels return their gradients.

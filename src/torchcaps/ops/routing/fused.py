@@ -52,19 +52,14 @@ def cpu_router(call: RouteCall) -> Any:
     return router(*call.tensors().values(), call.window(), call.settings())
 
 
-@functools.cache
-def _gpu() -> Any:
-    from torchcaps.ops.routing import gpu  # loads Triton
-
-    return gpu
+_gpu = functools.partial(library.kernels, "routing.gpu")
 
 
-def _forward_cuda(*arguments: Any) -> tuple[Tensor, ...]:
-    return _gpu().forward(RouteCall(*arguments))
+def _forward_cuda(call: RouteCall) -> tuple[Tensor, ...]:
+    return _gpu().forward(call)
 
 
-def _forward_fake(*arguments: Any) -> tuple[Tensor, ...]:
-    call = RouteCall(*arguments)
+def _forward_fake(call: RouteCall) -> tuple[Tensor, ...]:
     capsules, iterations = call.capsules, call.iterations
     batch, (out_caps, out_dim, in_dim) = capsules.shape[0], call.weight.shape[-3:]
     grid = math.prod(call.window().output_size(capsules.shape[1:-2]))
@@ -84,34 +79,23 @@ def _forward_fake(*arguments: Any) -> tuple[Tensor, ...]:
     return tuple(capsules.new_empty(shape, dtype=torch.float32) for shape in shapes)
 
 
-def _backward_cpu(
-    grad: Tensor, state: Tensor, kept: Tensor, gate_grad: bool, *arguments: Any
-) -> tuple[Tensor, ...]:
-    router = cpu_router(RouteCall(*arguments))
-    return router.backward(grad, state.contiguous(), kept.contiguous(), gate_grad)
+def _backward_cpu(grad: Tensor, state: Tensor, kept: Tensor, gated: bool, call: RouteCall) -> Any:
+    return cpu_router(call).backward(grad, state.contiguous(), kept.contiguous(), gated)
 
 
-def _backward_cuda(
-    grad: Tensor, state: Tensor, kept: Tensor, gate_grad: bool, *arguments: Any
-) -> tuple[Tensor, ...]:
-    found = _gpu().backward(grad, state, kept, gate_grad, RouteCall(*arguments))
-    return tuple(grad.new_empty(0) if one is None else one for one in found)
-
-
-def _backward_fake(
-    grad: Tensor, state: Tensor, kept: Tensor, gate_grad: bool, *arguments: Any
-) -> tuple[Tensor, ...]:
-    call = RouteCall(*arguments)
-    return (
-        grad.new_empty(call.capsules.shape),
-        grad.new_empty(call.weight.shape),
-        grad.new_empty(call.capsules.shape[:-1] if gate_grad else 0),
-        grad.new_empty(0 if call.bias is None else call.bias.shape),
+def _backward_cuda(grad: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    return tuple(
+        grad.new_empty(0) if one is None else one for one in _gpu().backward(grad, *others)
     )
 
 
-def _plain(call: RouteCall) -> Tensor:
-    return call._replace(capsules=call.capsules.float(), weight=call.weight.float()).by_reference()
+def _backward_fake(grad: Tensor, state: Tensor, kept: Tensor, gated: bool, call: RouteCall) -> Any:
+    return (
+        grad.new_empty(call.capsules.shape),
+        grad.new_empty(call.weight.shape),
+        grad.new_empty(call.capsules.shape[:-1] if gated else 0),
+        grad.new_empty(0 if call.bias is None else call.bias.shape),
+    )
 
 
 def _gradients(
@@ -123,7 +107,7 @@ def _gradients(
     direct: bool = False,
 ) -> library.Gradients:
     if torch.is_grad_enabled():
-        return library.reference_gradients(_plain, call, needed - {"scale"}, grad)
+        return library.reference_gradients(RouteCall.parents, call, needed - {"scale"}, grad)
     # Batched gradients have no memory of their own; torch's dispatcher unwraps them.
     if direct and torch_private.has_storage(grad):
         found = _gpu().backward(grad, state, kept, "gate" in needed, call)
@@ -147,18 +131,21 @@ class _Direct(torch.autograd.Function):
         return library.differentiate(ctx, functools.partial(_gradients, direct=True), *grads)
 
 
-_PARAMETERS = library.parameters(RouteCall)
 _route = library.define(
-    f"route({_PARAMETERS}) -> (Tensor, Tensor, Tensor)",
-    lambda *arguments: cpu_router(RouteCall(*arguments)).forward(),
+    "route",
+    RouteCall,
+    lambda call: cpu_router(call).forward(),
     _forward_fake,
     _forward_cuda,
+    outputs=3,
 )
 _backward = library.define(
-    f"route_backward(Tensor grad, Tensor state, Tensor kept, bool gate_grad, {_PARAMETERS})"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    "route_backward",
+    RouteCall,
     _backward_cpu,
     _backward_fake,
     _backward_cuda,
+    before="Tensor grad, Tensor state, Tensor kept, bool gate_grad",
+    outputs=4,
 )
 library.register_gradients(_route, RouteCall, _gradients)

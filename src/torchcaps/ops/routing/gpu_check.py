@@ -80,7 +80,7 @@ def _error(case: Configuration) -> float:
     tensors: dict[str, Any] = {name: one for name, one in call.tensors().items() if one is not None}
 
     exact = {name: one.double().requires_grad_() for name, one in tensors.items()}
-    out = call._replace(**exact).by_reference()
+    out = call._replace(**exact).parents()
     wanted = [exact[name] for name in DIFFERENTIABLE if name in exact]
     expected = [out.detach(), *torch.autograd.grad(out, wanted, grad.double())]
 

@@ -1,6 +1,7 @@
 """Squash: a kernel on CUDA and for large tensors on the CPU, otherwise the reference."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops import backend, library
 from torchcaps.ops.gpu import trial
+from torchcaps.ops.library import kernels
 from torchcaps.ops.squash import gpu_check, reference
 
 Squash = Callable[[Tensor], Tensor]
@@ -53,32 +55,9 @@ def check_own_squash(function: Squash | None, constant: float) -> Squash | None:
     return function
 
 
-def _forward_cpu(total: Tensor, constant: float) -> Tensor:
-    from torchcaps.ops.squash import cpu  # loads Numba
-
-    return cpu.forward(total, constant)
-
-
-def _backward_cpu(grad: Tensor, total: Tensor, constant: float) -> Tensor:
-    from torchcaps.ops.squash import cpu
-
-    return cpu.backward(grad, total, constant)
-
-
-def _forward_cuda(total: Tensor, constant: float) -> Tensor:
-    from torchcaps.ops.squash import gpu  # loads Triton
-
-    return gpu.run(total, None, constant)
-
-
-def _backward_cuda(grad: Tensor, total: Tensor, constant: float) -> Tensor:
-    from torchcaps.ops.squash import gpu
-
-    return gpu.run(total, grad, constant)
-
-
-def _fake(tensor: Tensor, *others: Any) -> Tensor:
-    return tensor.new_empty(tensor.shape)
+def _fake(*arguments: Any) -> Tensor:
+    total = arguments[-1].total
+    return total.new_empty(total.shape)
 
 
 def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients:
@@ -89,9 +68,23 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients
     return {"total": _backward(grad, *call)}
 
 
-_PARAMETERS = library.parameters(_Call)
-_squash = library.define(f"squash({_PARAMETERS}) -> Tensor", _forward_cpu, _fake, _forward_cuda)
+def _on_cuda(grad: Tensor | None, call: _Call) -> Tensor:
+    return kernels("squash.gpu").run(call.total, grad, call.constant)
+
+
+_squash = library.define(
+    "squash",
+    _Call,
+    lambda call: kernels("squash.cpu").forward(*call),
+    _fake,
+    partial(_on_cuda, None),
+)
 _backward = library.define(
-    f"squash_backward(Tensor grad, {_PARAMETERS}) -> Tensor", _backward_cpu, _fake, _backward_cuda
+    "squash_backward",
+    _Call,
+    lambda grad, call: kernels("squash.cpu").backward(grad, *call),
+    _fake,
+    _on_cuda,
+    before="Tensor grad",
 )
 library.register_gradients(_squash, _Call, _gradients)
