@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 # Not a context variable: the command owns its process, with every thread in it.
 _command_line = False
@@ -38,6 +39,18 @@ class TorchcapsError(ValueError):
 
 class TorchcapsWarning(UserWarning):
     """The work goes on, but its result may not be what the user expects."""
+
+
+@contextmanager
+def reporting(problem: str, fix: str = "", *, of: Any = OSError) -> Iterator[None]:
+    """Turn an exception of the types `of` into the mistake "problem: its cause. fix"."""
+    try:
+        yield
+    except (TorchcapsError, KeyboardInterrupt, SystemExit):
+        raise
+    except of as error:
+        cause = getattr(error, "strerror", None) or error
+        raise TorchcapsError(f"{problem}: {cause!s:.500}. {fix}".rstrip()) from error
 
 
 def option(name: str, value: object = None) -> str:

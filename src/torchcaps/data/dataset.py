@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from msgspec import Meta
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, reporting
 from torchcaps.validation import Share, check_options
 
 _Separator = Annotated[str, Meta(min_length=1, description="what stands between labels, or none")]
@@ -89,13 +89,9 @@ class DataOptions:
                 "on; lower them."
             )
         if self.group_pattern is not None:
-            try:
+            pattern = f"{option('group_pattern')} {self.group_pattern!r}"
+            with reporting(f"{pattern} is no regular expression", of=(re.error, TypeError)):
                 re.compile(self.group_pattern)
-            except (re.error, TypeError) as error:
-                raise TorchcapsError(
-                    f"{option('group_pattern')} {self.group_pattern!r} is no regular expression: "
-                    f"{error}."
-                ) from error
 
 
 def _is_name_or_number(value: object) -> bool:

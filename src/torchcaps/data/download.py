@@ -1,7 +1,6 @@
 """Fetch a file from the first mirror that has the right content."""
 
 import hashlib
-import logging
 import tempfile
 import time
 import urllib.request
@@ -15,15 +14,15 @@ from urllib.error import HTTPError, URLError
 
 from tqdm import tqdm
 
+from torchcaps.data.messages import logger
 from torchcaps.data.packing import open_unpacked
 from torchcaps.errors import TorchcapsError
-
-logger = logging.getLogger("torchcaps")
 
 MAX_BYTES = 2**30
 _TIMEOUT_SECONDS = 20
 _ATTEMPTS = 3  # In a row that bring nothing new.
 _PAUSE_SECONDS = 1
+_Hash = Callable[[Path], str]
 
 
 def content_md5(path: Path) -> str:
@@ -37,7 +36,7 @@ def content_md5(path: Path) -> str:
 
 
 def download(
-    urls: Sequence[str], target: Path, md5: str, *, checksum: Callable[[Path], str] = content_md5
+    urls: Sequence[str], target: Path, md5: str, advice: str = "", checksum: _Hash = content_md5
 ) -> None:
     """Save one of `urls` as `target`, which appears whole and checked or not at all.
 
@@ -69,10 +68,10 @@ def download(
             failures.append(f"{url}: {failure}")
     except OSError as error:
         failures.append(f"cannot write to {target.parent}: {error.strerror or error}")
-    raise TorchcapsError(f"Could not download {target.name} ({'; '.join(failures)}).")
+    raise TorchcapsError(f"Could not download {target.name} ({'; '.join(failures)}).{advice}")
 
 
-def _mismatch(path: Path, md5: str, checksum: Callable[[Path], str]) -> str | None:
+def _mismatch(path: Path, md5: str, checksum: _Hash) -> str | None:
     try:
         if path.stat().st_size > MAX_BYTES:
             return "far larger than expected"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import reporting
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "训练", "训练集"), "train"),
@@ -89,13 +89,10 @@ def entries(folder: str | Path) -> tuple[list[str], list[str]]:
     """The names of a folder's files and of its folders, in order and without strays."""
     files: list[str] = []
     folders: list[str] = []
-    try:
-        with os.scandir(folder) as found:
-            for one in found:
-                if not is_stray(one.name):
-                    (folders if one.is_dir() else files).append(one.name)
-    except OSError as error:
-        raise TorchcapsError(f"Cannot list {error.filename}: {error.strerror}.") from error
+    with reporting(f"Cannot list {folder}"), os.scandir(folder) as found:
+        for one in found:
+            if not is_stray(one.name):
+                (folders if one.is_dir() else files).append(one.name)
     return sorted(files), sorted(folders)
 
 

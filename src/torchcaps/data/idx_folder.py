@@ -1,6 +1,5 @@
 """A folder of idx files as a data set: images, labels and further columns, for each split."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,21 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
+from torchcaps.data.file_names import SPLIT_WORDS
 from torchcaps.data.idx import read_idx
+from torchcaps.data.messages import logger
 from torchcaps.errors import TorchcapsError
-
-logger = logging.getLogger("torchcaps")
 
 # train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte, emnist-digits-test-images-idx3-ubyte, x.idx
 _NAME = re.compile(
     r"(?P<stem>[^.].*?)[-_.](?:idx\d?(?:[-_.](?:u?byte|short|int|float|double))?|ubyte)(?:\.gz)?"
 )
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "t10k"), "test"),
-}
+_SPLIT_WORDS = {**SPLIT_WORDS, "t10k": "test"}
 _ROLE_WORDS = {
     **dict.fromkeys(("images", "image", "imgs", "data", "x"), "images"),
     **dict.fromkeys(("labels", "label", "targets", "y"), "labels"),
@@ -50,11 +45,7 @@ def read_idx_folder(path: Path, options: DataOptions, hint: Mapping[str, Any]) -
 
 def read_idx_files(files: Mapping[str, Mapping[str, Path]], *, source: str) -> Dataset:
     """Read `files[split][role]`. A role other than `images` and `labels` is a column."""
-    parts = {
-        split: _read_split(files[split])
-        for split in ("train", "validation", "test")
-        if split in files
-    }
+    parts = {split: _read_split(files[split]) for split in SPLITS if split in files}
     shapes = {split: part["images"].shape[1:] for split, part in parts.items()}
     dtypes = {split: part["images"].dtype.name for split, part in parts.items()}
     for what, found in (("(channels, height, width)", shapes), ("type", dtypes)):
@@ -64,14 +55,14 @@ def read_idx_files(files: Mapping[str, Mapping[str, Path]], *, source: str) -> D
     shared = set.intersection(*(set(part) for part in parts.values()))
     joined = {role: np.concatenate([part[role] for part in parts.values()]) for role in shared}
     values, targets = np.unique(joined.pop("labels"), return_inverse=True)
-    ends = np.cumsum([len(part["labels"]) for part in parts.values()])
+    counts = [len(part["labels"]) for part in parts.values()]
     return Dataset(
         kind="image",
         source=source,
         inputs=joined.pop("images"),
         targets=targets.astype(np.int64),
         labels=tuple(str(value) for value in values),
-        splits=dict(zip(parts, np.split(np.arange(ends[-1]), ends[:-1]), strict=True)),
+        splits=members_of_splits(np.repeat(list(parts), counts)),
         columns={role: [str(value) for value in joined[role]] for role in sorted(joined)},
     )
 
@@ -134,16 +125,14 @@ def _read_split(files: Mapping[str, Path]) -> dict[str, np.ndarray]:
                 f"Add one, named alike but with '{role}'."
             )
     images = _read_images(files["images"])
-    arrays = {"images": images}
-    for role, path in files.items():
-        if role != "images":
-            arrays[role] = _read_column(path)
-            if len(arrays[role]) != len(images):
-                raise TorchcapsError(
-                    f"{path} has {len(arrays[role]):,} values, but {files['images'].name} has "
-                    f"{len(images):,} images. They must match."
-                )
-    return arrays
+    columns = {role: _read_column(path) for role, path in files.items() if role != "images"}
+    for role, values in columns.items():
+        if len(values) != len(images):
+            raise TorchcapsError(
+                f"{files[role]} has {len(values):,} values, but {files['images'].name} has "
+                f"{len(images):,} images. They must match."
+            )
+    return {"images": images, **columns}
 
 
 def _read_images(path: Path) -> np.ndarray:
@@ -165,9 +154,6 @@ def _read_column(path: Path) -> np.ndarray:
     values = read_idx(path)
     if values.size != len(values):
         raise TorchcapsError(f"{path} must hold one number per image; got {values.shape}.")
-    if (
-        values.dtype.kind == "f"
-        and not ((np.abs(values) < 2**53) & (values == values.round())).all()
-    ):
+    if not ((np.abs(values.astype(np.float64)) < 2**53) & (values == values.round())).all():
         raise TorchcapsError(f"{path} must hold whole numbers, one per image.")
     return values.reshape(-1).astype(np.int64)

@@ -30,3 +30,9 @@ def quoted(value: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def how_to_provide(files: str, folder: object, place: str) -> str:
+    """A last line for an error about a named data set whose files cannot be had."""
+    elsewhere = f"set TORCHCAPS_DATA to a folder that has them under {place}/"
+    return f"\nPut {files} into {folder}, or {elsewhere}."

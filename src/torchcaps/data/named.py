@@ -1,7 +1,6 @@
 """Data sets that go by a name, and where their files are kept."""
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,10 +14,11 @@ from torchcaps.data.cache import cache_folder
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
 from torchcaps.data.images.cifar import read_cifar10
+from torchcaps.data.messages import how_to_provide, warn
 from torchcaps.data.named_texts import TEXT_SETS
 from torchcaps.data.tables.examples import read_table_files
 from torchcaps.data.tables.folder import TableFile
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError
 
 _IDX_FILES = {
     "train-images-idx3-ubyte": ("train", "images"),
@@ -60,11 +60,9 @@ class PublishedIdx:
             files[split][role] = paths[name]
         dataset = read_idx_files(files, source=self.name)
         if altered := [str(paths[name]) for name in md5s if content_md5(paths[name]) != md5s[name]]:
-            warnings.warn(
+            warn(
                 f"Not the published {self.name}: {', '.join(altered)}. "
-                "Delete such files to have the originals downloaded.",
-                TorchcapsWarning,
-                stacklevel=2,
+                "Delete such files to have the originals downloaded."
             )
         names = {str(number): name for number, name in enumerate(self.class_names)}
         return replace(dataset, labels=tuple(names.get(label, label) for label in dataset.labels))
@@ -78,14 +76,9 @@ class PublishedIdx:
                 return found
         missing = {f"{name}.gz": md5 for name, md5 in md5s.items() if name not in _present(home)}
         for name, md5 in missing.items():
-            try:
-                download([mirror + name for mirror in self.mirrors], home / name, md5)
-            except TorchcapsError as error:
-                wanted = ", ".join(name for name in missing if not (home / name).exists())
-                raise TorchcapsError(
-                    f"{error}\nPut {wanted} into {home}, or set TORCHCAPS_DATA to a folder "
-                    f"that has them under {self.name}/."
-                ) from error
+            wanted = ", ".join(name for name in missing if not (home / name).exists())
+            advice = how_to_provide(wanted, home, self.name)
+            download([mirror + name for mirror in self.mirrors], home / name, md5, advice)
         return _present(home)
 
 
@@ -105,15 +98,11 @@ def text_set_folder(name: str) -> Path:
 
 def read_named(name: str, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
     """Read one of `NAMED`. Only text sets have anything to choose."""
-    return _text_set(name, options, hint) if name in TEXT_SETS else NAMED[name]()
-
-
-def _text_set(
-    name: str, options: DataOptions | None = None, hint: Mapping[str, Any] | None = None
-) -> Dataset:
+    if name not in TEXT_SETS:
+        return NAMED[name]()
     files = TEXT_SETS[name].locate(text_set_folder(name))
     tables = [TableFile(split, path) for split, path in files.items()]
-    return read_table_files(tables, options or DataOptions(), hint or {}, source=name)
+    return read_table_files(tables, options, hint or {}, source=name)
 
 
 def _digits() -> Dataset:
@@ -167,5 +156,5 @@ NAMED: dict[str, Callable[[], Dataset]] = {
         system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
     "cifar10": lambda: read_cifar10(data_home() / "cifar10"),
-    **{name: partial(_text_set, name) for name in TEXT_SETS},
+    **{name: partial(read_named, name, DataOptions(), None) for name in TEXT_SETS},
 }  # fmt: skip

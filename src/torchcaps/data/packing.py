@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 # Texts and images pack to between a half and a twentieth. A bomb packs to a thousandth.
 MAX_PACKING = 100
@@ -17,15 +17,13 @@ ALWAYS_UNPACKED_BYTES = 2**24
 @contextmanager
 def open_unpacked(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file, unpacking it if it is gzipped. Browsers unpack files and keep the `.gz`."""
-    try:
-        with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise TorchcapsError(
-            f"{path} is truncated or damaged ({error}). Copy or download it again."
-        ) from error
-    except OSError as error:
-        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
+    damage, fix = (EOFError, gzip.BadGzipFile, zlib.error), "Copy or download it again."
+    with (
+        reporting(f"Cannot read {path}"),
+        reporting(f"{path} is truncated or damaged", fix, of=damage),
+        path.open("rb") as file,
+    ):
+        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
 def check_packing(path: Path, unpacked: int, fix: str = "Unpack it first.") -> None:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 
 def as_path(value: object, role: str) -> Path:
@@ -12,8 +12,6 @@ def as_path(value: object, role: str) -> Path:
         raise TorchcapsError(f"{role} must be a name or a path; got {type(value).__name__}.")
     # Unlike Path.expanduser, this lets a file be called ~draft.png.
     path = Path(os.path.expanduser(value))  # noqa: PTH111
-    try:
+    with reporting(f"Cannot reach {path}"):  # Too long a name, or a parent that may not be entered.
         path.exists()
-    except OSError as error:  # Too long a name, or a parent that may not be entered.
-        raise TorchcapsError(f"Cannot reach {path}: {error.strerror}.") from error
     return path

@@ -19,7 +19,7 @@ from torchcaps.data.paths import as_path
 from torchcaps.data.tables.examples import read_tables
 from torchcaps.data.tables.folder import holds_split_tables, holds_tables
 from torchcaps.data.tables.table import has_table_suffix
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 _READING_VERSION = 2  # A reading without one is of the first release.
 # The first whose test accepts a path reads it.
@@ -73,7 +73,7 @@ def list_dataset(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Da
 def _read_files(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     path = as_path(data, "DATA")
     name = data.lower() if isinstance(data, str) else None
-    try:
+    with reporting(f"Cannot read {path}"):
         exists = path.exists()
         read = next((read for accepts, read in _READERS if exists and accepts(path)), None)
         # Within the folder of named sets, a name must not lose its classes' names to its files.
@@ -81,8 +81,6 @@ def _read_files(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dat
             if name in NAMED:
                 logger.info("Reading %s, and not the data set of that name.", path.resolve())
             return read(path, options, hint)
-    except OSError as error:
-        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
     if name is not None and name in NAMED:
         return read_named(name, options, hint)
     problem = f"{path} holds no data that torchcaps reads" if exists else f"{path} does not exist"

@@ -1,6 +1,5 @@
 """A trained model together with its preprocessing and its labels."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Item
-from torchcaps.data.messages import warn
+from torchcaps.data.messages import logger, warn
 from torchcaps.errors import TorchcapsError, option, renamed_options
 from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
@@ -24,8 +23,6 @@ from torchcaps.models import Model
 from torchcaps.runs import Run
 from torchcaps.runs.saving import save_run
 from torchcaps.tasks import Task
-
-logger = logging.getLogger("torchcaps")
 
 _Path = str | os.PathLike[str]
 _Output = Literal["scores", "capsules"]

@@ -1,14 +1,10 @@
 """From the values of `--device` and `--precision` to a device and a type that work."""
 
-import logging
-
 import torch
 
-from torchcaps.data.messages import warn
+from torchcaps.data.messages import logger, warn
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.ops.gpu.trial import unsupported
-
-logger = logging.getLogger("torchcaps")
 
 # Before this release of torch, MPS gets the gradients of channels-last batch normalisation wrong.
 _SOUND_MPS = "2.14"

@@ -1,6 +1,5 @@
 """Which examples `evaluate` scores."""
 
-import logging
 import os
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -10,13 +9,11 @@ import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, read_again, read_dataset, read_recorded
 from torchcaps.data.dataset import IN_MEMORY
-from torchcaps.data.messages import warn
+from torchcaps.data.messages import logger, warn
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.tasks.splits import draw_split
-
-logger = logging.getLogger("torchcaps")
 
 Data = Any
 """Whatever `read_dataset` takes."""

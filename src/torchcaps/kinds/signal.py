@@ -4,7 +4,6 @@ A model that can convolve along one row gets (channels, 1, length). For the othe
 folded into a small square. Either way no value is dropped, rounded or clipped.
 """
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from torch.nn.functional import pad
 from torchcaps.data import Item
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images.array_files import is_array_file, list_arrays
+from torchcaps.data.messages import logger
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.amounts import BELOW_ONE, parse_amounts
@@ -27,8 +27,6 @@ from torchcaps.kinds.image.kind import enlarged_size
 from torchcaps.kinds.preprocessing import Augmentation, Preprocessing, uniform
 from torchcaps.kinds.store import ArrayStore, Store
 from torchcaps.models import ModelSpec
-
-logger = logging.getLogger("torchcaps")
 
 _LEAST_SIDE = 16  # Of a folded signal, for a model that would take any size.
 # One channel of up to this many values may well be a table's columns, each in units of its own.

@@ -3,7 +3,7 @@
 import stat
 from pathlib import Path
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 from torchcaps.memory import available_bytes
 from torchcaps.runs.errors import damaged
 
@@ -16,12 +16,11 @@ def check_plain(path: Path) -> int | None:
 
     A link could lead anywhere, opening a pipe waits for ever, and a device has no end.
     """
-    try:
-        status = path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise cannot_read(path, error) from error
+    with reporting(f"Cannot read {path}"):
+        try:
+            status = path.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
     if stat.S_ISLNK(status.st_mode):
         raise TorchcapsError(
             f"{path} is a link, and those in a run folder are not followed. If you trust where it "
@@ -51,11 +50,5 @@ def check_readable(path: Path) -> None:
 def read_file(path: Path) -> bytes:
     """The content of a plain file."""
     check_readable(path)
-    try:
+    with reporting(f"Cannot read {path}"):
         return path.read_bytes()
-    except OSError as error:
-        raise cannot_read(path, error) from error
-
-
-def cannot_read(path: Path, error: OSError) -> TorchcapsError:
-    return TorchcapsError(f"Cannot read {path}: {error.strerror or error}.")

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchcaps.errors import TorchcapsError
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
-from torchcaps.runs.files import cannot_read, check_readable
+from torchcaps.runs.files import check_readable
 from torchcaps.runs.schema import parse
 
 # One key, because safetensors writes several in random order and equal runs should be equal files.
@@ -46,7 +46,7 @@ def read_tensors(path: Path, config: RunConfig) -> tuple[dict[str, Tensor], dict
         run, crc32, notes = header["run"], header["crc32"], dict(header["notes"])
         whole = crc32 == _crc32(tensors, notes)
     except OSError as error:
-        raise cannot_read(path, error) from error
+        raise TorchcapsError(f"Cannot read {path}: {error.strerror or error}.") from error
     except KeyError as error:
         raise damaged(path, "torchcaps did not write it") from error
     except (SafetensorError, ValueError, TypeError, RuntimeError) as error:

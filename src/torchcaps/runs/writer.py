@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from torchcaps.data import Split
 from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, offered, option
+from torchcaps.errors import TorchcapsError, offered, option, reporting
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
 from torchcaps.runs.files import check_plain, read_file
@@ -184,16 +184,12 @@ class RunWriter:
             flush(partial)
             partial.replace(self.path / name)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise TorchcapsError(
-                f"Cannot write to {self.path}: {error.strerror or error}. What was saved before "
-                "is whole. Free some space or mend the permissions, and repeat the command; "
-                f"{option('resume', True)} goes on with a run that has begun."
-            ) from error
+    def _writing(self) -> AbstractContextManager[None]:
+        return reporting(
+            f"Cannot write to {self.path}",
+            "What was saved before is whole. Free some space or mend the permissions, and repeat "
+            f"the command; {option('resume', True)} goes on with a run that has begun.",
+        )
 
 
 def _listed_files(folder: Path) -> set[str] | None:

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from torchcaps.data.example_shape import ExampleShape
 from torchcaps.data.in_memory import as_array, as_texts
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 Layout = ExampleShape  # As pickles of the first release name it.
 _NAME = "CapsuleClassifier"
@@ -34,13 +34,10 @@ def checked_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     if y.ndim == 2 and y.shape[1] > 1:
         return y, np.arange(y.shape[1])
     y = column_or_1d(y, warn=True)
-    try:
+    problem = "The labels in y must be all strings or all numbers, with none missing"
+    with reporting(problem, of=TypeError):
         check_classification_targets(y)
         classes = np.unique(y)
-    except TypeError as error:
-        raise TorchcapsError(
-            f"The labels in y must be all strings or all numbers, with none missing: {error}."
-        ) from error
     if len(classes) == 1:
         raise TorchcapsError(f"y has only one class, {classes[0]}. Give at least two.")
     return y, classes

@@ -5,7 +5,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -15,12 +15,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from torchcaps.data.images.decoding import MAX_PIXELS, too_large
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 MAX_WHOLE_BYTES = 2**31
 """Of an array that cannot be read in pieces: labels, or images in Fortran order."""
 
-_DAMAGE = (
+DAMAGE = (
     OSError, EOFError, ValueError, RuntimeError, SyntaxError, TokenError,
     zipfile.BadZipFile, zlib.error, lzma.LZMAError,
 )  # fmt: skip
@@ -131,16 +131,10 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 @contextmanager
 def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    try:
-        with ExitStack() as stack:
-            file: IO[bytes] = stack.enter_context(path.open("rb"))
-            if member is not None:
-                file = stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(member))
+    problem, fix = f"Cannot read {path} as NumPy arrays", "Save it again with np.save or np.savez."
+    with reporting(problem, fix, of=DAMAGE), path.open("rb") as file:
+        if member is None:
             yield file
-    except TorchcapsError:
-        raise
-    except _DAMAGE as error:
-        raise TorchcapsError(
-            f"Cannot read {path} as NumPy arrays: {getattr(error, 'strerror', None) or error}. "
-            "Save it again with np.save or np.savez."
-        ) from error
+        else:
+            with zipfile.ZipFile(file) as archive, archive.open(member) as array:
+                yield array

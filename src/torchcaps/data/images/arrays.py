@@ -51,13 +51,8 @@ def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Da
         if len(part.images.shape) == 4:
             side = "last" if part.images.channels_last else "first"
             axes = f", {counted(part.images.channels, 'channel')} {side}"
-        logger.info(
-            "Images from %s %s%s; labels from %s.",
-            part.images,
-            part.images.shape,
-            axes,
-            part.labels.key,
-        )
+        images = f"{part.images} {part.images.shape}{axes}"
+        logger.info("Images from %s; labels from %s.", images, part.labels.key)
     labels, targets = _targets(parts, arrays, path)
     counts = [part.images.shape[0] for part in parts]
     splits = np.repeat([part.split for part in parts], counts)

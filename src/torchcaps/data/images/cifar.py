@@ -1,11 +1,7 @@
 """CIFAR-10 (Krizhevsky 2009), from the publisher's binary archive or from .npz shards."""
 
 import hashlib
-import lzma
 import tarfile
-import warnings
-import zipfile
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
@@ -13,7 +9,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from torchcaps.data.dataset import Dataset
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.data.images.array_files import DAMAGE
+from torchcaps.data.messages import how_to_provide, warn
+from torchcaps.errors import reporting
 
 ARCHIVE = "cifar-10-binary.tar.gz"
 MIRRORS = (
@@ -28,7 +26,6 @@ _SHAPE = (3, 32, 32)
 _RECORD = 1 + 3 * 32 * 32  # The label, then the red, green and blue planes.
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 _SHARDS = (*(f"train_{number}.npz" for number in range(1, 6)), "test.npz")
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, zlib.error, lzma.LZMAError)
 
 
 def read_cifar10(folder: Path) -> Dataset:
@@ -47,7 +44,9 @@ def read_cifar10(folder: Path) -> Dataset:
         with np.load(folder / _SHARDS[place]) as shard:
             keep(place, np.moveaxis(shard["images"], -1, 1), shard["labels"])
 
-    try:
+    problem = f"The CIFAR-10 in {folder} is damaged"
+    fix = "Delete its files to have the original downloaded."
+    with reporting(problem, fix, of=(*DAMAGE, KeyError, tarfile.TarError)):
         if all((folder / name).is_file() for name in _SHARDS):
             with ThreadPoolExecutor(3) as pool:  # LZMA is slow, and releases the GIL.
                 list(pool.map(keep_shard, range(len(_SHARDS))))
@@ -55,11 +54,6 @@ def read_cifar10(folder: Path) -> Dataset:
             for name, content in _batches(folder):
                 records = np.frombuffer(content, dtype=np.uint8).reshape(-1, _RECORD)
                 keep(_BATCHES.index(name), records[:, 1:].reshape(-1, *_SHAPE), records[:, 0])
-    except (*_DAMAGE, tarfile.TarError, zipfile.BadZipFile) as error:
-        raise TorchcapsError(
-            f"The CIFAR-10 in {folder} is damaged: {error}. "
-            "Delete its files to have the original downloaded."
-        ) from error
     indices = np.arange(targets.size)
     return Dataset(
         kind="image",
@@ -92,19 +86,11 @@ def _archive(folder: Path) -> Path:
 
     path = folder / ARCHIVE
     if not path.is_file():
-        try:
-            download([mirror + ARCHIVE for mirror in MIRRORS], path, MD5, checksum=_packed_md5)
-        except TorchcapsError as error:
-            raise TorchcapsError(
-                f"{error}\nPut {ARCHIVE} (the Python version holds pickles, and is not read) into "
-                f"{folder}, or set TORCHCAPS_DATA to a folder that has it under cifar10/."
-            ) from error
+        wanted = f"{ARCHIVE} (the Python version holds pickles, and is not read)"
+        advice = how_to_provide(wanted, folder, "cifar10")
+        download([mirror + ARCHIVE for mirror in MIRRORS], path, MD5, advice, _packed_md5)
     elif _packed_md5(path) != MD5:
-        warnings.warn(
-            f"Not the published cifar10: {path}. Delete it to have the original downloaded.",
-            TorchcapsWarning,
-            stacklevel=2,
-        )
+        warn(f"Not the published cifar10: {path}. Delete it to have the original downloaded.")
     return path
 
 

@@ -18,7 +18,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from torchcaps.data.images.files import is_npy, refuse_medical
 from torchcaps.data.messages import some, warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 MAX_PIXELS = 64_000_000
 REDUCED_SIDE = 256
@@ -122,22 +122,21 @@ def decode_file(
 
 def open_image(path: Path, content: bytes | None = None) -> ImageFile.ImageFile:
     """A file whose header has been read, and found acceptable."""
-    try:
+    # Pillow's decoders raise many types on damaged files.
+    with reporting(f"Cannot read {path}", of=Exception):
         if path.is_dir():
             raise TorchcapsError(f"{path} is a folder. Give its files, or use predict_files.")
         if path.is_fifo() and not str(path).startswith("/dev/"):  # It may never be written to.
             raise TorchcapsError(f"{path} is a pipe, and no file.")
-        image = Image.open(io.BytesIO(content) if content else path)
-    except TorchcapsError:
-        raise
-    except UnidentifiedImageError as error:
-        refuse_medical(path)
-        raise TorchcapsError(f"{path} is not a readable image. Save it as PNG or JPEG.") from error
-    except Image.DecompressionBombError as error:
-        raise too_large(str(path)) from error
-    except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        reason = getattr(error, "strerror", None) or error
-        raise TorchcapsError(f"Cannot read {path}: {reason}.") from error
+        try:
+            image = Image.open(io.BytesIO(content) if content else path)
+        except UnidentifiedImageError:
+            refuse_medical(path)
+            raise TorchcapsError(
+                f"{path} is not a readable image. Save it as PNG or JPEG."
+            ) from None
+        except Image.DecompressionBombError as error:
+            raise too_large(str(path)) from error
     if image.format in _REFUSED_FORMATS:
         image.close()
         raise TorchcapsError(f"{path} is {image.format}. Save it as PNG or JPEG.")
@@ -234,7 +233,7 @@ def _from_pil(image: Image.Image, name: str, *, shared: bool = False) -> np.ndar
     typed = image.format == "TIFF"
     # Pillow inverts such a TIFF only up to 8 bits.
     inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
-    try:
+    with reporting(f"{name} is truncated or damaged", of=Exception):
         image.load()  # This turns a TIFF, and removes its tag.
         image = image.copy() if shared else image
         # It turns the image first, and may then fail on flaws in the other metadata.
@@ -251,8 +250,6 @@ def _from_pil(image: Image.Image, name: str, *, shared: bool = False) -> np.ndar
             if image.has_transparency_data and image.mode not in _KEYED_MODES:
                 mode += "A"
             pixels = np.array(image if image.mode == mode else image.convert(mode))
-    except Exception as error:
-        raise TorchcapsError(f"{name} is truncated or damaged: {error}.") from error
     return _checked(pixels[None] if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0), name)
 
 
@@ -260,10 +257,8 @@ def _from_array(image: Any, channels: int) -> np.ndarray:
     is_tensor = hasattr(image, "detach")  # Readers load no torch.
     if is_tensor:
         image = (image.float() if image.is_floating_point() else image).numpy(force=True)
-    try:
+    with reporting("An image must be a rectangular array", of=ValueError):
         pixels = np.asarray(image)
-    except ValueError as error:
-        raise TorchcapsError(f"An image must be a rectangular array: {error}") from error
     if pixels.dtype.kind not in "buif":
         raise TorchcapsError(
             "An image must be a path, a PIL image, or an array or tensor of numbers; "

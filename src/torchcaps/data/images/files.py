@@ -1,15 +1,13 @@
 """Which files are images, and which are medical files that must be converted first."""
 
-import logging
 import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from torchcaps.data.file_names import walk
+from torchcaps.data.messages import logger
 from torchcaps.errors import TorchcapsError
-
-logger = logging.getLogger("torchcaps")
 
 _DICOM = (".dcm", ".dicom", ".ima")
 _NIFTI = (".nii", ".nii.gz")

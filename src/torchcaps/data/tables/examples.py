@@ -45,22 +45,13 @@ def read_table_files(
 
 
 def table_examples(
-    tables: Sequence[tuple[str, Table]], options: DataOptions, hint: Mapping[str, Any], source: str
+    given: Sequence[tuple[str, Table]], options: DataOptions, hint: Mapping[str, Any], source: str
 ) -> Dataset:
     """The examples in tables, each of a split. The first decides the columns of all."""
-    (split, table), *later = tables
+    (split, table), *later = given
     first, reading = first_part(split, table, options, hint)
-    parts = (later_part(split, other, reading, table.path.name) for split, other in later)
-    return _examples([first, *filter(None, parts)], reading, options, hint, source)
-
-
-def _examples(
-    parts: Sequence[Part],
-    reading: dict[str, Any],
-    options: DataOptions,
-    hint: Mapping[str, Any],
-    source: str,
-) -> Dataset:
+    rest = (later_part(split, other, reading, table.path.name) for split, other in later)
+    parts = [first, *filter(None, rest)]
     tables = [part.columns.table for part in parts]
     # The tables of splits may be namesakes in folders of their own.
     apart = len({table.path.parent for table in tables}) > 1

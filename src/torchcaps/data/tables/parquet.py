@@ -10,7 +10,7 @@ from torchcaps.data.packing import check_packing
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
 from torchcaps.data.tables.records import as_cell
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 _BATCH_ROWS = 256
 
@@ -28,33 +28,30 @@ def parquet_rows(
         raise TorchcapsError(
             f"Reading {path} needs pyarrow: pip install 'torchcaps[parquet]'."
         ) from error
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            _check_declared(path, file.metadata)
-            names[:] = file.schema_arrow.names
-            classes = _class_names(file.schema_arrow.metadata or {})
-            number = size = 0
-            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-                size += batch.nbytes  # A value that repeats is declared only once.
-                _check_size(path, size)
-                for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                    number += 1
-                    cells = [
-                        _cell(value, classes.get(name), f"{path.name}#{number}-{name}", images)
-                        for name, value in zip(names, values, strict=True)
-                    ]
-                    if max(map(len, cells)) > limits.MAX_ROW_CHARACTERS:
-                        raise TorchcapsError(
-                            f"{path} row {number} has a cell beyond the limit of "
-                            f"{limits.MAX_ROW_CHARACTERS:,} characters. Shorten it."
-                        )
-                    yield number, cells
-    except TorchcapsError:
-        raise
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise TorchcapsError(
-            f"{path} cannot be read as Parquet ({error}). Copy or download it again."
-        ) from error
+    damage = (pyarrow.ArrowException, OSError, ValueError, OverflowError)
+    with (
+        reporting(f"{path} cannot be read as Parquet", "Copy or download it again.", of=damage),
+        pyarrow.parquet.ParquetFile(path) as file,
+    ):
+        _check_declared(path, file.metadata)
+        names[:] = file.schema_arrow.names
+        classes = _class_names(file.schema_arrow.metadata or {})
+        number = size = 0
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            size += batch.nbytes  # A value that repeats is declared only once.
+            _check_size(path, size)
+            for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                number += 1
+                cells = [
+                    _cell(value, classes.get(name), f"{path.name}#{number}-{name}", images)
+                    for name, value in zip(names, values, strict=True)
+                ]
+                if max(map(len, cells)) > limits.MAX_ROW_CHARACTERS:
+                    raise TorchcapsError(
+                        f"{path} row {number} has a cell beyond the limit of "
+                        f"{limits.MAX_ROW_CHARACTERS:,} characters. Shorten it."
+                    )
+                yield number, cells
 
 
 def _cell(value: Any, classes: list[str] | None, name: str, images: dict[str, bytes] | None) -> str:

@@ -11,7 +11,7 @@ from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
 from torchcaps.data.tables.words import name_key
 from torchcaps.data.tables.workbook_guard import check_extent, check_size, repack
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, reporting
 
 OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 
@@ -34,22 +34,16 @@ def read_sheet(path: Path, sheet: str | int | None, prefer: str | None) -> tuple
     """The name and rows of `sheet`; by default of `prefer`, or else of the longest sheet."""
     with path.open("rb") as file:
         old = file.read(4) == OLD_OFFICE
-    try:
+    problem = f"{path} cannot be read as an xlsx or ods workbook"
+    if old:
+        problem = (
+            f"{path} is an old Office file that is damaged or no workbook, or it has a password"
+        )
+    # Damage raises all types. A panic in calamine's Rust is not even an Exception.
+    with reporting(problem, "Save it again as plain xlsx, or as CSV.", of=BaseException):
         chosen = _choose(_open_xls(path) if old else _open_zipped(path), path, sheet, prefer)
         values = chosen.values() if chosen.height else []
         check_size(path, _fill_merged(values, chosen.merged))
-    except (TorchcapsError, KeyboardInterrupt, SystemExit):
-        raise
-    # Damage raises all types. A panic in calamine's Rust is not even an Exception.
-    except BaseException as error:
-        if old:
-            raise TorchcapsError(
-                f"{path} is an old Office file that is damaged or no workbook, or it has a "
-                f"password ({error}). Save it as plain xlsx or CSV."
-            ) from error
-        raise TorchcapsError(
-            f"{path} cannot be read as an xlsx or ods workbook ({error}). Save it again, or as CSV."
-        ) from error
     return chosen.name, [(number, list(map(_cell, row))) for number, row in enumerate(values, 1)]
 
 
@@ -126,11 +120,7 @@ def _choose(book: _Book, path: Path, sheet: str | int | None, prefer: str | None
             )
         if one.height:
             widths[one.name] = one.width
-            if best is None or (one.name == prefer, one.height) > (
-                best.name == prefer,
-                best.height,
-            ):
-                best = one
+            best = max(best or one, one, key=lambda it: (it.name == prefer, it.height))
     if best is None:
         raise TorchcapsError(
             f"{path} is empty: no visible sheet has a cell. Check {option('sheet')}."

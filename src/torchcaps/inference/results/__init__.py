@@ -1,17 +1,15 @@
 """The file of `predict --out`: the answers, beside all that a table held.
 
-`destination` guards and replaces the file, `merging` puts each answer beside its row, and
-`formats` writes them.
+`destination` guards and replaces the file, and `formats` writes each answer beside its row.
 """
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 from torchcaps.data import DataOptions, Item
-from torchcaps.data.messages import counted
+from torchcaps.data.messages import counted, logger
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.inputs import Place
 from torchcaps.data.tables.table import is_table, stream_table
@@ -20,9 +18,6 @@ from torchcaps.inference.classifier import Classifier
 from torchcaps.inference.predictions import Prediction
 from torchcaps.inference.results.destination import Destination
 from torchcaps.inference.results.formats import CsvResults, JsonResults
-from torchcaps.inference.results.merging import Merger
-
-logger = logging.getLogger("torchcaps")
 
 
 def save_predictions(
@@ -50,19 +45,18 @@ def save_predictions(
     with destination.writing():
         results = CsvResults(destination, names) if destination.is_csv else JsonResults(destination)
         with closing(results):
-            merger = Merger(results)
             for item, prediction in answers:
                 if isinstance(item.row, Place) and item.row == 1:  # It may be named on a pipe.
                     destination.protect_input(item.row.table.path)
-                merger.add(item.row, prediction)
+                results.add(item.row, prediction)
                 rows, answered = rows + 1, answered + (prediction.error is None)
                 yield prediction
             if rows and not answered:
                 raise TorchcapsError(f"No input got an answer, so {out} was not written.")
             if not rows and named and is_table(table := as_path(named[0], "INPUT")):
                 reading = classifier.run.config.reading
-                merger.begin(stream_table(table, DataOptions(**options), reading), named[0])
-            merger.end()
+                results.begin(stream_table(table, DataOptions(**options), reading), named[0])
+            results.end()
             results.save()
     failed = f" and {counted(rows - answered, 'error')}" if rows > answered else ""
     logger.info("Wrote %s%s to %s.", counted(answered, "answer"), failed, out)

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,21 +12,52 @@ from typing import Any
 
 from torchcaps.data.messages import warn
 from torchcaps.data.tables.cells import Row
+from torchcaps.data.tables.inputs import Place
 from torchcaps.data.tables.records import typed_fields
 from torchcaps.data.tables.table import Table
+from torchcaps.errors import TorchcapsError
 from torchcaps.inference.predictions import Prediction, as_cells, as_object
 from torchcaps.inference.results.destination import Destination
 from torchcaps.report import spreadsheet
 
 
-class _Gathering:
+class Results(ABC):
+    """Takes answers in step with a second reading of their table, which has each row as typed."""
+
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._scratch = destination.scratch()
         self._table: Table | None = None
+        self._unread: Iterator[Row] = iter(())
+        self._unanswered = Prediction("")
 
-    def begin(self, table: Table | None) -> None:
-        self._table = table
+    @abstractmethod
+    def write(self, row: Row | None, prediction: Prediction) -> None:
+        """Add a row. Titles, headers and empty rows come with a prediction of `input` alone."""
+
+    def add(self, place: int | None, prediction: Prediction) -> None:
+        if not isinstance(place, Place):
+            self.end()
+            self.write(None, prediction)
+            return
+        if place.table is not self._table:
+            self.begin(place.table, prediction.input)
+        for row in self._unread:
+            if row[0] == place.number:
+                self.write(row, prediction)
+                return
+            self.write(row, self._unanswered)
+        raise TorchcapsError(f"{place.table.path} changed while it was read. Try again.")
+
+    def begin(self, table: Table, name: str) -> None:
+        self.end()
+        self._table, self._unread, self._unanswered = table, table.typed(), Prediction(name)
+
+    def end(self) -> None:
+        """Write what is left of the present table."""
+        for row in self._unread:
+            self.write(row, self._unanswered)
+        self._table = None
 
     def close(self) -> None:
         with suppress(OSError):  # On a full disk, closing tries to write again.
@@ -35,7 +67,7 @@ class _Gathering:
         self._scratch.write(json.dumps(value) + "\n")
 
 
-class JsonResults(_Gathering):
+class JsonResults(Results):
     """The objects of `--json`, errors among them, with a table's row under `columns`."""
 
     def write(self, row: Row | None, prediction: Prediction) -> None:
@@ -61,7 +93,7 @@ def _named(table: Table, cells: list[str]) -> dict[str, Any]:
     return dict(zip(chain(table.names, surplus), cells, strict=False))
 
 
-class CsvResults(_Gathering):
+class CsvResults(Results):
     """The columns of all tables, matched by name, and then ours.
 
     Only the last row settles how many columns there are, and so where ours begin.
@@ -77,12 +109,11 @@ class CsvResults(_Gathering):
         self._tables = self._rows = self._titles = 0
         self._others = self._numbered = False
 
-    def begin(self, table: Table | None) -> None:
-        super().begin(table)
-        if table is not None:
-            self._tables += 1
-            self._places, self._used = [], Counter()
-            self._extend(table.heading[1] if table.heading else _stand_ins(table))
+    def begin(self, table: Table, name: str) -> None:
+        super().begin(table, name)
+        self._tables += 1
+        self._places, self._used = [], Counter()
+        self._extend(table.heading[1] if table.heading else _stand_ins(table))
 
     def write(self, row: Row | None, prediction: Prediction) -> None:
         table, cells = self._table, []

@@ -1,6 +1,5 @@
 """Fitting the size of the images to the data and to the model."""
 
-import logging
 import math
 from typing import Any, ClassVar
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from torchcaps.data import Dataset
 from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.messages import logger
 from torchcaps.errors import option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 from torchcaps.models import ModelSpec
 from torchcaps.models.pretrained.architectures import SUGGESTED
-
-logger = logging.getLogger("torchcaps")
 
 WORKING_SIDE = 64  # The longest side at which a model trains, unless the user gives a size.
 

@@ -1,6 +1,5 @@
 """Fitting the inputs to a pretrained encoder, and computing a frozen one's features."""
 
-import logging
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -10,6 +9,7 @@ import torch
 from safetensors.torch import load
 
 from torchcaps.data import Dataset
+from torchcaps.data.messages import logger
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import ImageKind
@@ -21,8 +21,6 @@ from torchcaps.kinds.store import Store
 from torchcaps.kinds.text.kind import TextKind
 from torchcaps.models import Model, ModelSpec
 from torchcaps.models.pretrained import ENCODER_FILE, Backbone, fetch_backbone, make_encoder
-
-logger = logging.getLogger("torchcaps")
 
 MAX_LENGTH = 512
 

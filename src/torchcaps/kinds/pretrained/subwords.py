@@ -3,15 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, reporting
 from torchcaps.kinds.text.base import SAMPLE_LENGTHS, TokenPreprocessing, check_stored, check_text
 from torchcaps.kinds.text.store import EncodedText
 from torchcaps.models.pretrained.architectures import extra
@@ -23,17 +23,10 @@ CHARACTERS_PER_TOKEN = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@contextmanager
-def _blaming_the_file() -> Iterator[None]:
+def _blaming_the_file() -> AbstractContextManager[None]:
     """`tokenizers` raises nothing narrower than Exception, and its Rust may panic."""
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:
-        raise TorchcapsError(
-            f"The backbone's {TOKENIZER} is damaged ({error!s:.200}). Restore it from a copy."
-        ) from error
+    problem = f"The backbone's {TOKENIZER} is damaged"
+    return reporting(problem, "Restore it from a copy.", of=BaseException)
 
 
 @dataclass
@@ -86,12 +79,7 @@ class SubwordPreprocessing(TokenPreprocessing):
         return cls(files[TOKENIZER].decode(), stored.max_length, stored.pad_id, stored.unknown_id)
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "tokeniser": "pretrained",
-            "max_length": self.max_length,
-            "pad_id": self.pad_id,
-            "unknown_id": self.unknown_id,
-        }
+        return asdict(_Stored("pretrained", self.max_length, self.pad_id, self.unknown_id))
 
     def files(self) -> dict[str, bytes]:
         return {TOKENIZER: self._definition.encode()}

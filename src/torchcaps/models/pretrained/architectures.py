@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 
 ARCHITECTURES = {
     "text": [
@@ -44,13 +44,9 @@ SUGGESTED = {"image": "facebook/dinov2-small", "text": "sentence-transformers/al
 
 def extra(module: str) -> Any:
     """Import a module that comes with the extra `pretrained`."""
-    try:
+    fix = 'In your clone of torchcaps, run: pip install ".[pretrained]"'
+    with reporting(f"Pretrained encoders need {module}, which did not load", fix, of=ImportError):
         return import_module(module)
-    except ImportError as error:
-        raise TorchcapsError(
-            f"Pretrained encoders need {module}, which did not load ({error}). In your clone of "
-            'torchcaps, run: pip install ".[pretrained]"'
-        ) from error
 
 
 @contextmanager

@@ -2,15 +2,15 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, reporting
 from torchcaps.models.pretrained.architectures import (
     extra,
     kind_of,
@@ -211,11 +211,6 @@ def make_encoder(description: Mapping[str, Any], grid: int = 8) -> Encoder:
         return classes[kind_of(description["config"])](description, grid)
 
 
-@contextmanager
-def _blaming_the_settings() -> Iterator[None]:
-    try:
-        yield
-    except TorchcapsError:
-        raise
-    except Exception as error:  # Each architecture checks its settings in its own way.
-        raise TorchcapsError(f"The encoder's settings are not valid: {error!r}") from error
+def _blaming_the_settings() -> AbstractContextManager[None]:
+    """Each architecture checks its settings in its own way."""
+    return reporting("The encoder's settings are not valid", of=Exception)
