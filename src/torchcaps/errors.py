@@ -3,6 +3,7 @@
 A message never spells an option by hand. It gives the name to `option`, which knows who is reading.
 """
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -104,6 +105,20 @@ def command_line() -> Iterator[None]:
         yield
     finally:
         _command_line = before
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Within it, `handler` gets the lines that say what torchcaps chose."""
+    logger = logging.getLogger("torchcaps")
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

@@ -84,8 +84,6 @@ def dynamic_routing(
         torch.Size([2, 10, 16])
     """
     settings = RoutingSettings(iterations, leaky, amend, squash_constant, count_scaling)
-    _checks.check_arguments(capsules, weight, vote_bias, bias)
-    mask = _checks.full_mask(mask, capsules)
     return _routing.route(
         capsules, weight, settings, mask=mask, vote_bias=vote_bias, bias=bias, backend=backend
     )
@@ -110,8 +108,6 @@ def routing_coupling(
     A child's couplings sum to one, or to less with `leaky` or `amend`, or to zero if masked.
     """
     settings = RoutingSettings(iterations, leaky, amend, squash_constant, count_scaling)
-    _checks.check_arguments(capsules, weight, vote_bias, bias)
-    mask = _checks.full_mask(mask, capsules)
     return _routing.couplings(
         capsules, weight, settings, mask=mask, vote_bias=vote_bias, bias=bias, backend=backend
     )[-1]

@@ -40,7 +40,7 @@ def test_predicting_a_few_texts_loads_nothing_heavy(
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_allocator_is_tuned_unless_the_user_did(monkeypatch):
-    code = "from torchcaps.cli.allocator import tune_allocator; print(tune_allocator())"
+    code = "from torchcaps.cli.process import tune_allocator; print(tune_allocator())"
     for name in ("GLIBC_TUNABLES", "MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"):
         monkeypatch.delenv(name, raising=False)
     assert python("-c", code) == "True\n"

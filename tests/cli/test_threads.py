@@ -8,7 +8,7 @@ import joblib
 import psutil
 import pytest
 
-from torchcaps.cli.threads import settle_threads
+from torchcaps.cli.process import settle_threads
 
 SHORT_WAITS = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
 IDLE, BUSY = [3, 0, 5, 0], [100, 0, 5, 0]

@@ -37,52 +37,41 @@ def run(
     from torchcaps.inference.device import choose_device
 
     chosen = choose_device(device)
-    if chosen.type == "cuda":
-        return _on_gpu(groups or _GPU_GROUPS, rounds, chosen.index or 0)
-    if device not in (None, "auto") and chosen.type != "cpu":
+    on_gpu = chosen.type == "cuda"
+    if device not in (None, "auto") and not on_gpu and chosen.type != "cpu":
         raise TorchcapsError(
             f"There are no kernels to measure on {chosen}. Give {option('device', 'cpu')}."
         )
-    return _on_cpu(groups or GROUPS, rounds)
-
-
-def _on_gpu(groups: Sequence[str], rounds: int, index: int) -> dict[str, Any]:
-    if others := [group for group in groups if group not in _GPU_GROUPS]:
+    groups = groups or (_GPU_GROUPS if on_gpu else GROUPS)
+    if on_gpu and (others := [group for group in groups if group not in _GPU_GROUPS]):
         raise TorchcapsError(
             f"{others[0]} is measured on the CPU alone. Add {option('device', 'cpu')}."
         )
-    machine = {**_measure("machine"), "gpu": _measure("gpu", index)}
-    report: dict[str, Any] = {"machine": machine, "speed": {}}
-    for group in (group for group in ("routing", "model") if group in groups):
-        logger.info("Timing the %s cases.", group)
-        for name, times in _measure(f"gpu-{group}", rounds, index).items():
-            report["speed"][name] = {"default": times}
-    if "memory" in groups:
-        sides = ("torchcaps", "yardstick")
-        report["extra_memory_mb"] = {s: _measure("memory", s, f"cuda:{index}") for s in sides}
-    if "error" in groups:
-        report["relative_error"] = _measure("error", f"cuda:{index}")
-    return report
+    return _report(groups, rounds, [chosen.index or 0] if on_gpu else [])
 
 
-def _on_cpu(groups: Sequence[str], rounds: int) -> dict[str, Any]:
+def _report(groups: Sequence[str], rounds: int, gpu: list[int]) -> dict[str, Any]:
+    """`gpu` holds the index of the one to measure on, or nothing for the CPU."""
     allocators: dict[str, Mapping[str, str]] = {"default": {}}
-    if platform.libc_ver()[0] == "glibc":
-        allocators["tuned"] = _TUNED
     report: dict[str, Any] = {"machine": _measure("machine")}
+    device = [f"cuda:{index}" for index in gpu]
+    if gpu:
+        report = {"machine": {**report["machine"], "gpu": _measure("gpu", *gpu)}, "speed": {}}
+    elif platform.libc_ver()[0] == "glibc":
+        allocators["tuned"] = _TUNED
     for group in ("routing", "model", "mff"):
         for allocator, variables in allocators.items() if group in groups else ():
             logger.info("Timing the %s cases with the %s allocator.", group, allocator)
-            for name, times in _measure(group, rounds, variables=variables).items():
+            found = _measure(f"gpu-{group}" if gpu else group, rounds, *gpu, variables=variables)
+            for name, times in found.items():
                 report.setdefault("speed", {}).setdefault(name, {})[allocator] = times
     if "memory" in groups:
         logger.info("Measuring memory.")
-        report["extra_memory_mb"] = {
-            side: _measure("memory", side) for side in ("torchcaps", "yardstick")
-        }
+        sides = ("torchcaps", "yardstick")
+        report["extra_memory_mb"] = {side: _measure("memory", side, *device) for side in sides}
     if "error" in groups:
         logger.info("Comparing with float64.")
-        report["relative_error"] = _measure("error")
+        report["relative_error"] = _measure("error", *device)
     if "compile" in groups:
         logger.info("Compiling into an empty cache.")
         with tempfile.TemporaryDirectory() as cache:

@@ -9,17 +9,16 @@ import click
 
 from torchcaps import __version__
 from torchcaps.cli.bench import bench
-from torchcaps.cli.caches import quiet_matplotlib_fallback
 from torchcaps.cli.compare import compare
 from torchcaps.cli.evaluate import evaluate
 from torchcaps.cli.explain import explain
 from torchcaps.cli.export import export
-from torchcaps.cli.imports import import_modules, import_option
+from torchcaps.cli.imports import IMPORT_OPTION, import_modules
 from torchcaps.cli.inspect import inspect
 from torchcaps.cli.messages import ReportingGroup
 from torchcaps.cli.predict import predict
+from torchcaps.cli.process import quiet_matplotlib_fallback, settle_threads, tune_allocator
 from torchcaps.cli.reproduce import reproduce
-from torchcaps.cli.threads import settle_threads
 from torchcaps.cli.train import train
 
 
@@ -37,11 +36,13 @@ def _add(command: click.Command) -> None:
     def prepared(modules: tuple[str, ...], **options: Any) -> Any:
         if command in (train, compare, reproduce):
             settle_threads()
+        if command in (train, compare, reproduce, evaluate, explain):
+            tune_allocator()
         import_modules(modules)
         return work(**options)
 
     command.callback = prepared
-    command.params.append(import_option())
+    command.params.append(IMPORT_OPTION)
     main.add_command(command)
 
 

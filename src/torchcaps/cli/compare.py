@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.messages import printable, say
 from torchcaps.cli.options import data_options, training_options
 
@@ -32,7 +31,6 @@ def compare(data: str, out: str | None, as_json: bool, **options: Any) -> None:
     couplings, and the ordinary baselines, and says whether they differ by more than the noise.
     --set, --recipe, --lr and --routing leave the baselines alone.
     """
-    tune_allocator()
     from torchcaps.comparison import compare
     from torchcaps.data import source_name
     from torchcaps.report.comparison import as_text

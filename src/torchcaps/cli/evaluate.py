@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.messages import printable
 from torchcaps.cli.options import data_options, device_option, threshold_option
 
@@ -39,7 +38,6 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
 
     RUN is a folder that train wrote. DATA takes the same forms as for train.
     """
-    tune_allocator()
     from torchcaps.inference import load
 
     classifier = load(run, device=device)

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import device_option, inputs_argument, reading_options
 
@@ -31,7 +30,6 @@ def explain(
     status is 2. The options on labels apply to --data, and without INPUTs so do the others on
     tables.
     """
-    tune_allocator()
     from torchcaps.explain import write_page
     from torchcaps.inference import load
 

@@ -33,13 +33,12 @@ def import_modules(names: tuple[str, ...]) -> None:
             )
 
 
-def import_option() -> click.Option:
-    return click.Option(
-        ["--import", "modules"],
-        multiple=True,
-        metavar="MODULE",
-        help="First import this module or .py file, which registers your own models.",
-    )
+IMPORT_OPTION = click.Option(
+    ["--import", "modules"],
+    multiple=True,
+    metavar="MODULE",
+    help="First import this module or .py file, which registers your own models.",
+)
 
 
 def import_flags() -> list[str]:

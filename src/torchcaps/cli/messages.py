@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, command_line
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, command_line, logging_to
 
 MISTAKE = 2
 _INTERRUPTED = 130
@@ -87,9 +87,7 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def _plain_messages() -> Iterator[None]:
-    logger, handler = logging.getLogger("torchcaps"), _Handler()
-    level, show_others = logger.level, warnings.showwarning
-    said = set()
+    show_others, said = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         if not issubclass(category, TorchcapsWarning):
@@ -98,13 +96,7 @@ def _plain_messages() -> Iterator[None]:
             said.add(str(message))
             say(f"Warning: {message}")
 
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", TorchcapsWarning)
-            warnings.showwarning = show
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+    with logging_to(_Handler()), warnings.catch_warnings():
+        warnings.simplefilter("always", TorchcapsWarning)
+        warnings.showwarning = show
+        yield

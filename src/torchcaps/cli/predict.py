@@ -1,16 +1,16 @@
 """`torchcaps predict`."""
 
 import json
+import select
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from torchcaps.cli.loading import first_imports
 from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import inputs_argument, reading_options, threshold_option
-from torchcaps.cli.piped import with_pauses
+from torchcaps.cli.process import first_imports
 
 if TYPE_CHECKING:
     from torchcaps.data import Item
@@ -56,6 +56,7 @@ def predict(
         from tqdm import tqdm
 
         from torchcaps.inference import load
+        from torchcaps.inference.chunks import PAUSE
         from torchcaps.inference.predictions import as_cells, as_object
         from torchcaps.inference.results import save_predictions
 
@@ -67,9 +68,11 @@ def predict(
         for argument in inputs:
             if argument != "-":
                 yield argument
-            else:
-                lines = classifier.preprocessing.read_lines(sys.stdin.buffer, options["encoding"])
-                yield from with_pauses(lines) if out is None else lines
+                continue
+            for line in classifier.preprocessing.read_lines(sys.stdin.buffer, options["encoding"]):
+                yield line
+                if out is None and not _has_more():  # The sender may be waiting for the answers.
+                    yield PAUSE
 
     if out is None:
         predictions = classifier.predict_files(expand(), **options)
@@ -87,3 +90,10 @@ def predict(
             click.echo("\t".join(map(printable, [name, *as_cells(prediction)])))
     if failed:
         raise click.exceptions.Exit(MISTAKE)
+
+
+def _has_more() -> bool:
+    try:
+        return bool(select.select([sys.stdin], [], [], 0)[0])
+    except (OSError, ValueError):  # Windows can only ask this of sockets.
+        return not sys.stdin.isatty()

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.options import device_option
 
 
@@ -32,7 +31,6 @@ def reproduce(experiment: str | None, **options: Any) -> None:
 
     Running it again goes on from where it stopped.
     """
-    tune_allocator()
     from torchcaps import experiments
 
     if experiment is None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from torchcaps.cli.allocator import tune_allocator
 from torchcaps.cli.evaluate import headline
 from torchcaps.cli.imports import import_flags
 from torchcaps.cli.messages import say
@@ -43,7 +42,6 @@ def train(data: str, **options: Any) -> None:
     mnist, cifar10 or trec.
     """
     started = monotonic()
-    tune_allocator()
     from torchcaps.training import TrainOptions, run_training
 
     outcome = run_training(data, TrainOptions.from_keywords(options), started=started)

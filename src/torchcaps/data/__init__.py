@@ -1,17 +1,11 @@
-"""From files to raw examples: a reader gives a `Dataset`. Nothing here knows of models.
-
-The readers load when one is first asked for.
-"""
+"""From files to raw examples: a reader gives a `Dataset`. Nothing here knows of models."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, Split
-from torchcaps.data.item import Item
-
-if TYPE_CHECKING:
-    from torchcaps.data.recorded import read_again, read_recorded
-    from torchcaps.data.sources import read_dataset, source_name
+from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, Item, Split
+from torchcaps.data.recorded import read_again, read_recorded
+from torchcaps.data.sources import read_dataset, source_name
 
 __all__ = [
     "SPLITS",
@@ -24,12 +18,8 @@ __all__ = [
     "read_recorded",
     "source_name",
 ]
+# Release 0.1.0 had these here. They are for its users' programs, and never for our own code.
 _HOMES = {
-    "read_again": "data.recorded",
-    "read_recorded": "data.recorded",
-    "read_dataset": "data.sources",
-    "source_name": "data.sources",
-    # Release 0.1.0 had these here. They are for its users' programs, and never for our own code.
     "ImagePreprocessing": "kinds.image.preprocessing",
     "Preprocessing": "kinds",
     "SignalPreprocessing": "kinds.signal",

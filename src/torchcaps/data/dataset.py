@@ -1,4 +1,4 @@
-"""Labelled examples as a reader found them, before any preprocessing."""
+"""Labelled examples as a reader found them, and the inputs of `predict`, before preprocessing."""
 
 import codecs
 import hashlib
@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -188,3 +188,19 @@ def members_of_splits(split_of: Sequence[str] | np.ndarray) -> dict[str, np.ndar
 
 def _content(one: np.ndarray | str) -> bytes:
     return one.encode(errors="surrogatepass") if isinstance(one, str) else one.tobytes()
+
+
+class Item(NamedTuple):
+    """One thing to classify: what to call it, and its raw input or why it has none."""
+
+    name: str
+    raw: Any = None
+    error: str | None = None
+    row: int | None = None
+
+    def place(self) -> str:
+        """How a message points to it. A text given directly is its own name, so may be long."""
+        if self.row is not None:
+            return f"data row {self.row} of {self.name}"
+        own_name = isinstance(self.raw, str) and self.raw == self.name
+        return repr(self.name[:40]) if own_name else self.name

@@ -1,5 +1,6 @@
 """Routing by agreement as a module."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -9,9 +10,8 @@ from torchcaps.nn._scale import CHILD_LENGTH, expected_square, solve_std
 from torchcaps.nn.routing import Routing
 from torchcaps.ops import routing
 from torchcaps.ops.backend import Backend, check_backend
-from torchcaps.ops.routing.checks import check_arguments, full_mask
 from torchcaps.ops.routing.settings import COUNT_POWERS, CountScaling, RoutingSettings
-from torchcaps.ops.routing.windows import WHOLE, Window
+from torchcaps.ops.routing.windows import Window
 from torchcaps.ops.squash import Squash, check_own_squash
 
 
@@ -48,16 +48,16 @@ class DynamicRouting(Routing):
         vote_bias: Tensor | None = None,
         bias: Tensor | None = None,
     ) -> Tensor:
-        options = self._checked(capsules, weight, mask, vote_bias, bias)
-        return routing.route(capsules, weight, self.settings, **options)
+        return self._call(
+            routing.route, capsules, weight, mask=mask, vote_bias=vote_bias, bias=bias
+        )
 
     def over_windows(
         self, capsules: Tensor, weight: Tensor, window: Window, mask: Tensor | None, **biases: Any
     ) -> Tensor:
         if type(self).forward is not DynamicRouting.forward:  # a subclass's own algorithm
             return super().over_windows(capsules, weight, window, mask, **biases)
-        options = self._checked(capsules, weight, mask, **biases, window=window)
-        return routing.route(capsules, weight, self.settings, window=window, **options)
+        return self._call(routing.route, capsules, weight, window=window, mask=mask, **biases)
 
     def couplings(
         self,
@@ -68,8 +68,9 @@ class DynamicRouting(Routing):
         vote_bias: Tensor | None = None,
         bias: Tensor | None = None,
     ) -> list[Tensor]:
-        options = self._checked(capsules, weight, mask, vote_bias, bias)
-        return routing.couplings(capsules, weight, self.settings, **options)
+        return self._call(
+            routing.couplings, capsules, weight, mask=mask, vote_bias=vote_bias, bias=bias
+        )
 
     def weight_std(self, in_caps: int, out_caps: int, out_dim: int, length: float) -> float:
         settings = self.settings
@@ -87,24 +88,10 @@ class DynamicRouting(Routing):
 
         return solve_std(length_at, length)
 
-    def _checked(
-        self,
-        capsules: Tensor,
-        weight: Tensor,
-        mask: Tensor | None,
-        vote_bias: Tensor | None = None,
-        bias: Tensor | None = None,
-        window: Window = WHOLE,
-    ) -> dict[str, Any]:
-        check_arguments(capsules, weight, vote_bias, bias, window)
-        mask = full_mask(mask, capsules)
-        return {
-            "mask": mask,
-            "vote_bias": vote_bias,
-            "bias": bias,
-            "squash": self.squash,
-            "backend": self.backend,
-        }
+    def _call(self, run: Callable[..., Any], capsules: Tensor, weight: Tensor, **given: Any) -> Any:
+        return run(
+            capsules, weight, self.settings, squash=self.squash, backend=self.backend, **given
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

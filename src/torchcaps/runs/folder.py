@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import is_dataclass
 from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
@@ -17,16 +18,17 @@ from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds import Kind, Preprocessing, kind_named
 from torchcaps.models import Model, ModelSpec
+from torchcaps.models.memory import check_room, outline
 from torchcaps.models.pretrained import ENCODER_FILE, Encoder
-from torchcaps.runs.checkpoint import Checkpoint, TrainingState
+from torchcaps.runs.checkpoint import Checkpoint, TrainingState, check_state
 from torchcaps.runs.config import RunConfig
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.files import check_plain, read_file
-from torchcaps.runs.restoring import check_model, restore_preprocessing, restore_spec
+from torchcaps.runs.restoring import check_weights, restore_spec
 from torchcaps.runs.schema import check_fields
-from torchcaps.runs.state import check_state
 from torchcaps.runs.tensors import read_tensors
 from torchcaps.tasks import task_of
+from torchcaps.validation import as_json
 
 CONFIG = "config.json"
 SPLIT = "split.safetensors"
@@ -85,8 +87,15 @@ class Run:
     def _preprocessing(self) -> Preprocessing:
         check_plain(self.path / ENCODER_FILE)
         files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
-        settings = self.config.preprocessing
-        return restore_preprocessing(self.kind, settings, files, self.path / CONFIG)
+        settings, restored = self.config.preprocessing, self.kind.preprocessing
+        if is_dataclass(schema := restored.schema()):
+            check_fields(settings, schema, self.path / CONFIG)
+        try:
+            return restored.restore(settings, files)
+        except TorchcapsError:
+            raise
+        except (KeyError, ValueError) as error:
+            raise damaged(self.path / CONFIG, f"preprocessing: {error}") from error
 
     def _encoder(self) -> dict[str, Tensor]:
         """The pretrained weights of the run's backbone."""
@@ -184,8 +193,31 @@ class Run:
         self._check_model(None, self._encoder() if pretrained else None)
 
     def _check_model(self, weights: _Weights | None, encoder: _Weights | None) -> None:
-        spec, preprocessing, path = self.model_spec, self.preprocessing(), self.path / CONFIG
-        check_model(self.config, self.kind, spec, preprocessing, path, weights, encoder)
+        """Raise unless the model fits its labels, its inputs, the weights given, and the memory.
+
+        Nothing is allocated, so a model that passes takes no more room than its files do.
+        """
+        config, path = self.config, self.path / CONFIG
+        arguments, constructor = self.model_spec.arguments, self.model_spec.model_class
+        expected = {"num_classes": len(config.labels), "input_shape": None}
+        for key, value in (expected | self.preprocessing().model_arguments()).items():
+            if key in arguments and as_json(arguments[key]) != as_json(value):
+                raise damaged(path, f"the model's {key} does not fit its labels or preprocessing")
+        try:
+            sketch = outline(config.model, constructor, arguments)
+        except Exception as error:  # Torch refuses absurd sizes with errors of many types.
+            raise damaged(path, error) from error
+        network: Any = sketch.encoder if constructor.takes_backbone else sketch
+        if not self.kind.is_read_by(network):
+            raise damaged(path, f"its model does not read {config.kind} input")
+        if weights is not None:
+            check_weights(weights, sketch.state_dict(), self.path)
+        if encoder is not None:
+            check_weights(encoder, network.state_dict(), self.path)
+        try:
+            check_room(config.model, sketch, arguments, batch_size=1, training=False)
+        except TorchcapsError as error:
+            raise TorchcapsError(f"Cannot load {self.path}: {error}") from error
 
     def _checked(self, calibration: Any, name: str) -> dict[str, Any] | None:
         if calibration is not None and not self.task.accepts_calibration(calibration):

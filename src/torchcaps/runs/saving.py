@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from safetensors.torch import save
@@ -17,8 +17,6 @@ from torchcaps.runs.checkpoint import Checkpoint, TrainingState
 from torchcaps.runs.folder import SEEN, Run
 from torchcaps.runs.writer import RunWriter
 
-_Part = TypeVar("_Part")
-
 
 def save_run(
     run: Run, model: Model, path: str | os.PathLike[str], *, overwrite: bool, **notes: Any
@@ -29,13 +27,17 @@ def save_run(
         notes: The `thresholds` and the `calibration`.
     """
     files = run.preprocessing().files()
+    split = stored = encoder = None
+    with suppress(TorchcapsError):
+        split = {**run.split(), SEEN: run.seen().view(np.int64)}
+    with suppress(TorchcapsError):
+        stored = run.checkpoint()
     if ENCODER_FILE in run.config.files:
-        encoder = _if_there(lambda: run.file(ENCODER_FILE))
+        with suppress(TorchcapsError):
+            encoder = run.file(ENCODER_FILE)
         files[ENCODER_FILE] = encoder or save(model.get_submodule("encoder").state_dict())
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     config = replace(run.config, files=hashes)
-    split = _if_there(lambda: {**run.split(), SEEN: run.seen().view(np.int64)})
-    stored = _if_there(run.checkpoint)
     state = stored.state if stored else TrainingState(finished=True)
     present = Checkpoint(state=replace(state, **notes), weights=model.state_dict())
     with RunWriter(path) as writer:
@@ -51,10 +53,3 @@ def save_run(
             writer.save(config, present if state.finished else stored)
         writer.publish(config, present)
     return writer.path
-
-
-def _if_there(read: Callable[[], _Part]) -> _Part | None:
-    try:
-        return read()
-    except TorchcapsError:
-        return None

@@ -1,10 +1,11 @@
 """The estimator."""
 
+import logging
 import os
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from numbers import Integral
 from tempfile import TemporaryDirectory
@@ -18,17 +19,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchcaps.data.example_shape import ExampleShape
 from torchcaps.data.in_memory import read_pair
-from torchcaps.errors import TorchcapsError, renamed_options
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, logging_to, renamed_options
 from torchcaps.inference import Classifier
 from torchcaps.models import Model
 from torchcaps.sklearn._inputs import checked_examples, checked_labels, group_cells
-from torchcaps.sklearn._messages import PARAMETERS, training_messages
 from torchcaps.sklearn._run import KeptRun
 from torchcaps.training.api import train
 
 # Training borrows torch's global generator, so fits on joblib's threads must take turns.
 _TRAINING = threading.Lock()
 _OWN_PARAMETERS = ("input_shape", "model_args", "random_state", "verbose")
+# What the estimator calls the options of `train`, where that differs.
+_RENAMED = {"seed": "random_state", "set": "model_args", "out": "path", "resume": ""}
+# These concern figures on the validation split, which the estimator does not report.
+_OF_FIGURES = ("The validation split has", "There is only one image of")
 
 
 class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -121,11 +125,17 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             check_consistent_length(labels, groups)
             dataset = replace(dataset, columns={"groups": group_cells(groups)})
         self._check_columns(X, examples, reset=True)
+        logged = logging.getLogger("torchcaps").hasHandlers()
+        handler = logging.NullHandler() if logged else logging.StreamHandler()
         with (
             _TRAINING,
-            training_messages(verbose=bool(self.verbose)),
+            warnings.catch_warnings(),
+            renamed_options(**_RENAMED),
+            logging_to(handler) if self.verbose else nullcontext(),
             TemporaryDirectory(prefix="torchcaps-") as folder,
         ):
+            for start in () if self.verbose else _OF_FIGURES:
+                warnings.filterwarnings("ignore", start, TorchcapsWarning)
             grouping = None if groups is None else "groups"
             classifier = train(dataset, out=folder, group_column=grouping, **self._options())
             checkpoint = classifier.run.checkpoint()
@@ -195,7 +205,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run folder, for `torchcaps.load` and the `torchcaps` command."""
         check_is_fitted(self)
-        with renamed_options(**PARAMETERS):
+        with renamed_options(**_RENAMED):
             self._run.save(path, overwrite=overwrite)
 
     @property

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions
+from torchcaps.data.dataset import DataOptions, Item
 from torchcaps.data.images.array_files import is_array_file, list_arrays
 from torchcaps.data.images.arrays import image_arrays
 from torchcaps.data.images.decoding import is_one_image
 from torchcaps.data.images.files import find_images, is_image
-from torchcaps.data.item import Item
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.inputs import listed_images
 from torchcaps.data.tables.table import is_table

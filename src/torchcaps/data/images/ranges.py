@@ -1,7 +1,7 @@
 """Which of an image's values stand for black and white. Only 8-bit images say so themselves."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _BYTE_LIKE = 64  # Values that reach above this, but not above 255, are taken to
 _LEAST_CONTRAST = 0.02
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Ranges:
     """What the training images showed of their scale.
 
@@ -30,29 +30,32 @@ class Ranges:
             holds for every image but one of 8 or 16 bits that is far beyond it.
     """
 
-    value_range: Span | None
-    bits: int | None
-    dim_images: bool
+    value_range: Span | None = None
+    bits: int | None = None
+    dim_images: bool = False
     fixed_range: bool = False
 
     @classmethod
-    def fit(cls, dataset: Dataset, train: np.ndarray) -> Self:
+    def of(cls, dataset: Dataset, train: np.ndarray, **others: Any) -> Self:
+        """`others` are the further fields of a subclass."""
         types, extremes = (values[train] for values in _survey(dataset.inputs))
         if dataset.reading.get("fixed_range"):
             low, high = float(extremes.min()), float(extremes.max())
             if (types == "B").all() and high > _BYTE_LIKE:
                 low, high = 0.0, 255.0
-            return cls((low, high if high > low else low + max(1, abs(low))), None, False, True)
+            high = high if high > low else low + max(1, abs(low))
+            return cls(value_range=(low, high), fixed_range=True, **others)
         deep, other = extremes[types == "H"], extremes[~np.isin(types, ("B", "H"))]
         # Scanners often fill only 10 or 12 bits, which would leave their images nearly black.
         bits = max(1, int(deep.max()).bit_length()) if len(deep) else None
         if not len(other):
-            return cls(None, bits, False)
+            return cls(bits=bits, **others)
         low, high = min(0.0, float(other.min())), max(1.0, float(other.max()))
         # Files come from several programs, some of which write 0 to 1 and some 0 to 255.
         one_scale = not _from_files(dataset) or high <= _BYTE_LIKE
         dim = one_scale and high >= 2 and bool(((other[:, 1] > 0) & (other[:, 1] <= 1)).any())
-        return cls((low, 255.0 if low == 0 and _BYTE_LIKE < high < 255 else high), bits, dim)
+        high = 255.0 if low == 0 and _BYTE_LIKE < high < 255 else high
+        return cls(value_range=(low, high), bits=bits, dim_images=dim, **others)
 
     def spans(self, dataset: Dataset) -> np.ndarray:
         """Shape (examples, 2). A file has its own, and the images of an array share one."""

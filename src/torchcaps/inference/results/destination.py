@@ -15,6 +15,7 @@ from torchcaps.runs.folder import CONFIG, HISTORY
 from torchcaps.staging import cannot_write, staged
 
 _SUFFIXES = (".csv", ".jsonl")
+_STANDARD_INPUT = 0
 
 
 class Destination:
@@ -33,13 +34,13 @@ class Destination:
             raise self._taken("belongs to a run")
         for file in _training_files(run) if target.exists() else ():
             self.protect_input(file, "is the run's training data")
-        if _is_standard_input(target):
-            raise self._taken("is an input")
+        self.protect_input(_STANDARD_INPUT)
 
-    def protect_input(self, path: str | Path, role: str = "is an input") -> None:
+    def protect_input(self, path: str | Path | int, role: str = "is an input") -> None:
         """Raise if the results would replace this file, under whatever name."""
+        name = path if isinstance(path, int) else os.path.expanduser(path)  # noqa: PTH111
         try:
-            same = self._target.samefile(os.path.expanduser(path))  # noqa: PTH111
+            same = os.path.samestat(self._target.stat(), os.stat(name))
         except (OSError, ValueError):
             return
         if same:
@@ -82,10 +83,3 @@ def _training_files(run: Run) -> list[Path]:
         if "columns" in run.config.reading and source.is_dir():
             return data_tables(source)
     return [source]
-
-
-def _is_standard_input(path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(0), path.stat())
-    except OSError:
-        return False

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,41 +30,11 @@ DISTORTIONS = {"rotated": ImageAugmentation(rotate=30), "scaled": ImageAugmentat
 _Span = ranges.Span
 
 
-class _MixedStore(Store):
-    """Images that may differ in size, type and range. Those that are alike convert together."""
-
-    def __init__(
-        self,
-        images: StoredImages,
-        spans: np.ndarray,
-        convert: Callable[[np.ndarray, _Span], Tensor],
-    ) -> None:
-        self._images = images
-        self._spans = spans
-        self._convert = convert
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def batch(self, indices: np.ndarray) -> Tensor:
-        alike = defaultdict(list)
-        for place, index in enumerate(indices):
-            alike[self._images.layout(index), tuple(self._spans[index].tolist())].append(place)
-        parts = [
-            self._convert(self._images[indices[places]], span)
-            for (_, span), places in alike.items()
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        return torch.cat(parts)[np.argsort(np.concatenate(list(alike.values())))]
-
-
 @dataclass(frozen=True, kw_only=True)
-class ImagePreprocessing(Preprocessing):
+class ImagePreprocessing(ranges.Ranges, Preprocessing):
     """Scale values to 0–1, match the channels, and stretch to one size.
 
     Attributes:
-        value_range, bits, dim_images, fixed_range: See `ranges.Ranges`.
         background: The brightness of the training images' borders, if they are plain.
     """
 
@@ -72,19 +43,14 @@ class ImagePreprocessing(Preprocessing):
     channels: int
     height: int
     width: int
-    value_range: tuple[float, float] | None = None
     background: float | None = None
-    bits: int | None = None
-    dim_images: bool = False
-    fixed_range: bool = False
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, size: tuple[int, int]) -> Self:
         """Fit to the examples `train`, for a model that takes `size` as (height, width)."""
         images = dataset.inputs
-        found = ranges.Ranges.fit(dataset, train)
-        fitted = cls(channels=images.shape[1], height=size[0], width=size[1], **asdict(found))
-        spans = found.spans(dataset)
+        fitted = cls.of(dataset, train, channels=images.shape[1], height=size[0], width=size[1])
+        spans = fitted.spans(dataset)
         ranges.warn_if_flat(dataset, train, spans)
         sample = train[:: len(train) // 1000 + 1]
         borders = [
@@ -126,12 +92,11 @@ class ImagePreprocessing(Preprocessing):
 
     def encode_dataset(self, dataset: Dataset) -> Store:
         images, everything = dataset.inputs, np.arange(len(dataset))
-        spans = self._ranges.spans(dataset)
-        self._ranges.warn_of_misfits(dataset, spans)
+        spans = self.spans(dataset)
+        self.warn_of_misfits(dataset, spans)
         size = len(images) * math.prod((4, self.channels, self.height, self.width))
-        store: Store
         if isinstance(images, StoredImages):
-            store = _MixedStore(images, spans, self._convert)
+            store = ArrayStore(everything, partial(self._convert_mixed, images, spans))
             if images.files and not self._reduces and images.sizes.max() > decoding.REDUCED_SIDE:
                 # The copies that were kept are too small for this size.
                 def from_file(index: int) -> Tensor:
@@ -153,8 +118,8 @@ class ImagePreprocessing(Preprocessing):
         # The range of the reduced image, because that is all that a data set keeps of a file.
         reduced = decoding.reduce(pixels)
         extremes = float(reduced.min()), float(reduced.max())
-        span = self._ranges.span(reduced.dtype.char, *extremes)
-        if misfit := self._ranges.misfit(span, *extremes):
+        span = self.span(reduced.dtype.char, *extremes)
+        if misfit := self.misfit(span, *extremes):
             warn(f"An image {misfit}")
         image = self._convert((reduced if self._reduces else pixels)[None], span)[0].numpy()
         if self.background is not None and abs(np.median(_border(image)) - self.background) > 0.7:
@@ -198,9 +163,17 @@ class ImagePreprocessing(Preprocessing):
     def _reduces(self) -> bool:
         return max(self.height, self.width) <= decoding.REDUCED_SIDE
 
-    @property
-    def _ranges(self) -> ranges.Ranges:
-        return ranges.Ranges(self.value_range, self.bits, self.dim_images, self.fixed_range)
+    def _convert_mixed(
+        self, images: StoredImages, spans: np.ndarray, indices: np.ndarray
+    ) -> Tensor:
+        """Images that may differ in size, type and range. Those that are alike convert together."""
+        alike = defaultdict(list)
+        for place, index in enumerate(indices):
+            alike[images.layout(index), tuple(spans[index].tolist())].append(place)
+        parts = [self._convert(images[indices[at]], span) for (_, span), at in alike.items()]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts)[np.argsort(np.concatenate(list(alike.values())))]
 
     def _scale(self, pixels: np.ndarray, span: _Span) -> Tensor:
         images = torch.from_numpy(pixels.astype(np.float32, order="C"))

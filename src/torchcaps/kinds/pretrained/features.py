@@ -21,11 +21,10 @@ class FeatureStore(Store):
 
     def __init__(self, encoder: Encoder, inputs: Store) -> None:
         """Run `encoder`, on its own device, over all of `inputs`."""
-        everything = np.arange(len(inputs))
         self._ragged = None if inputs.has_one_shape() else inputs
         self._stored = StoredImages()  # Each is one channel of (1 + positions, width).
         self._places = np.zeros(len(inputs), dtype=np.int64)
-        for index, values in _each_example(encoder, inputs, everything):
+        for index, values in _each_example(encoder, inputs):
             self._places[index] = len(self._stored)
             try:
                 self._stored.append(values[None].clamp(-_LARGEST, _LARGEST).half().numpy())
@@ -62,17 +61,14 @@ class FeatureStore(Store):
         return {"mean": pooled[:, 0], "summary": pooled[:, 1]}
 
 
-def _each_example(
-    encoder: Encoder, inputs: Store, indices: np.ndarray
-) -> Iterator[tuple[int, Tensor]]:
-    """Each position in `indices`, in any order, with that example's features and no padding."""
+def _each_example(encoder: Encoder, inputs: Store) -> Iterator[tuple[int, Tensor]]:
+    """Each example's index, in any order, with its features and no padding."""
     device = next(encoder.parameters()).device
-    with tqdm(total=len(indices), desc="encoding", leave=False, disable=None, delay=1) as bar:
-        for positions in inputs.arrange(indices, encoder.batch_size):
-            chosen = indices[positions]
+    with tqdm(total=len(inputs), desc="encoding", leave=False, disable=None, delay=1) as bar:
+        for indices in inputs.arrange(np.arange(len(inputs)), encoder.batch_size):
             with torch.no_grad():
-                batch = encoder(inputs.batch(chosen).to(device)).values.cpu()
-            sizes = inputs.sizes(chosen)
-            for row, position in enumerate(positions):
-                yield position, batch[row, : None if sizes is None else 1 + max(sizes[row], 1)]
-            bar.update(len(positions))
+                batch = encoder(inputs.batch(indices).to(device)).values.cpu()
+            sizes = inputs.sizes(indices)
+            for row, index in enumerate(indices):
+                yield index, batch[row, : None if sizes is None else 1 + max(sizes[row], 1)]
+            bar.update(len(indices))

@@ -112,10 +112,8 @@ class PretrainedImageKind(PretrainedKind, ImageKind):
     def _fit_to(
         self, backbone: Backbone, encoder: Any, dataset: Dataset, train: np.ndarray, options: Any
     ) -> Preprocessing:
-        size, named = (
-            options.image_size or backbone.image_size,
-            option("backbone", options.backbone),
-        )
+        size = options.image_size or backbone.image_size
+        named = option("backbone", options.backbone)
         if min(size) < encoder.smallest_side:
             raise TorchcapsError(
                 f"{named} needs images of at least {encoder.smallest_side} pixels a side. "

@@ -5,6 +5,7 @@ A dense layer has no spatial axes. Shapes have been checked by the caller.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,23 +22,15 @@ _FUSED_FROM_VOTES = 1 << 13
 
 
 def route(
-    operands: Operands,
-    settings: EMSettings,
-    *,
-    window: Window = WHOLE,
-    mask: Tensor | None = None,
-    prior: Tensor | None = None,
-    coordinates: Tensor | None = None,
-    backend: str = "auto",
+    operands: Operands, settings: EMSettings, *, backend: str = "auto", **placing: Any
 ) -> tuple[Tensor, Tensor]:
     """The parents' poses (batch, *windows, out_caps, 4, 4) and their activations.
 
-    Windows outside `window.output_mask` compete for no child, and give zeros. `prior` and
-    `coordinates` are described in `Wiring`; by default they are zero.
+    `placing` is as for `_prepare`. Windows outside `window.output_mask` compete for no child, and
+    give zeros.
     """
     dtype = torch.promote_types(operands.poses.dtype, operands.weight.dtype)
-    grid = window.output_size(operands.activations.shape[1:-1])
-    flat, wiring = _prepare(operands, window, mask, prior, coordinates)
+    flat, wiring, grid, _ = _prepare(operands, **placing)
     batch = flat.poses.shape[0]
     votes = batch * wiring.places.numel() * flat.poses.shape[2] * flat.weight.shape[1]
 
@@ -55,38 +48,34 @@ def route(
     return poses.reshape(*shape, SIDE, SIDE).to(dtype), activations.reshape(shape).to(dtype)
 
 
-def couplings(
-    operands: Operands,
-    settings: EMSettings,
-    *,
-    window: Window = WHOLE,
-    mask: Tensor | None = None,
-    prior: Tensor | None = None,
-    coordinates: Tensor | None = None,
-) -> list[Tensor]:
+def couplings(operands: Operands, settings: EMSettings, **placing: Any) -> list[Tensor]:
     """Each iteration's R_ij, as (batch, *windows, children, out_caps). Zero where masked."""
     dtype = torch.promote_types(operands.poses.dtype, operands.weight.dtype)
-    grid = window.output_size(operands.activations.shape[1:-1])
-    flat, wiring = _prepare(operands, window, mask, prior, coordinates)
+    flat, wiring, grid, real = _prepare(operands, **placing)
     with full_precision(flat.poses):
         found = reference.route(flat, wiring, settings)[2]
-    real = _real(operands.activations, window, mask)[:, wiring.places].flatten(2)
-    keep = (real & (wiring.norm[..., None] > 0))[..., None]
+    keep = (real[:, wiring.places].flatten(2) & (wiring.norm[..., None] > 0))[..., None]
     shape = (keep.shape[0], *grid, *found[0].shape[2:])
     return [(one * keep).reshape(shape).to(dtype) for one in found]
 
 
 def _prepare(
     operands: Operands,
-    window: Window,
-    mask: Tensor | None,
-    prior: Tensor | None,
-    coordinates: Tensor | None,
-) -> tuple[Operands, Wiring]:
-    """Silence masked children, pad and flatten the space, and widen all to float32 or more."""
+    window: Window = WHOLE,
+    mask: Tensor | None = None,
+    prior: Tensor | None = None,
+    coordinates: Tensor | None = None,
+) -> tuple[Operands, Wiring, tuple[int, ...], Tensor]:
+    """Silence masked children, pad and flatten the space, and widen all to float32 or more.
+
+    `prior` and `coordinates` are described in `Wiring`; by default they are zero. Also returns the
+    windows along each axis, and (batch, positions, types): false for masked children and padding.
+    """
+    grid = window.output_size(operands.activations.shape[1:-1])
     wide = widened(operands.poses, operands.weight)
     poses, activations, weight, beta_a, beta_u = (tensor.to(wide) for tensor in operands)
-    real = _real(activations, window, mask)
+    real = window.pad(torch.ones_like(activations, dtype=torch.bool) if mask is None else mask)
+    real = real.flatten(1, -2) if window.stride else real[:, None]
     batch, positions, types = real.shape
     alive = None
     if mask is not None:
@@ -107,14 +96,8 @@ def _prepare(
         if coordinates is None
         else coordinates.to(wide),
     )
-    poses = poses.reshape(*real.shape, SIDE, SIDE)
-    return Operands(poses, activations.reshape(real.shape), weight, beta_a, beta_u), wiring
-
-
-def _real(activations: Tensor, window: Window, mask: Tensor | None) -> Tensor:
-    """(batch, positions, types): false for masked children and for the layer's padding."""
-    real = window.pad(torch.ones_like(activations, dtype=torch.bool) if mask is None else mask)
-    return real.flatten(1, -2) if window.stride else real[:, None]
+    poses, activations = poses.reshape(*real.shape, SIDE, SIDE), activations.reshape(real.shape)
+    return Operands(poses, activations, weight, beta_a, beta_u), wiring, grid, real
 
 
 def _places(window: Window, space: torch.Size, device: torch.device) -> Tensor:

@@ -10,6 +10,7 @@ from torchcaps.ops.backend import full_precision, takes_kernel
 from torchcaps.ops.gpu import trial
 from torchcaps.ops.routing import fused, gpu_check, reference
 from torchcaps.ops.routing.call import RouteCall
+from torchcaps.ops.routing.checks import check_arguments, full_mask
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import WHOLE, Window
 from torchcaps.ops.squash import Squash
@@ -33,8 +34,9 @@ def route(
 ) -> Tensor:
     """Route (batch, *space, types, in_dim) to (batch, *windows, out_caps, out_dim).
 
-    `mask` is (batch, *space, types). Shapes have been checked by the caller.
+    `mask` is (batch, *space, types), or the first axes of that.
     """
+    check_arguments(capsules, weight, vote_bias, bias, window)
     grid = (capsules.shape[0], *window.output_size(capsules.shape[1:-2]))
     children = math.prod(window.kernel_size) * capsules.shape[-2]
     votes = math.prod(grid) * children * weight.shape[-3] * weight.shape[-2]
@@ -65,6 +67,7 @@ def couplings(
     backend: str = "auto",
 ) -> list[Tensor]:
     """Each iteration's c_ij for (batch, in_caps, in_dim), as (batch, in_caps, out_caps)."""
+    check_arguments(capsules, weight, vote_bias, bias)
     dtype = torch.promote_types(capsules.dtype, weight.dtype)
     votes = math.prod(capsules.shape[:2]) * weight.shape[-3] * weight.shape[-2]
     call = _prepare(capsules, weight, settings, WHOLE, mask, bias)
@@ -103,7 +106,7 @@ def _prepare(
     bias: Tensor | None,
 ) -> RouteCall:
     """Pad the input, and reduce mask, amendment and count scaling to a gate and a scale."""
-    mask = window.padded_mask(capsules, mask)
+    mask = window.padded_mask(capsules, full_mask(mask, capsules))
     wide = torch.promote_types(capsules.dtype, torch.float32)
     capsules, gate = reference.gated(window.pad(capsules), mask, settings.amend, wide)
     return RouteCall(
