@@ -59,12 +59,14 @@ class TextSet:
 
         if not (original := self.originals.get(stem)):
             raise TorchcapsError(f"torchcaps cannot download {target.parent.name}.{advice}")
-        with reporting(f"Cannot write to {target.parent}", advice), staged(target) as table:
-            urls = [mirror + original.name for mirror in self.mirrors]
-            download(urls, raw := table.with_name(original.name), original.md5, advice)
-            converted = self.convert(raw.read_bytes(), original.encoding)
-            table.write_bytes(gzip.compress(converted.encode(), mtime=0))
-            raw.unlink()
+        urls = [mirror + original.name for mirror in self.mirrors]
+        with reporting(f"Cannot write to {target.parent}", advice):
+            target.parent.mkdir(parents=True, exist_ok=True)  # It stays, for the user to fill.
+            with staged(target) as table:
+                download(urls, raw := table.with_name(original.name), original.md5, advice)
+                converted = self.convert(raw.read_bytes(), original.encoding)
+                table.write_bytes(gzip.compress(converted.encode(), mtime=0))
+                raw.unlink()
 
     def convert(self, content: bytes, encoding: str) -> str:
         """An original as a table."""

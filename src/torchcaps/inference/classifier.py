@@ -171,7 +171,7 @@ class Classifier:
         """
         calibration = self.calibration.stored() if self.calibration.examples else None
         thresholds = self.run.task.thresholds and list(map(float, self._task().thresholds or ()))
-        with renamed_options(out="path"):
+        with renamed_options(out="path", resume=""):
             return save_run(
                 self.run,
                 self.model,

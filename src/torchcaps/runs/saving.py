@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from safetensors.torch import save
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError
 from torchcaps.models import Model
 from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.runs.checkpoint import Checkpoint, TrainingState
@@ -41,11 +41,7 @@ def save_run(
     state = stored.state if stored else TrainingState(finished=True)
     present = Checkpoint(state=replace(state, **notes), weights=model.state_dict())
     with RunWriter(path) as writer:
-        if writer.holds_run() and not overwrite:
-            raise TorchcapsError(
-                f"{writer.path} already holds a run. Replace it with {option('overwrite', True)}, "
-                f"or choose another {option('out')}."
-            )
+        writer.check_vacant(overwrite=overwrite)
         # In its own folder only files are replaced, so that a crash loses no weights.
         if not (split and writer.path.resolve() == run.path.resolve() and config == run.config):
             writer.start(config, split or {}, files, overwrite=overwrite)

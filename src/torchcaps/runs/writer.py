@@ -185,10 +185,11 @@ class RunWriter:
             partial.replace(self.path / name)
 
     def _writing(self) -> AbstractContextManager[None]:
+        resume = f"; {option('resume', True)} goes on with a run that has begun"
         return reporting(
             f"Cannot write to {self.path}",
             "What was saved before is whole. Free some space or mend the permissions, and repeat "
-            f"the command; {option('resume', True)} goes on with a run that has begun.",
+            f"the command{resume if offered('resume') else ''}.",
         )
 
 

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -35,6 +35,7 @@ _RENAMED = {"seed": "random_state", "set": "model_args", "out": "path", "resume"
 _OF_FIGURES = ("The validation split has", "There is only one image of")
 
 
+@dataclass(eq=False, repr=False)
 class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A capsule network for arrays of images, signals or features, and for texts.
 
@@ -55,52 +56,28 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         feature_names_in_: The columns of `X`, if it is a data frame.
     """
 
-    def __init__(
-        self,
-        model: str | None = None,
-        *,
-        input_shape: Sequence[int] | None = None,
-        epochs: int | None = None,
-        minutes: float | None = None,
-        recipe: str | None = None,
-        batch_size: int | None = None,
-        lr: float | None = None,
-        routing: str | None = None,
-        augment: str | None = None,
-        balance: bool = False,
-        val_fraction: float | None = None,
-        image_size: int | tuple[int, int] | None = None,
-        max_length: int | None = None,
-        vectors: str | os.PathLike[str] | None = None,
-        backbone: str | os.PathLike[str] | None = None,
-        finetune: bool = False,
-        model_args: Mapping[str, Any] | None = None,
-        device: str | torch.device | None = None,
-        precision: str | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: bool | int = False,
-    ) -> None:
-        self.model = model
-        self.input_shape = input_shape
-        self.epochs = epochs
-        self.minutes = minutes
-        self.recipe = recipe
-        self.batch_size = batch_size
-        self.lr = lr
-        self.routing = routing
-        self.augment = augment
-        self.balance = balance
-        self.val_fraction = val_fraction
-        self.image_size = image_size
-        self.max_length = max_length
-        self.vectors = vectors
-        self.backbone = backbone
-        self.finetune = finetune
-        self.model_args = model_args
-        self.device = device
-        self.precision = precision
-        self.random_state = random_state
-        self.verbose = verbose
+    model: str | None = None
+    _: KW_ONLY
+    input_shape: Sequence[int] | None = None
+    epochs: int | None = None
+    minutes: float | None = None
+    recipe: str | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    routing: str | None = None
+    augment: str | None = None
+    balance: bool = False
+    val_fraction: float | None = None
+    image_size: int | tuple[int, int] | None = None
+    max_length: int | None = None
+    vectors: str | os.PathLike[str] | None = None
+    backbone: str | os.PathLike[str] | None = None
+    finetune: bool = False
+    model_args: Mapping[str, Any] | None = None
+    device: str | torch.device | None = None
+    precision: str | None = None
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool | int = False
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train a new model. A part of the examples chooses the epoch and the calibration.

@@ -133,7 +133,7 @@ def _open(path: Path, options: DataOptions, hint: Mapping[str, Any], *, stream: 
     names: list[str] = []
     if magic.startswith(b"PAR1"):
         images: dict[str, bytes] = {}
-        table = from_records(path, names, parquet_rows(path, names, images))
+        table = _from_records(path, names, partial(parquet_rows, path, names, images))
         return replace(table, typed=partial(parquet_rows, path, []), images=images)
 
     long_lines = suffix_of(path) in _JSON_SUFFIXES or magic.startswith(b'[{"')
@@ -146,14 +146,12 @@ def _open(path: Path, options: DataOptions, hint: Mapping[str, Any], *, stream: 
     named_json = suffix_of(path) in _JSON_SUFFIXES and any(start[:1] in "{[" for start in starts)
     if named_json or "".join(starts[:3]).startswith(('{"', '[{"')):
         records = json_document(file, lines)
-        table = from_records(path, names, json_rows(file, records, names, lenient=stream))
+        table = _from_records(path, names, partial(json_rows, file, records, names, lenient=stream))
         table = replace(table, typed=partial(json_lines, file, records), is_json=True)
     elif suffix_of(path) in _OTHER_TEXT_SUFFIXES and (form := list_form(lines)):
-        table = from_records(path, list_columns(form), list_rows(file, form))
-        table = replace(table, typed=partial(list_rows, file, form))
+        table = _from_records(path, list_columns(form), partial(list_rows, file, form))
     elif is_fasttext(lines):
-        table = from_records(path, list(FASTTEXT_COLUMNS), fasttext_rows(file))
-        table = replace(table, typed=partial(fasttext_rows, file))
+        table = _from_records(path, list(FASTTEXT_COLUMNS), partial(fasttext_rows, file))
     else:
         dialect = find_dialect(file, hint.get("dialects", {}).get(file.checksum))
         grid = partial(delimited_rows, file, dialect)
@@ -162,12 +160,12 @@ def _open(path: Path, options: DataOptions, hint: Mapping[str, Any], *, stream: 
     return replace(table, checksum=file.checksum, encoding=file.encoding)
 
 
-def from_records(path: Path, names: list[str], records: Iterator[Row]) -> Table:
+def _from_records(path: Path, names: list[str], typed: Callable[[], Iterator[Row]]) -> Table:
     """A table whose columns have names beyond doubt."""
-    if not (head := _head(records)):
+    if not (head := _head(records := typed())):
         raise _empty(path)
     rows = chain(head, records)
-    return Table(path=path, names=names, header=True, rows=rows, at_hand=head, typed=head.__iter__)
+    return Table(path=path, names=names, header=True, rows=rows, at_hand=head, typed=typed)
 
 
 def suffix_of(path: Path) -> str:

@@ -58,8 +58,7 @@ def even_rows(
 ) -> Iterator[Row]:
     width = len(names)
     heading = [name_key(cell) for cell in header or ()]
-    counts: Counter[str] = Counter()
-    first: dict[str, int] = {}
+    wide = first_wide = repeats = first_repeat = 0
     for number, cells in rows:
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
@@ -75,21 +74,19 @@ def even_rows(
                 continue
             end = spilling + len(cells) - width + 1
             cells[spilling:end] = [delimiter.join(cells[spilling:end])]
-            counts["wide"] += 1
-            first.setdefault("wide", number)
+            wide, first_wide = wide + 1, first_wide or number
         if width > 1 and header and cells[0] == header[0] and [*map(name_key, cells)] == heading:
-            counts["header"] += 1
-            first.setdefault("header", number)
+            repeats, first_repeat = repeats + 1, first_repeat or number
             continue
         yield number, cells + [""] * (width - len(cells))
-    if counts["wide"] and spilling is not None:
+    if wide and spilling is not None:
         warn(
-            f"{path.name} has {counted(counts['wide'], 'row')} with too many cells, first row "
-            f"{first['wide']}. The surplus is read as part of the column {names[spilling]!r}; "
+            f"{path.name} has {counted(wide, 'row')} with too many cells, first row "
+            f"{first_wide}. The surplus is read as part of the column {names[spilling]!r}; "
             f"if that is wrong, put cells that contain {delimiter!r} in double quotes."
         )
-    if counts["header"]:
+    if repeats:
         warn(
-            f"Skipping {counted(counts['header'], 'row')} of {path.name} with the header again, "
-            f"first row {first['header']}."
+            f"Skipping {counted(repeats, 'row')} of {path.name} with the header again, "
+            f"first row {first_repeat}."
         )

@@ -40,7 +40,7 @@ class Destination:
         """Raise if the results would replace this file, under whatever name."""
         name = path if isinstance(path, int) else os.path.expanduser(path)  # noqa: PTH111
         try:
-            same = os.path.samestat(self._target.stat(), os.stat(name))
+            same = os.path.samestat(self._target.stat(), os.stat(name))  # noqa: PTH116
         except (OSError, ValueError):
             return
         if same:
