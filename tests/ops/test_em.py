@@ -96,7 +96,7 @@ def test_double_backward_goes_through_the_reference():
 
 
 def test_fake_kernels_describe_the_real_ones():
-    flat, wiring = em._prepare(operands((2, 6), 3, 17), WHOLE, None, None, None)
+    flat, wiring, *_ = em._prepare(operands((2, 6), 3, 17), WHOLE, None, None, None)
     arguments = (*(tensor.requires_grad_() for tensor in flat), *wiring, 2, 0.5, 0.1)
     checks = ("test_schema", "test_faketensor", "test_aot_dispatch_static")
     torch.library.opcheck(torch.ops.torchcaps.em_route.default, arguments, test_utils=checks)

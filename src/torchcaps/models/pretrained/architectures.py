@@ -71,7 +71,7 @@ def kind_of(settings: Mapping[str, Any]) -> str:
             return kind
     if "pretrained_cfg" in settings or architecture == "timm_wrapper":
         raise TorchcapsError(
-            "This is a model of timm, and a backbone must be one of transformers, such as "
+            "This is a model of timm, and a backbone must be a type of transformers' own, such as "
             f"microsoft/resnet-50 or {SUGGESTED['image']}."
         )
     choices = "; ".join(f"{kind}: {', '.join(sorted(ARCHITECTURES[kind]))}" for kind in SUGGESTED)
