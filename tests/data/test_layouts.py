@@ -309,10 +309,11 @@ def test_pairs_of_texts(make, names):
 
 
 def test_stray_cells_make_no_column(make):
-    rows = [[mood, text, "", ""] for text, mood in ROWS]
-    rows[3][2:] = rows[9][2:] = "and then some more words", "bye"
+    rows = [[mood, text, "", ""] for text, mood in ROWS * 10]
+    for row, stray in zip(rows[::40], ["bye", "so long", "later"] * 2, strict=True):
+        row[2:] = f"and then {row[1]}", stray
     dataset = read(make("a.csv", rows=[("v1", "v2", "", ""), *rows]))
-    assert (dataset.inputs, labels_of(dataset)) == (TEXTS, MOODS)
+    assert (dataset.inputs, labels_of(dataset)) == (TEXTS * 10, MOODS * 10)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ _UNLABELLED = {*_NO_LABELS, "pred", "predict", "inference", "prediction", "predi
 # Before a number, these name a class.
 _GRADES = {"class", "label", "category", "grade", "stage", "level", "type", "digit", "sample"}
 _GRADES |= {"subject", "person", "group", "cluster"}
-_SPARE = {"backup", "bak", "old", "copy", "tmp", "unused"}
+_BACKUP_WORDS = {"backup", "bak", "old", "copy", "tmp", "unused"}
 _MAX_DEPTH = 8
 _MAX_NOTES = 3  # Files beside the folders of classes.
 
@@ -170,7 +170,9 @@ def _descend(
     """The folders that stand where classes do, below any splits, wrappers and shards."""
     inner = folders_in(folder)
     splits = {} if split else _split_folders(inner)
-    splits = {one: name for one, name in splits.items() if not _is_spare(one, splits, layout.joins)}
+    splits = {
+        one: name for one, name in splits.items() if not _is_no_part(one, splits, layout.joins)
+    }
     below = splits or dict.fromkeys(_wrappers(folder, inner, layout, holds_examples), split)
     if not (depth and below):
         yield from (ClassFolder(split or "train", f.name, f) for f in inner if label_key(f.name))
@@ -205,11 +207,11 @@ def _split_folders(folders: list[Path]) -> dict[Path, Any]:
     return named if any(map(folders_in, named)) else {}
 
 
-def _is_spare(folder: Path, splits: Mapping[Path, str], joins: bool) -> bool:
+def _is_no_part(folder: Path, splits: Mapping[Path, str], joins: bool) -> bool:
     """Such as test_backup/ beside test/."""
     rest = _rest(folder) - {"part", "shard", "batch", "chunk", "vol", "of"}
     named = any(SPLIT_WORDS.get(one.name.lower()) == splits[folder] for one in splits)
-    return named and bool(rest & _SPARE if joins else rest)
+    return named and bool(rest & _BACKUP_WORDS if joins else rest)
 
 
 def _rest(folder: Path) -> frozenset[str]:
