@@ -9,8 +9,9 @@ It prints one JSON object for each text.
 import argparse
 import json
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,34 @@ class Words:
             start = end
 
 
+class WordsAndNgrams(Words):
+    """The ids of the words, and then one number for each known n-gram and its count."""
+
+    def __init__(self, rules: dict[str, Any], vocabulary: list[str], ngrams: list[str]) -> None:
+        super().__init__(rules, vocabulary)
+        self.numbers = {name: number for number, name in enumerate(ngrams)}
+
+    def __call__(self, text: str) -> list[int]:
+        counts = Counter(self.numbers[name] for name in self.ngrams(text) if name in self.numbers)
+        most = self.rules["ngrams"]["largest_count"]
+        return super().__call__(text) + [
+            len(self.ids) + number + (min(count, most) - 1) * len(self.numbers)
+            for number, count in sorted(counts.items())
+        ]
+
+    def ngrams(self, text: str) -> Iterator[str]:
+        rules, words = self.rules["ngrams"], list[str]()
+        for piece in self.normalise(text).split():
+            own = islice(self.tokens(piece), self.rules["max_length"] - len(words))
+            if cut := [token[: rules["longest_token"]] for token in own]:
+                words += cut
+                spaced = f" {''.join(cut)} "
+                for size in rules["character_sizes"]:
+                    yield from (f"c:{spaced[i : i + size]}" for i in range(len(spaced) - size + 1))
+        for name in chain(words, map(" ".join, pairwise(["", *words, ""]))):
+            yield f"w:{name}"
+
+
 class Subwords:
     """Text to ids by a pretrained encoder's tokeniser."""
 
@@ -94,6 +123,8 @@ def main() -> None:
     encode: Words | Subwords
     if rules["tokeniser"] == "pretrained":
         encode = Subwords(rules, stored["pretrained_tokeniser"])
+    elif "ngrams" in rules:
+        encode = WordsAndNgrams(rules, *(json.loads(stored[k]) for k in ("vocabulary", "ngrams")))
     else:
         encode = Words(rules, json.loads(stored["vocabulary"]))
 

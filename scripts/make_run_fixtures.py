@@ -62,6 +62,7 @@ CASES = {
     "signals": _case(SIGNALS, "cnn", _TRUNK),
     "capsule-a": _case(TEXTS, "capsule-a", _TEXT_CAPSULES, routing="inverted-dot-product"),
     "capsule-b": _case(TEXTS, "capsule-b", _TEXT_CAPSULES),
+    "ngram-capsnet": _case(TEXTS, "ngram-capsnet", {**_WORDS, "filters": 4, "phrase_dim": 4}),
     "fixed-length": _case(TEXTS, "capsule-a", {**_TEXT_CAPSULES, "preset": "paper"}),
     "random-routing": _case(TEXTS, "capsule-a", _TEXT_CAPSULES, routing="random"),
     "text-cnn": _case(TEXTS, "text-cnn", {"filters": 4}, vectors="vectors.txt"),

@@ -94,7 +94,7 @@ def test_the_capsule_models_options_leave_the_baseline_alone():
 
 def test_all_get_one_time_and_a_fast_model_also_tries_its_recipe(monkeypatch):
     plans, options = planned(texts())
-    recipe_seconds = {"capsule-b": 18, "text-cnn": 3}
+    recipe_seconds = {"ngram-capsnet": 18, "text-cnn": 3}
     monkeypatch.setattr(budget, "_warm_up", lambda *_: None)
     monkeypatch.setattr(budget, "recipe_epochs", lambda _: 4)
     monkeypatch.setattr(budget, "_epoch_seconds", lambda p, _: recipe_seconds[p.config.model] / 4)

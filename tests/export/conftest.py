@@ -38,6 +38,7 @@ _CASES = {
         | {"epochs": 5, "batch_size": 16},  # Before that, its scores hardly depend on the image.
     ),
     "mff-capsnet": ("bars", {"routing": "uniform", "set": {**_TRUNK, "primary_types": 2}}),
+    "ngram-capsnet": ("mixed", {"set": {"filters": 8, "phrase_tokens": 9}, "max_length": 12}),
     "text-cnn": ("mixed", {"set": {"kernel_sizes": [3], "filters": 8}, "max_length": 12}),
 }
 

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 from torchcaps.kinds.signal import SignalPreprocessing
-from torchcaps.kinds.text.preprocessing import TextPreprocessing
+from torchcaps.kinds.text.preprocessing import NgramPreprocessing, TextPreprocessing
 from torchcaps.kinds.text.vocabulary import RESERVED, Vocabulary
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -112,6 +112,12 @@ def test_tokens_are_the_librarys():
     example = runpy.run_path(str(EXAMPLES / "onnx_text.py"))
     encode = example["Words"](rules_of(preprocessing), vocabulary.words)
     for text in texts:
+        assert encode(text) == preprocessing.encode(text).ids, text
+
+    names = NgramPreprocessing(vocabulary, 15).ngrams.commonest(texts[::2], classes=2)
+    preprocessing = NgramPreprocessing(vocabulary, 15, names)
+    encode = example["WordsAndNgrams"](rules_of(preprocessing), vocabulary.words, names)
+    for text in [*texts, "ab" * 99]:
         assert encode(text) == preprocessing.encode(text).ids, text
 
 

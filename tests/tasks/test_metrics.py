@@ -23,3 +23,8 @@ def test_a_case_worked_out_by_hand():
 def test_predicting_one_class_gets_a_warning():
     with pytest.warns(TorchcapsWarning, match="one class only, 'a'"):
         OneLabel("abc").warn_if_collapsed(np.ones((4, 3)), TARGETS)
+
+
+def test_a_balanced_run_is_not_told_to_balance():
+    with pytest.warns(TorchcapsWarning, match=r"or add examples of the rare classes\.$"):
+        OneLabel("abc").warn_if_collapsed(np.ones((4, 3)), TARGETS, balanced=True)

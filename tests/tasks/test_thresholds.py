@@ -4,7 +4,7 @@ from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_su
 
 from torchcaps.tasks import SeveralLabels
 from torchcaps.tasks.calibration import Calibration
-from torchcaps.tasks.thresholds import tune
+from torchcaps.tasks.thresholds import rare_class_offsets, tune
 
 
 def test_a_small_validation_split_shares_the_middle_of_the_gap():
@@ -33,3 +33,12 @@ def test_figures_of_several_labels_agree_with_scikit_learn():
     assert report["exact_match"] == accuracy_score(targets, predicted)
     assert report["macro_f1"] == pytest.approx(f1_score(targets, predicted, average="macro"))
     assert report["per_class"]["c"]["f1"] == pytest.approx(f1_score(targets[:, 2], predicted[:, 2]))
+
+
+def test_offsets_reach_a_rare_class_that_never_wins():
+    targets = np.array([0] * 196 + [1] * 4)
+    rare = np.concatenate([np.linspace(-4, -2.2, 196), np.linspace(-1.8, -1, 4)])
+    logits = np.stack([np.zeros(200), rare], 1)
+    offsets = rare_class_offsets(logits, targets, np.array([1470, 30]))
+    assert np.array_equal((logits + offsets).argmax(1), targets)
+    assert not rare_class_offsets(logits, targets, np.array([30, 30])).any()

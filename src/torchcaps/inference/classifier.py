@@ -155,7 +155,7 @@ class Classifier:
         self.preprocessing.check_truncation(store, indices, dataset.name)
         scores = apply_model(self.model, store, indices, progress=True).numpy()
         if threshold is None:
-            task.warn_if_collapsed(scores, targets)
+            task.warn_if_collapsed(scores, targets, bool(self.run.config.training.get("balance")))
         if not self.calibration.examples:
             logger.info("The run stores no calibration, so its probabilities are rough.")
         return {"split": split, **task.report(scores, targets, self.calibration)}

@@ -93,7 +93,9 @@ def select(
             f"There is no {split} split of {dataset.source}. Give other DATA, or choose a "
             f"{option('split')}: {others} or all."
         )
-    if dataset.fingerprint != run.config.fingerprint:
+    recipe = run.config.training.get("recipe")
+    fitted_too = split == "validation" and isinstance(recipe, dict) and recipe.get("last_fit")
+    if dataset.fingerprint != run.config.fingerprint or fitted_too:
         _warn_of_seen(run, dataset, indices)
     return Selection(dataset, split, indices)
 

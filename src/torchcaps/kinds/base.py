@@ -68,7 +68,7 @@ class Kind(ABC):
     Attributes:
         name: As in `Dataset.kind` and `Model.kind`.
         preprocessing: The class of what `fit` gives.
-        default_model: For a user who names none.
+        default_model: What `choose_model` gives without options.
         other_models: Other values of `Model.kind` whose models read it.
         options: Those of `image_size`, `max_length` and `vectors` that apply to it.
         augments_unasked: Whether a recipe's augmentation applies to it.
@@ -94,6 +94,10 @@ class Kind(ABC):
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
     ) -> Fitted:
         """Fit a preprocessing to the examples `train` and to what the model needs."""
+
+    def choose_model(self, options: InputOptions, recipe: str | None) -> str:
+        """For a user who names none."""
+        return self.default_model
 
     def is_read_by(self, model: type[Model] | torch.nn.Module) -> bool:
         """Whether a model, or a pretrained encoder, takes this input."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
@@ -91,6 +92,7 @@ class Model(nn.Module, ABC):
         kind: The input that it reads, such as `image` or `text`. `any` leaves that to a backbone.
         takes_backbone: Whether it is built on a pretrained encoder.
         convolves_rows: Whether it takes a signal as an image of height 1.
+        fits_directly: Whether it has a part for `fit_directly`.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
             examples, one called `small` does; and when fine-tuning, one called `finetune`.
@@ -103,6 +105,7 @@ class Model(nn.Module, ABC):
     kind: ClassVar[str]
     takes_backbone: ClassVar[bool] = False
     convolves_rows: ClassVar[bool] = False
+    fits_directly: ClassVar[bool] = False
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(lr=3e-3, batch_size=32, epochs=10, min_steps=500)
     }
@@ -161,6 +164,23 @@ class Model(nn.Module, ABC):
     def load_encoder(self, weights: Mapping[str, Tensor]) -> None:
         """Put a pretrained encoder's weights in place."""
         raise TorchcapsError(f"{type(self).__name__} takes no backbone")
+
+    def fit_directly(self, batches: Sequence[Tensor], present: np.ndarray, *, keep: bool) -> None:
+        """Solve for the weights that gradients do not train, before the first step.
+
+        Args:
+            batches: The training inputs, on the CPU.
+            present: Their classes, as bool (examples, classes).
+            keep: Build on the present weights, which an earlier run found on other data.
+        """
+        raise NotImplementedError
+
+    def class_offsets(self) -> Tensor | None:
+        """A buffer (classes,) that is added to the logits of the scores, if the model has one.
+
+        Training sets it after each epoch, so that rare classes are not passed over.
+        """
+        return None
 
     def working_bytes(self, batch_size: int) -> int:
         """Roughly the memory that a training step needs beside parameters and optimiser."""

@@ -27,6 +27,7 @@ class Recipe:
         max_validation: Hold out no more examples than this, unless the user gives a share.
         prefer_last: Keep the last epoch unless validation is clearly for another. On few
             examples the best figure is mostly luck, and annealed weights are the better bet.
+        last_fit: When training ends, repeat `Model.fit_directly` with the validation examples too.
         arguments: Model arguments that belong to the recipe. `--set` overrides them.
     """
 
@@ -48,4 +49,5 @@ class Recipe:
     augment: str = "none"
     max_validation: int = 5000
     prefer_last: bool = False
+    last_fit: bool = False
     arguments: Mapping[str, Any] = field(default_factory=dict)

@@ -17,6 +17,7 @@ from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.matrix_capsnet import MatrixCapsNet
 from torchcaps.models.memory import refuse_if_too_large
 from torchcaps.models.mff_capsnet import MFFCapsNet
+from torchcaps.models.ngram_capsnet import NgramCapsNet
 from torchcaps.models.pretrained import fetch_backbone
 from torchcaps.models.text_capsules import CapsuleA, CapsuleB
 from torchcaps.models.text_cnn import TextCNN
@@ -34,6 +35,7 @@ _MODELS: dict[str, type[Model]] = {
     "lstm": LSTM,
     "matrix-capsnet": MatrixCapsNet,
     "mff-capsnet": MFFCapsNet,
+    "ngram-capsnet": NgramCapsNet,
     "text-cnn": TextCNN,
 }
 HOW_TO_IMPORT = (

@@ -59,6 +59,15 @@ class Task(ABC):
     def criterion(self, balance: bool = False) -> str:
         """The one of `figures` whose highest value chooses the epoch."""
 
+    def serve_rare_classes(
+        self, model: Model, scores: Tensor, targets: np.ndarray, trained: np.ndarray
+    ) -> Tensor:
+        """Set the model's `class_offsets` on held-out examples, and return their new scores.
+
+        `trained` holds the training targets. A task with thresholds needs no offsets.
+        """
+        return scores
+
     def tuned(self, scores: np.ndarray, targets: np.ndarray, balance: bool = False) -> Self:
         """The task with the thresholds that suit these held-out examples."""
         return self
@@ -109,6 +118,10 @@ class Task(ABC):
 
     # Measuring
 
+    def adapt_estimator(self, estimator: Any) -> Any:
+        """A scikit-learn classifier, made to take this task's targets."""
+        return estimator
+
     def for_data(self, dataset: Dataset) -> "Task":
         """The task by which to measure a run on other data."""
         return self
@@ -128,5 +141,10 @@ class Task(ABC):
         """All figures, as `evaluate --json` prints them."""
 
     @abstractmethod
-    def warn_if_collapsed(self, scores: np.ndarray, targets: np.ndarray) -> None:
-        """Warn if examples that differ in their targets all get the same answer."""
+    def warn_if_collapsed(
+        self, scores: np.ndarray, targets: np.ndarray, balanced: bool = False
+    ) -> None:
+        """Warn if examples that differ in their targets all get the same answer.
+
+        `balanced` says whether the run was trained with the option `balance`.
+        """

@@ -124,14 +124,19 @@ class Classification(Task):
             "per_class": per_class,
         }
 
-    def warn_if_collapsed(self, scores: np.ndarray, targets: np.ndarray) -> None:
+    def warn_if_collapsed(
+        self, scores: np.ndarray, targets: np.ndarray, balanced: bool = False
+    ) -> None:
         predicted = self.decide(scores)
         if (predicted == predicted[0]).all() and (targets != targets[0]).any():
             answer = self.answers(scores[:1])[0]
             shown = self.wording["only"].format(answer) if answer else "no label"
+            last = (
+                "add examples of the rare classes" if balanced else f"use {option('balance', True)}"
+            )
             warn(
                 f"The model predicts {shown} for all {len(targets):,} examples. Train for longer, "
-                f"change {option('lr')}, or use {option('balance', True)}."
+                f"change {option('lr')}, or {last}."
             )
 
     def _own_figures(

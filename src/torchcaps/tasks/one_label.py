@@ -12,11 +12,12 @@ from torch import Tensor
 
 from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError, option
+from torchcaps.models import Model
 from torchcaps.tasks.base import Task
 from torchcaps.tasks.calibration import Calibration
 from torchcaps.tasks.classification import Classification
 from torchcaps.tasks.several_labels import SeveralLabels
-from torchcaps.tasks.thresholds import DEFAULT
+from torchcaps.tasks.thresholds import DEFAULT, rare_class_offsets
 
 logger = logging.getLogger("torchcaps")
 
@@ -43,6 +44,16 @@ class OneLabel(Classification):
 
     def criterion(self, balance: bool = False) -> str:
         return "macro_f1" if balance else "accuracy"  # Accuracy would let a small class go.
+
+    def serve_rare_classes(
+        self, model: Model, scores: Tensor, targets: np.ndarray, trained: np.ndarray
+    ) -> Tensor:
+        if (offsets := model.class_offsets()) is None:
+            return scores
+        logits = scores.double().logit(eps=1e-7) - offsets.cpu()
+        found = rare_class_offsets(logits.numpy(), targets, self._sizes(trained))
+        offsets.copy_(torch.from_numpy(found))
+        return (logits + offsets.cpu()).sigmoid().to(scores.dtype)
 
     def with_thresholds(self, thresholds: Sequence[float] | None) -> Task:
         return self if thresholds is None else SeveralLabels(self.labels, thresholds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
@@ -77,6 +77,11 @@ class SeveralLabels(Classification):
     def result_columns(self, top_k: int) -> list[str]:
         names = ["prediction", "probability"]
         return names + [f"{name}_{rank}" for rank in range(1, top_k + 1) for name in names]
+
+    def adapt_estimator(self, estimator: Any) -> Any:
+        from sklearn.multiclass import OneVsRestClassifier
+
+        return OneVsRestClassifier(estimator)
 
     def targets_of(self, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
         numbers = self._renumbering(dataset, indices)

@@ -1,4 +1,4 @@
-"""The scores from which a label counts as present, where an example may have several."""
+"""Fitting the decision to validation data: thresholds for several labels, offsets for one."""
 
 import numpy as np
 
@@ -37,6 +37,30 @@ def tune(scores: np.ndarray, targets: np.ndarray, *, macro: bool = False) -> np.
         own = _peak(per_class[label] if macro else hits / total)
         thresholds[label] = round((_GRID[shared] + _GRID[own]) / 2, 3)
     return thresholds
+
+
+def rare_class_offsets(logits: np.ndarray, targets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """What to add to each class's logit for a high macro-F1: t log(largest size / its size).
+
+    A few examples of a rare class can choose one t, but not an offset each. It lies halfway between
+    the t of the best macro-F1 and that at which classes are predicted as often as they occur. The
+    second does not depend on whether those few happen to be easy.
+
+    Args:
+        logits: Of held-out examples, in the shape (examples, classes).
+        targets: Their class indices.
+        sizes: Training examples per class.
+    """
+    rarity = np.log(sizes.max() / np.where(sizes > 0, sizes, sizes.max()))
+    support = np.bincount(targets, minlength=len(sizes))
+    f1, mismatch = np.zeros((2, len(_GRID)))
+    for index, strength in enumerate(_GRID):
+        answers = (logits + strength * rarity).argmax(1)
+        given = np.bincount(answers, minlength=len(sizes))
+        hits = np.bincount(targets, answers == targets, len(sizes))
+        f1[index] = (2 * hits / np.maximum(given + support, 1))[given + support > 0].mean()
+        mismatch[index] = ((given - support) ** 2 / (given + support + 1)).sum()
+    return (_GRID[_peak(f1)] + _GRID[_peak(-mismatch)]) / 2 * rarity
 
 
 def _at_least(scores: np.ndarray) -> np.ndarray:

@@ -45,6 +45,7 @@ class Outcome(NamedTuple):
         figures: Those of the kept epoch, by split.
         store: All examples as the model was given them.
         leads: False in the processes of a torchrun job that do not write the run.
+        plan: What was carried out, with the data and its split.
     """
 
     classifier: Classifier
@@ -52,6 +53,7 @@ class Outcome(NamedTuple):
     figures: dict[str, dict[str, float]]
     store: Store
     leads: bool
+    plan: Plan
 
 
 def train(data: Data, **options: Any) -> Classifier:
@@ -157,7 +159,7 @@ def train_in_team(
                     f"{option('minutes')}."
                 )
         classifier = Classifier(run, model, state.thresholds, state.calibration)
-        return Outcome(classifier, state, state.figures, plan.store, team.leads)
+        return Outcome(classifier, state, state.figures, plan.store, team.leads, plan)
 
 
 def _open(

@@ -24,6 +24,7 @@ class Clock:
     Attributes:
         scoring_seconds: The time to score an example, once it has been measured.
         saving_seconds: The time that the last checkpoint took.
+        last_fit_seconds: The time to keep for a recipe's `last_fit`.
     """
 
     def __init__(
@@ -38,9 +39,10 @@ class Clock:
         self._waiting = started is None
         started = monotonic() if started is None else started
         self.scoring_seconds: float | None = None
-        self.saving_seconds = 0.0
+        self.saving_seconds = self.last_fit_seconds = 0.0
         self._state = state
         self._steps = steps
+        self._hastened = 0, 0.0  # The step from which progress is even, and the progress there.
         self._origin = started - state.seconds
         self._deadline = self._origin + 60 * (minutes or 0)
         self._closing_examples = closing_examples
@@ -52,10 +54,20 @@ class Clock:
     def elapsed(self) -> float:
         return monotonic() - self._origin
 
+    def hasten(self, since: int, end: int) -> None:
+        """Spread what was left of the schedule at the step `since` over the steps up to `end`."""
+        self._hastened, self._steps = (since, self._progress_at(since)), end
+
+    def _progress_at(self, step: float) -> float:
+        assert self._steps
+        since, before = self._hastened
+        share = (step - since) / (self._steps - since)
+        return share + before * (1 - share)
+
     def midpoint(self) -> float:
         """Progress halfway through the next step, so that no step has a rate of zero."""
         if self._steps:
-            return (self._state.step + 0.5) / self._steps
+            return self._progress_at(self._state.step + 0.5)
         return self._state.progress + min(self._stride, 1 - self._state.progress) / 2
 
     def advance(self, examples: int) -> None:
@@ -68,7 +80,7 @@ class Clock:
             self._deadline += now - previous
         state.seconds = now - self._origin
         if self._steps:
-            state.progress = state.step / self._steps
+            state.progress = self._progress_at(state.step)
         elif self._first_step_end is None:
             # Loading and compiling use up time, but must not use up the warm-up.
             self._first_step_end = now
@@ -93,4 +105,5 @@ class Clock:
 
     def _closing_seconds(self) -> float:
         per_example = self.scoring_seconds or _FORWARD_SHARE * median(self._example_seconds)
-        return per_example * self._closing_examples + self.saving_seconds + _CLOSING_SECONDS
+        scoring = per_example * self._closing_examples
+        return scoring + self.last_fit_seconds + self.saving_seconds + _CLOSING_SECONDS

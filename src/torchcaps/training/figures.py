@@ -24,7 +24,7 @@ def final_figures(
     tested = len(split["test"]) > 0
     indices = split["test"] if tested else split["train"][:: len(split["train"]) // 500 + 1]
     scores, targets = score(indices).numpy(), plan.dataset.targets[indices]
-    task.warn_if_collapsed(scores, targets)
+    task.warn_if_collapsed(scores, targets, plan.settings.balance)
     if tested:
         figures["test"] = {"examples": len(indices), **task.summarise(scores, targets)}
     return figures

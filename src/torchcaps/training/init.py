@@ -35,6 +35,11 @@ class EarlierRun(NamedTuple):
         run.model(weights)  # Refuses a run that could not be loaded.
         return cls(run, weights, run.seen())
 
+    def knows_more_than(self, dataset: Dataset) -> bool:
+        """Whether it has learned from other data, itself or through a run that it started from."""
+        config = self.run.config
+        return config.fingerprint != dataset.fingerprint or bool(config.training.get("init"))
+
     def split(self, dataset: Dataset, options: TrainOptions) -> Split | None:
         """The run's own, if the data is the same and the user asks for no other."""
         asked = [options.split_seed, *(getattr(options.data, key) for key in DataOptions.SPLITTING)]
@@ -47,6 +52,8 @@ class EarlierRun(NamedTuple):
         """With the run's preprocessing, and its model's arguments but for `arguments`."""
         run = self.run
         held = np.concatenate([split["validation"], split["test"]])
+        if not self.knows_more_than(dataset):  # Its last fit, if it had one, is done anew.
+            held = np.setdiff1d(held, run.split(len(dataset))["validation"])
         if count := np.isin(dataset.digests[held], self.seen).sum():
             warn(
                 f"{run.path} was trained on {count:,} of the {len(held):,} examples that are now "

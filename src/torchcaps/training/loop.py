@@ -29,6 +29,7 @@ from torchcaps.training.progress import Progress
 from torchcaps.training.resident import on_device, upload
 from torchcaps.training.sampling import epoch_batches
 from torchcaps.training.step import Step
+from torchcaps.training.stopping import Stall, find_stall
 
 logger = logging.getLogger("torchcaps")
 
@@ -99,6 +100,8 @@ class Trainer:
         )
         self._saved_at = monotonic()
         self._published_epoch = 0
+        self._stall: Stall | None = None
+        self._hasten_if_stalled()
 
     def run(self, *, show_progress: bool, callbacks: Sequence[Callback] = ()) -> None:
         """Train until the budget is spent, and leave the best epoch's weights in the model."""
@@ -127,6 +130,7 @@ class Trainer:
                 (cheap,) = self._synchronise(cheap)
                 if state.progress >= 1:
                     break
+                self._hasten_if_stalled()
                 if cheap:
                     self._save()
                 try:
@@ -140,11 +144,27 @@ class Trainer:
                 if state.calibration is None and len(held_out := self._plan.split["validation"]):
                     # The kept epoch comes from a checkpoint that stored no calibration.
                     state.calibration = self._calibrate(self._score(held_out))
+                if self._settings.recipe.last_fit and len(self._plan.split["validation"]):
+                    logger.info("Solving for the linear part again, with the validation examples.")
+                    self._plan.fit_directly(self._model, last=True)
+                    self._best = self._snapshot()
                 state.figures = final_figures(self._plan, self._score, state)
             finally:  # The weights are worth keeping even if testing them fails.
                 state.finished = True
                 self._save()
         self._report_epoch(callbacks)
+
+    def _hasten_if_stalled(self) -> None:
+        epochs = self._settings.epochs
+        if self._stall or not (self._settings.stops_early and epochs):
+            return
+        if stall := find_stall(self.state.history, self._plan.criterion, epochs):
+            self._stall, steps = stall, len(self._batches())
+            self._clock.hasten(stall.noticed * steps, stall.last * steps)
+            logger.info(
+                f"Learning has stopped, so the rate now falls to zero by epoch {stall.last}. "
+                f"{option('epochs', epochs)} would train to the end."
+            )
 
     def _report_epoch(self, callbacks: Sequence[Callback]) -> None:
         for callback in callbacks:
@@ -169,6 +189,11 @@ class Trainer:
 
     def _step(self, indices: np.ndarray) -> None:
         state = self.state
+        if state.step == 0 and self._model.fits_directly:
+            began = monotonic()
+            self._plan.fit_directly(self._model)
+            if self._settings.recipe.last_fit:
+                self._clock.last_fit_seconds = monotonic() - began
         seed_step(self._plan.config.seed, state.step + 1, self._device)
         inputs = upload(self._store.batch(indices), self._device)
         target = upload(torch.from_numpy(self._plan.dataset.targets[indices]), self._device)
@@ -248,6 +273,8 @@ class Trainer:
         if not scores.isfinite().all():
             raise self._diverged("scores")
         targets = self._plan.dataset.targets[indices]
+        trained = self._plan.dataset.targets[self._plan.split["train"]]
+        scores = task.serve_rare_classes(self._model, scores, targets, trained)
         task = task.tuned(scores.numpy(), targets, self._settings.balance)
         return task.summarise(scores.numpy(), targets), task, scores
 

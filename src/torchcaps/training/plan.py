@@ -14,8 +14,10 @@ from safetensors.torch import load
 
 from torchcaps.data import Dataset, Split
 from torchcaps.data.named import MIRRORABLE
+from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.inference.device import choose_device
+from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.kinds import Fitted, Kind, Preprocessing, Store, kind_named
 from torchcaps.models import Model, ModelSpec, Recipe, check_routing, model_class
 from torchcaps.models.pretrained import ENCODER_FILE
@@ -32,6 +34,8 @@ logger = logging.getLogger("torchcaps")
 SMALL_RECIPE_EXAMPLES = 5000
 # Below this many, a pretrained encoder helps more than any choice of model.
 FEW_EXAMPLES = 2000
+# The most input values for `Model.fit_directly`. Each takes about 60 bytes while it is solved.
+_MOST_SOLVED = 40_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,7 @@ class TrainingSettings:
         backbone: The ID or path given as `--backbone`. It is never read again.
         split_seed: None if it is the run's seed.
         init: The run whose weights it started from. It is never read again.
+        stops_early: Whether `epochs` is only a limit, for a run that keeps learning.
     """
 
     recipe_name: str
@@ -58,6 +63,7 @@ class TrainingSettings:
     backbone: str | None = None
     split_seed: int | None = None
     init: str | None = None
+    stops_early: bool = False
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
@@ -113,9 +119,22 @@ class Plan:
             self.earlier.copy_weights(model, self.fitted, self.config.labels)
         return model
 
+    def fit_directly(self, model: Model, *, last: bool = False) -> None:
+        """See `Model.fit_directly`, and for `last`, the recipe's `last_fit`."""
+        rows = _fitted_rows(self.split, last)
+        sizes = self.store.sizes(rows)
+        if sizes is not None and sizes.sum() > _MOST_SOLVED:
+            order = np.random.default_rng(self.config.seed).permutation(len(rows))
+            rows = rows[order[sizes[order].cumsum() <= _MOST_SOLVED]]
+            logger.info(f"Solving for the linear part on a sample of {len(rows):,} examples.")
+        batches = [rows[positions] for positions in self.store.arrange(rows, BATCH_SIZE)]
+        present = multi_hot(self.dataset.targets[np.concatenate(batches)], len(self.config.labels))
+        keep = self.settings.init is not None and not self.settings.recipe.last_fit
+        model.fit_directly([self.store.batch(batch) for batch in batches], present, keep=keep)
+
     def seen(self) -> np.ndarray:
         """The digests of all examples that the weights are trained on."""
-        own = self.dataset.digests[self.split["train"]]
+        own = self.dataset.digests[_fitted_rows(self.split, self.settings.recipe.last_fit)]
         return np.union1d(own, self.earlier.seen if self.earlier else own)
 
 
@@ -125,7 +144,12 @@ def plan_run(
     split: Split | None = None,
     earlier: EarlierRun | None = None,
 ) -> Plan:
-    """Split the data, fit the preprocessing, and combine the model's recipe with the options."""
+    """Split the data, fit the preprocessing, and combine the model's recipe with the options.
+
+    A caller that brings the `split` of a new run, as `compare` does, gets neither a last fit nor an
+    early stop, so that all its models have the same examples and the budget that it gives them.
+    """
+    on_equal_terms = split is not None and earlier is None
     kind = kind_named(dataset.kind, pretrained=options.backbone is not None)
     name = _choose_model(kind, dataset, options)
     recipes, seed = model_class(name).recipes, options.seed or 0
@@ -137,6 +161,9 @@ def plan_run(
     train = split["train"]
 
     recipe_name, recipe = _choose_recipe(kind, model_class(name), dataset, len(train), options)
+    # A last fit would wipe out what an earlier run has learned from other data.
+    if on_equal_terms or (earlier and earlier.knows_more_than(dataset)):
+        recipe = replace(recipe, last_fit=False)
     classes = {"num_classes": len(dataset.labels)}
     arguments = {**options.model_arguments(), **classes}
     if earlier:
@@ -144,7 +171,7 @@ def plan_run(
         fitted = earlier.fit(dataset, split, {**arguments, **tuning})
     else:
         model = ModelSpec.resolve(name, {**recipe.arguments, **arguments})
-        fitted = kind.fit(dataset, train, model, options)
+        fitted = kind.fit(dataset, _fitted_rows(split, recipe.last_fit), model, options)
     preprocessing = fitted.preprocessing
     if clash := {*classes, *preprocessing.model_arguments()} & options.set.keys():
         raise TorchcapsError(
@@ -160,6 +187,7 @@ def plan_run(
     if epochs is None and options.minutes is None:
         steps_per_epoch = math.ceil(len(train) / recipe.batch_size)
         epochs = max(recipe.epochs or 1, math.ceil(recipe.min_steps / steps_per_epoch))
+    own_budget = on_equal_terms or options.epochs or options.minutes or options.recipe
     settings = TrainingSettings(
         recipe_name=recipe_name,
         epochs=epochs,
@@ -172,6 +200,7 @@ def plan_run(
         backbone=None if options.backbone is None else str(options.backbone),
         split_seed=options.split_seed,
         init=options.init,
+        stops_early=not own_budget and recipe.schedule in ("linear", "cosine"),
     )
     files = fitted.all_files()
     config = RunConfig(  # As it comes back from JSON, so that new and resumed runs see the same.
@@ -195,8 +224,12 @@ def plan_run(
     return replace(plan, store=kind.training_store(fitted, choose_device(options.device)))
 
 
+def _fitted_rows(split: Split, last_fit: bool) -> np.ndarray:
+    return np.concatenate([split["train"], split["validation"]]) if last_fit else split["train"]
+
+
 def _choose_model(kind: Kind, dataset: Dataset, options: TrainOptions) -> str:
-    name = options.model or kind.default_model
+    name = options.model or kind.choose_model(options, options.recipe)
     if options.model is None and options.backbone is None:
         logger.info(f"Chose the model {name} for {kind.name} input; {option('model')} overrides.")
     kind.check(dataset, name, model_class(name), options)
@@ -236,7 +269,8 @@ def _suited_recipe(model: type[Model], options: TrainOptions, examples: int) -> 
 def _advise(plan: Plan, options: TrainOptions) -> None:
     dataset, train = plan.dataset, plan.split["train"]
     plan.preprocessing.check_truncation(plan.store, np.arange(len(dataset)), dataset.name)
-    if not options.balance:
+    serves_rare_classes = plan.fitted.model.model_class.class_offsets is not Model.class_offsets
+    if not (options.balance or serves_rare_classes):
         plan.task.mention_imbalance(dataset.targets[train])
     from_files = Path(dataset.source).is_absolute()  # A named set has only its name.
     scarce = from_files and len(train) < FEW_EXAMPLES and not (options.backbone or options.init)

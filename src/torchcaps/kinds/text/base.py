@@ -24,15 +24,18 @@ _AMOUNTS = {"dropout": (0.1, BELOW_ONE, "at least 0 and below 1")}
 
 
 @dataclass(frozen=True)
-class _WordDropout:
-    """Turns each token, bar those `kept`, into `unknown` with probability `rate`."""
+class WordDropout:
+    """Turns each id below `end`, bar those `kept`, into `unknown` with probability `rate`."""
 
     rate: float
     unknown: int
     kept: tuple[int, ...]
+    end: int | None = None
 
     def __call__(self, ids: Tensor, generator: torch.Generator) -> Tensor:
         dropped = uniform(ids.shape, generator, ids) < self.rate
+        if self.end is not None:
+            dropped &= ids < self.end
         for kept in self.kept:
             dropped &= ids != kept
         return ids.masked_fill(dropped, self.unknown)
@@ -59,7 +62,10 @@ class TokenPreprocessing(Preprocessing):
 
     def augmentation(self, description: str) -> Augmentation | None:
         rate = parse_amounts(description, _AMOUNTS, "text").get("dropout")
-        return _WordDropout(rate, self._unknown(), (0, *self.encode("").ids)) if rate else None
+        return self._dropout(rate) if rate else None
+
+    def _dropout(self, rate: float) -> WordDropout:
+        return WordDropout(rate, self._unknown(), (0, *self.encode("").ids))
 
     def encode_dataset(self, dataset: Dataset) -> TextStore:
         return TextStore.of(map(self.encode, dataset.inputs))

@@ -13,7 +13,7 @@ from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.preprocessing import Preprocessing
-from torchcaps.kinds.text.preprocessing import TextPreprocessing
+from torchcaps.kinds.text.preprocessing import NgramPreprocessing, TextPreprocessing
 from torchcaps.kinds.text.store import TextStore
 from torchcaps.kinds.text.vocabulary import (
     RESERVED,
@@ -22,12 +22,14 @@ from torchcaps.kinds.text.vocabulary import (
     build_with_vectors,
     vectors_for,
 )
-from torchcaps.models import ModelSpec
+from torchcaps.models import ModelSpec, model_class
+from torchcaps.models.arguments import parameters_of
 from torchcaps.models.pretrained.architectures import SUGGESTED
 
 logger = logging.getLogger("torchcaps")
 
 MAX_LENGTH = 1000
+_EARLIER_DEFAULT = "capsule-b"
 
 
 class TextKind(Kind):
@@ -35,11 +37,19 @@ class TextKind(Kind):
 
     name = "text"
     preprocessing: ClassVar[type[Preprocessing]] = TextPreprocessing
-    default_model = "capsule-b"  # docs/start/training.md has the measurements behind this.
+    default_model = "ngram-capsnet"  # docs/reference/results.md has the measurements behind this.
     options = ("max_length", "vectors")
     augments_unasked = True
     baseline_model: ClassVar[str | None] = "text-cnn"
     linear_rival = "tfidf"
+
+    def choose_model(self, options: InputOptions, recipe: str | None) -> str:
+        """Word vectors, and the recipes and arguments of the earlier default, still get that."""
+        earlier = model_class(_EARLIER_DEFAULT)
+        its_recipe = recipe in earlier.recipes and recipe != "best"
+        its_arguments = options.set and options.set.keys() <= parameters_of(earlier).keys()
+        asked = options.vectors is not None or its_recipe or its_arguments
+        return _EARLIER_DEFAULT if asked and options.backbone is None else self.default_model
 
     def fit(
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
@@ -66,7 +76,11 @@ class TextKind(Kind):
                 f"learn from. Check {option('text_column')}, add examples, or give "
                 f"{option('vectors')}."
             )
-        preprocessing = TextPreprocessing(vocabulary, max_length)
+        preprocessing = (
+            NgramPreprocessing(vocabulary, max_length).with_ngrams(dataset, train)
+            if "ngram_count" in model.arguments
+            else TextPreprocessing(vocabulary, max_length)
+        )
         fitted = replace(Fitted.encode(preprocessing, dataset, train, model), vectors=vectors)
         if (length := fitted.model.arguments.get("length")) is None:
             return fitted

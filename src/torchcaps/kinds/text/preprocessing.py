@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,14 @@ from torch import Tensor
 from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError
 from torchcaps.kinds.text import tokens
-from torchcaps.kinds.text.base import SAMPLE_LENGTHS, TokenPreprocessing, check_stored, check_text
+from torchcaps.kinds.text.base import (
+    SAMPLE_LENGTHS,
+    TokenPreprocessing,
+    WordDropout,
+    check_stored,
+    check_text,
+)
+from torchcaps.kinds.text.ngrams import CHARACTER_SIZES, LARGEST_COUNT, LONGEST_TOKEN, Ngrams
 from torchcaps.kinds.text.store import EncodedText
 from torchcaps.kinds.text.vocabulary import (
     PADDING,
@@ -22,7 +29,7 @@ from torchcaps.kinds.text.vocabulary import (
     extend_vocabulary,
 )
 
-VOCABULARY = "vocabulary.txt"
+VOCABULARY, NGRAMS = "vocabulary.txt", "ngrams.txt"
 
 
 @dataclass
@@ -69,11 +76,14 @@ class TextPreprocessing(TokenPreprocessing):
                 f"The run needs version {settings['tokeniser']} of the tokeniser, and this "
                 f"torchcaps has version {tokens.VERSION}. Upgrade torchcaps."
             )
-        words = tuple(files[VOCABULARY].decode().split("\n")[:-1])
+        words = _lines(files[VOCABULARY])
         if words[: len(RESERVED)] != RESERVED:
             raise ValueError("the vocabulary is not valid")
         check_stored(settings["max_length"], settings["fixed_words"])
-        return cls(Vocabulary(words, settings["fixed_words"]), settings["max_length"])
+        vocabulary, max_length = Vocabulary(words, settings["fixed_words"]), settings["max_length"]
+        if NGRAMS in files:
+            return cast(Self, NgramPreprocessing(vocabulary, max_length, _lines(files[NGRAMS])))
+        return cls(vocabulary, max_length)
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -83,7 +93,7 @@ class TextPreprocessing(TokenPreprocessing):
         }
 
     def files(self) -> dict[str, bytes]:
-        return {VOCABULARY: "".join(f"{word}\n" for word in self.vocabulary.words).encode()}
+        return {VOCABULARY: _file(self.vocabulary.words)}
 
     def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
         texts = (dataset.inputs[index] for index in train)
@@ -126,3 +136,62 @@ class TextPreprocessing(TokenPreprocessing):
         self, arguments: Mapping[str, Any], generator: torch.Generator
     ) -> Iterator[Tensor]:
         return self._sample_texts(len(self.vocabulary.words), SAMPLE_LENGTHS, generator)
+
+
+class NgramPreprocessing(TextPreprocessing):
+    """After a text's words come its n-grams: the vocabulary's size + each of `Ngrams.encode`."""
+
+    def __init__(self, vocabulary: Vocabulary, max_length: int, names: Sequence[str] = ()) -> None:
+        super().__init__(vocabulary, max_length)
+        self.ngrams = Ngrams(names, self.tokeniser, max_length)
+
+    def files(self) -> dict[str, bytes]:
+        return {**super().files(), NGRAMS: _file(self.ngrams.names)}
+
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        return super().extended(dataset, train).with_ngrams(dataset, train, self.ngrams.names)
+
+    def with_ngrams(self, dataset: Dataset, train: np.ndarray, kept: Sequence[str] = ()) -> Self:
+        """With the n-grams `kept`, and the commonest of these examples."""
+        common = self.ngrams.commonest([dataset.inputs[row] for row in train], len(dataset.labels))
+        return type(self)(self.vocabulary, self.max_length, Ngrams.ordered([*kept, *common]))
+
+    def counted_names(self) -> dict[str, Sequence[str]]:
+        return {**super().counted_names(), "ngram_count": self.ngrams.names}
+
+    def model_arguments(self) -> dict[str, Any]:
+        counts = {"ngram_count": len(self.ngrams.names), "word_ngram_count": self.ngrams.of_words}
+        return {**super().model_arguments(), **counts}
+
+    def _dropout(self, rate: float) -> WordDropout:
+        return WordDropout(rate, UNKNOWN, (PADDING,), end=len(self.vocabulary.words))
+
+    def encode(self, raw: Any) -> EncodedText:
+        words, truncated = super().encode(raw)
+        entries = self.ngrams.encode(raw) + len(self.vocabulary.words)
+        return EncodedText([*words, *entries.tolist()], truncated)
+
+    def export_metadata(self) -> dict[str, Any]:
+        metadata = super().export_metadata()
+        metadata["preprocessing"]["ngrams"] = {
+            "character_sizes": CHARACTER_SIZES,
+            "longest_token": LONGEST_TOKEN,
+            "largest_count": LARGEST_COUNT,
+        }
+        return {**metadata, "ngrams": self.ngrams.names}
+
+    def sample_batches(
+        self, arguments: Mapping[str, Any], generator: torch.Generator
+    ) -> Iterator[Tensor]:
+        words = self.vocabulary.words
+        for ids in super().sample_batches(arguments, generator):
+            texts = [" ".join(words[word] for word in row if word) for row in ids.tolist()]
+            yield self.collect([*map(self.encode, texts)]).batch(np.arange(len(texts)))
+
+
+def _file(lines: Sequence[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _lines(file: bytes) -> tuple[str, ...]:
+    return tuple(file.decode().split("\n")[:-1])
