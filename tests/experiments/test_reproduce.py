@@ -19,7 +19,7 @@ from torchcaps.experiments import (
     text,
     text_tables,
 )
-from torchcaps.experiments.experiment import Setup
+from torchcaps.experiments.experiment import Record, Setup
 from torchcaps.models import model_class
 from torchcaps.report.results import Results
 from torchcaps.training.loop import Trainer
@@ -195,7 +195,19 @@ def test_reuters_splits(shared_data, monkeypatch):
         stories = reuters_transfer._stories(stem)
         texts, topics = reuters_transfer._in_terms_of(list(train.labels), stories, several=several)
         assert topics.shape == (len(texts), 8) == (count, 8)
-    assert text_tables._table("reuters", None).labels == train.labels
+    assert text_tables._single_topics().labels == train.labels
+
+
+def test_the_rare_class_is_pooled_over_its_folds():
+    targets, found = np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1])
+    answers = [
+        {"Default": found if fold else 0 * found, "TF-IDF SVM": 0 * found} for fold in range(5)
+    ]
+    records = [Record(None, 0, {}, 1, "", [], {**one, "targets": targets}) for one in answers]
+    cells = text_tables.EXPERIMENT.findings(records).cells
+    assert cells["F1 of that class", "Default"] == [pytest.approx(100 * 8 / 13)]
+    assert cells["F1 of that class", "TF-IDF SVM"] == [0]
+    assert not text_tables.EXPERIMENT.findings(records[:4]).cells
 
 
 def test_torchrun_is_refused(tmp_path, monkeypatch):

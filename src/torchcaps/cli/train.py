@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,10 @@ from torchcaps.cli.evaluate import headline
 from torchcaps.cli.imports import import_flags
 from torchcaps.cli.messages import say
 from torchcaps.cli.options import data_options, training_options
+from torchcaps.errors import option
+
+if TYPE_CHECKING:
+    from torchcaps.training import Outcome
 
 
 @click.command()
@@ -20,7 +24,7 @@ from torchcaps.cli.options import data_options, training_options
     "--model",
     metavar="NAME",
     help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, cnn. "
-    "For text: capsule-b (default), capsule-a, text-cnn, lstm, bilstm. "
+    "For text: ngram-capsnet (default), capsule-b, capsule-a, text-cnn, lstm, bilstm. "
     "With --backbone: capsule-head.",
 )
 @click.option("--out", metavar="RUN", help="The run folder. Default: runs/<name of DATA>.")
@@ -51,6 +55,48 @@ def train(data: str, **options: Any) -> None:
     click.echo(f"{outcome.classifier.run.path}: kept epoch {state.best_epoch} of {state.epoch}")
     for split, figures in outcome.figures.items():
         click.echo(headline(split, figures))
+    if not outcome.plan.settings.minutes:  # That budget covers the whole command.
+        _hold_against_baseline(data, outcome)
+    say(f"To see what it learned: {_command('explain', str(outcome.classifier.run.path))}")
+
+
+def _hold_against_baseline(data: str, outcome: "Outcome") -> None:
+    from torchcaps.comparison.baseline import quick_baseline
+
+    plan = outcome.plan
+    if (baseline := quick_baseline(plan.dataset, plan.split, plan.fitted.store)) is None:
+        return
+    say(headline(f"baseline, {baseline.name}", baseline.figures))
+    behind = baseline.figures["macro_f1"] - outcome.figures["test"]["macro_f1"]
+    if behind >= 0.0005:
+        say(
+            f"The baseline is ahead by {100 * behind:.1f} points of macro-F1 on these test "
+            f"examples. Try next: {_next_command(data, outcome)}"
+        )
+
+
+def _next_command(data: str, outcome: "Outcome") -> str:
+    """The default model, a pretrained encoder, or fine-tuning; after all of those, `compare`."""
+    plan = outcome.plan
+    config, backbone = plan.config, plan.settings.backbone
+    given = {name: value for name, value in config.data_options.items() if value is not None}
+    if seed := config.seed if plan.settings.split_seed is None else plan.settings.split_seed:
+        given["split_seed"] = seed
+    again = ["train", data, "--out", f"{outcome.classifier.run.path}-2"]
+    if backbone and not config.arguments["finetune"]:
+        words = [*again, "--backbone", backbone, "--finetune"]
+    elif config.model != plan.kind.default_model:
+        words = again
+    elif not backbone and (suggested := plan.kind.suggested_backbone(plan.dataset)):
+        words = [*again, "--backbone", suggested]
+    else:
+        words = ["compare", data, *(["--backbone", backbone] if backbone else [])]
+    for name, value in given.items():
+        for one in value if isinstance(value, list) else [value]:
+            words += [option(name), str(one)]
+    return _command(*words)
+
+
+def _command(*words: str) -> str:
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    command = ["torchcaps", "explain", str(outcome.classifier.run.path), *import_flags()]
-    say(f"To see what it learned: {join(command)}")
+    return join(["torchcaps", *words, *import_flags()])

@@ -97,7 +97,6 @@ def fit_probe(
 ) -> Linear:
     """Choose the pooling, C and thresholds by a validation figure of `Task.summarise`."""
     from sklearn.linear_model import LogisticRegression
-    from sklearn.multiclass import OneVsRestClassifier
 
     train, held = split["train"], split["validation"]
     weights = "balanced" if balance else None
@@ -109,7 +108,7 @@ def fit_probe(
             model = LogisticRegression(max_iter=1000, warm_start=True, class_weight=weights)
             for strength in _PROBE_STRENGTHS if len(held) else [0.1]:
                 model.set_params(C=strength)
-                fitted = OneVsRestClassifier(model) if data.multi_label else model
+                fitted = task_of(data).adapt_estimator(model)
                 fitted.fit(matrix[train], data.targets[train])
                 settings = {"pooling": name, "C": float(strength)}
                 linear = Linear(features, copy.deepcopy(fitted), task_of(data), settings)
