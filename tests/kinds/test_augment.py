@@ -40,6 +40,14 @@ def test_elastic_bends_smoothly_by_its_amount_on_each_axis():
     assert moves.std((2, 3)).min() > 0.3  # It is no mere shift.
 
 
+def test_unwarped_images_stay_sharp_and_are_still_shifted():
+    images = torch.zeros(1000, 1, 9, 9)
+    images[..., 4, 4] = 1
+    varied = augment("shift=1,rotate=10,unwarped=0.25", images)
+    sharp = varied[varied.amax((1, 2, 3)) == 1]
+    assert len(sharp) == pytest.approx(250, abs=40) and len(sharp.unique(dim=0)) == 9
+
+
 def test_scale_stays_within_its_bounds():
     images = torch.zeros(100, 1, 40, 40)
     images[..., 10:30, 10:30] = 1

@@ -40,7 +40,7 @@ _BEST = replace(
     weight_decay=0.05,
     epochs=20,
     min_steps=0,
-    augment="shift=2,rotate=10,scale=0.1,elastic=1.5",
+    augment="shift=2,rotate=10,scale=0.1,elastic=1.5,unwarped=0.3",
     arguments={"conv_channels": 128, "primary_types": 12, "reconstruction_weight": 0.002},
 )
 

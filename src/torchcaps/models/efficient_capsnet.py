@@ -26,7 +26,11 @@ _DECODER_WIDTHS = (512, 1024)
 _LONGEST_SIDE = 32
 _RECIPE = replace(RECIPE, lr=8e-3, batch_size=64, epochs=7, augment="shift=1,rotate=10,scale=0.1")
 _BEST = replace(
-    BEST_RECIPE, lr=8e-3, epochs=16, min_steps=0, augment="shift=2,rotate=12,scale=0.12,elastic=1.5"
+    BEST_RECIPE,
+    lr=8e-3,
+    epochs=16,
+    min_steps=0,
+    augment="shift=2,rotate=12,scale=0.12,elastic=1.5,unwarped=0.3",
 )
 
 

@@ -32,6 +32,8 @@ class ImageAugmentation:
         rotate: Degrees each way.
         scale: The share by which an image may grow or shrink.
         elastic: Pixels each way by which the points of a coarse grid move, bending the image.
+        unwarped: The share of images that are spared those three. Warping blurs, and a network
+            that has seen only blurred images does worse on sharp ones.
         flip: Mirror half of the images from left to right.
         brightness: What may be added to all of an image's values, or taken from them.
         contrast: The share by which each channel's distances from its mean may grow or shrink.
@@ -47,6 +49,7 @@ class ImageAugmentation:
     contrast: float = 0.0
     fill: float = 0.0
     elastic: float = 0.0
+    unwarped: float = 0.0
 
     @classmethod
     def parse(cls, description: str) -> Self:
@@ -65,9 +68,13 @@ class ImageAugmentation:
         if self.flip:
             mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
             images = torch.where(mirrored, images.flip(3), images)
-        if self.rotate or self.scale or self.elastic:
-            return self._warp(images, generator)
-        return self._shift(images, generator) if self.shift else images
+        if not (self.rotate or self.scale or self.elastic):
+            return self._shift(images, generator) if self.shift else images
+        warped = self._warp(images, generator)
+        if not self.unwarped:
+            return warped
+        spared = uniform((len(images), 1, 1, 1), generator, images) < self.unwarped
+        return torch.where(spared, self._shift(images, generator), warped)
 
     def _relight(self, images: Tensor, generator: torch.Generator) -> Tensor:
         lift, stretch = uniform((2, len(images), 1, 1, 1), generator, images).to(images) * 2 - 1
