@@ -17,6 +17,7 @@ _AMOUNTS = {
     "rotate": (10.0, 180, "0 to 180 degrees"),
     "scale": (0.1, 0.9, "a share from 0 to 0.9"),
     "elastic": (1.0, 100, "0 to 100 pixels"),
+    "unwarped": (0.3, 1, "a share from 0 to 1"),
     "flip": (True, 1, "0 or 1"),
     "brightness": (0.2, 1, "a share from 0 to 1"),
     "contrast": (0.2, 1, "a share from 0 to 1"),
