@@ -16,6 +16,7 @@ LARGEST_COUNT = 1000
 # An n-gram's name begins with its sort.
 _WORDS, _CHARACTERS = "w:", "c:"
 _MOST_NGRAMS = 300_000
+_MOST_KEPT = 1_000_000  # With those of earlier runs. An entry of `encode` must fit into int32.
 _MOST_WEIGHTS = 2**24  # There is one for each n-gram and class.
 _MOST_COUNTED = 5_000_000  # Characters. Of more, a sample shows which n-grams are common.
 _MOST_REMEMBERED = 200_000
@@ -40,7 +41,8 @@ class Ngrams:
     @staticmethod
     def ordered(names: Sequence[str]) -> list[str]:
         """Each name once, with those of tokens first."""
-        return sorted(dict.fromkeys(names), key=lambda name: name.startswith(_CHARACTERS))
+        kept = list(dict.fromkeys(names))[:_MOST_KEPT]
+        return sorted(kept, key=lambda name: name.startswith(_CHARACTERS))
 
     def commonest(self, texts: Sequence[str], classes: int) -> list[str]:
         """The n-grams that a model should know. One of characters must occur twice."""

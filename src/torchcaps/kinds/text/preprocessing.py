@@ -154,7 +154,7 @@ class NgramPreprocessing(TextPreprocessing):
     def with_ngrams(self, dataset: Dataset, train: np.ndarray, kept: Sequence[str] = ()) -> Self:
         """With the n-grams `kept`, and the commonest of these examples."""
         common = self.ngrams.commonest([dataset.inputs[row] for row in train], len(dataset.labels))
-        return type(self)(self.vocabulary, self.max_length, Ngrams.ordered([*kept, *common]))
+        return type(self)(self.vocabulary, self.max_length, Ngrams.ordered([*common, *kept]))
 
     def counted_names(self) -> dict[str, Sequence[str]]:
         return {**super().counted_names(), "ngram_count": self.ngrams.names}
