@@ -1,6 +1,7 @@
 """Whole comparisons of tiny models."""
 
 import json
+import shlex
 import tempfile
 
 import pytest
@@ -37,6 +38,11 @@ def run(*arguments):
     return CliRunner().invoke(main, ["compare", *map(str, arguments)], catch_exceptions=False)
 
 
+def widest(text):
+    """A command stays on one line, so that it can be copied."""
+    return max(len(line) for line in text.splitlines() if not line.startswith("  torchcaps train"))
+
+
 def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here):
     awkward = {"food": "<script>alert(1)</script>", "price": "{{x}} $^$", "staff": "服务"}
     rows = [(text, awkward[label], n // 3) for n, (text, label) in enumerate(reviews(150))]
@@ -62,7 +68,12 @@ def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here
     page = (here / "a" / "b.html").read_text("utf-8")
     assert "&lt;script&gt;alert(1)" in page and "{{x}} $^$" in page and "&lt;i&gt;.csv" in page
     assert "<script>alert" not in page and "<i>" not in page
-    assert result["verdict"] in page
+    assert result["verdict"] in page and "Logistic regression is not held" in page
+    advice = result["recommendation"]
+    _, *command = shlex.split(advice["command"])
+    assert "--group-column" in command and advice["model"] != "tfidf"
+    assert CliRunner().invoke(main, [*command, "--out", str(tmp_path / "run")]).exit_code == 0
+    assert torchcaps.load(tmp_path / "run").run.config.model == models[advice["model"]]["model"]
     assert [path.name for path in here.iterdir()] == ["a"]
 
 
@@ -71,7 +82,7 @@ def test_identical_models_do_not_differ_under_a_time_budget(reviews_csv, here):
     done = run(reviews_csv, *FLAGS, *options)
     assert "capsule and uniform are the same model, so they do not differ." in done.stdout
     assert "Training 4 of 4" in done.stderr and "Training" not in done.stdout
-    assert max(map(len, done.stdout.splitlines())) <= 100
+    assert done.stdout.startswith("Use ") and widest(done.stdout) <= 100
     assert [path.name for path in here.iterdir()] == ["compare-reviews.html"]
 
 
@@ -97,7 +108,7 @@ def test_a_model_that_had_no_time_to_learn_gets_no_verdict(bars_folder, tiny):
     assert list(result["models"]) == ["capsule", "uniform", "cnn"]
     assert result["verdict"].startswith("No verdict, as the budget was too short for capsule")
     assert all("scaled_accuracy_interval" in entry for entry in result["models"].values())
-    assert max(map(len, as_text(result, "bars").splitlines())) <= 100
+    assert widest(as_text(result, "bars")) <= 100
 
 
 def test_frozen_features_are_computed_once(vit, bars_folder, monkeypatch):

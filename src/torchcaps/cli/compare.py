@@ -25,11 +25,12 @@ from torchcaps.cli.options import data_options, training_options
 @training_options
 @data_options
 def compare(data: str, out: str | None, as_json: bool, **options: Any) -> None:
-    """Find out whether capsules help on DATA.
+    """Find out which model to use on DATA, and whether capsules help.
 
     On the same splits and for the same time, it trains a capsule model, that model with uniform
-    couplings, and the ordinary baselines, and says whether they differ by more than the noise.
-    --set, --recipe, --lr and --routing leave the baselines alone.
+    couplings, and the ordinary baselines, and recommends one by accuracy, speed and size.
+    --set, --recipe, --lr and --routing leave the baselines alone, but --recipe best gives each
+    model its own best.
     """
     from torchcaps.comparison import compare
     from torchcaps.data import source_name
@@ -38,6 +39,8 @@ def compare(data: str, out: str | None, as_json: bool, **options: Any) -> None:
     page = f"compare-{source_name(data)}.html" if out is None else out
     result = compare(data, out=page, **options)
     name = printable(Path(result["data"]).name)
-    click.echo(json.dumps(result) if as_json else as_text(result, name))
+    advice = {key: printable(text) for key, text in result["recommendation"].items()}
+    shown = result | {"recommendation": advice}
+    click.echo(json.dumps(result) if as_json else as_text(shown, name))
     if result["page"]:
         say(f"The page is {result['page']}")

@@ -1,6 +1,5 @@
 """From data and options to the object that `torchcaps compare --json` prints."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,14 +10,14 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from torchcaps.comparison import summary, verdict
+from torchcaps.comparison import recommendation, summary, verdict
 from torchcaps.comparison.budget import settle_budgets
 from torchcaps.comparison.entrants import CAPSULE, UNIFORM, check_model, plan_networks
 from torchcaps.comparison.folds import draw_splits
 from torchcaps.comparison.noise import LEVEL, Sample
 from torchcaps.comparison.rounds import Results, distinct, run_rounds
 from torchcaps.data import Split, read_dataset
-from torchcaps.data.messages import counted, warn
+from torchcaps.data.messages import counted, logger, warn
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
 from torchcaps.inference.device import choose_device, choose_precision
@@ -32,8 +31,6 @@ from torchcaps.training import TrainOptions
 from torchcaps.training.distributed.launch import under_torchrun
 from torchcaps.training.plan import Plan
 from torchcaps.validation import Count, check_option
-
-logger = logging.getLogger("torchcaps")
 
 # With three, the seeds' part of an interval would be more than twice as wide.
 SEEDS = 5
@@ -56,7 +53,8 @@ def compare(
         seeds: How often each network is trained on each split. Default: 5.
         out: Where to write an HTML page. Default: none is written.
         **options: Those of `torchcaps.train`. `minutes` or `epochs` is the budget of each
-            training. `set`, `recipe`, `lr` and `routing` leave the baselines alone.
+            training. `set`, `recipe`, `lr` and `routing` leave the baselines alone, except that
+            under `recipe="best"` each model takes its own best.
 
     Returns:
         What `torchcaps compare --json` prints.
@@ -99,7 +97,7 @@ def compare(
         "machine": {**machine(), "device": str(choose_device(asked.device))},
     }
     with _noting(notes):
-        result |= _findings(results, plans, sample, targets, obstacles, asked)
+        result |= _findings(results, plans, sample, targets, obstacles, data, asked)
     result |= {"warnings": notes, "page": None if page is None else str(page)}
     return result if page is None else _with_page(result, page)
 
@@ -163,6 +161,7 @@ def _findings(
     sample: Sample,
     targets: np.ndarray,
     obstacles: list[verdict.Obstacle],
+    data: Data,
     options: TrainOptions,
 ) -> dict[str, Any]:
     if "routing" not in plans[CAPSULE].config.arguments:  # A user's model, which has no control.
@@ -184,14 +183,18 @@ def _findings(
     verdict.announce(late)
     obstacles = obstacles + late
 
-    others = {
+    estimates = {
         name: sample.estimates(summary.decisions(one))[metric] for name, one in results.items()
     }
-    ours = others.pop(CAPSULE)
-    differences = summary.differences(ours, others, sample, judged=not obstacles)
+    others = {name: one for name, one in estimates.items() if name != CAPSULE}
+    differences = summary.differences(estimates[CAPSULE], others, sample, judged=not obstacles)
     best = max((name for name in others if name != UNIFORM), key=figures.__getitem__)
     identical = UNIFORM in results and plans[UNIFORM] is plans[CAPSULE]
+    trainable = list(distinct(plans))
+    chosen, reason = recommendation.choose(models, trainable, metric, estimates, sample, obstacles)
+    command = recommendation.command(chosen, models[chosen]["model"], data, options)
     return {
+        "recommendation": {"model": chosen, "reason": reason, "command": command},
         "metric": metric,
         "models": models,
         "differences": differences,

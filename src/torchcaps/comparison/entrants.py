@@ -3,7 +3,7 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torchcaps.data import Dataset, Split
 from torchcaps.data.messages import warn
@@ -20,8 +20,6 @@ from torchcaps.training.plan import Plan, plan_run
 from torchcaps.validation import as_json
 
 CAPSULE, UNIFORM = "capsule", "uniform"
-# A value that suits the capsule model may break a baseline, or hold it back.
-_CAPSULES_OWN: dict[str, Any] = {"set": {}, "recipe": None, "lr": None, "routing": None}
 
 
 class Duration(NamedTuple):
@@ -41,6 +39,13 @@ def check_model(name: str | None) -> None:
         )
 
 
+def baseline_options(name: str, options: TrainOptions) -> TrainOptions:
+    """A value that suits the capsule model may break a baseline, or hold it back."""
+    best = options.recipe == "best" and "best" in model_class(name).recipes
+    recipe = options.recipe if best else None
+    return replace(options, model=name, recipe=recipe, set={}, lr=None, routing=None)
+
+
 def plan_networks(dataset: Dataset, split: Split, options: TrainOptions) -> dict[str, Plan]:
     """The plans by their names in the result. Each has its recipe's epochs as its budget.
 
@@ -52,7 +57,7 @@ def plan_networks(dataset: Dataset, split: Split, options: TrainOptions) -> dict
     plans = {CAPSULE: capsule, UNIFORM: _with_uniform_couplings(capsule)}
     if name := capsule.kind.baseline_model:
         with quiet():  # It would repeat what the capsule model's plan said.
-            plans[name] = plan_run(dataset, replace(options, model=name, **_CAPSULES_OWN), split)
+            plans[name] = plan_run(dataset, baseline_options(name, options), split)
         _warn_of_augmentation(capsule, plans[name])
     return plans
 

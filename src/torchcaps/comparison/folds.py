@@ -1,6 +1,5 @@
 """The splits that all models share: one as `train` draws it, or those of a cross-validation."""
 
-import logging
 import warnings
 from dataclasses import replace
 
@@ -8,14 +7,12 @@ import numpy as np
 
 from torchcaps.data import DataOptions, Dataset, Split
 from torchcaps.data.copies import copy_groups
-from torchcaps.data.messages import counted, some, warn
+from torchcaps.data.messages import counted, logger, some, warn
 from torchcaps.data.targets import class_counts
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.tasks import task_of
 from torchcaps.tasks.splits import draw_split, group_numbers, inseparable
 from torchcaps.training.api import quiet
-
-logger = logging.getLogger("torchcaps")
 
 
 def draw_splits(

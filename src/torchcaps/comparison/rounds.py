@@ -1,6 +1,5 @@
 """Training every model on every split with every seed."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,11 +15,10 @@ from torchcaps.comparison.measure import (
     measure_tfidf,
 )
 from torchcaps.data import Split
+from torchcaps.data.messages import logger
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
 from torchcaps.training.plan import Plan, plan_run
-
-logger = logging.getLogger("torchcaps")
 
 _LINEAR = {"tfidf": measure_tfidf, "linear-probe": measure_probe}
 Results = dict[str, list[list[Measured]]]

@@ -108,6 +108,10 @@ def _clause(found: Mapping[str, Any], ours: str, theirs: str, ending: str) -> st
     if found["outcome"] == "within-noise":
         return f"{ours} and {theirs} do not differ beyond the noise"
     verb = "beat" if found["outcome"] == "better" else "trail"
-    points = 100 * abs(found["difference"])
-    gap = f"{points:.1f}" if points >= 0.1 else f"{points:.1g}"
+    gap = points(abs(found["difference"]))
     return f"{ours} {verb}{ending} {theirs} by {gap} points, which exceeds the noise"
+
+
+def points(gap: float) -> str:
+    """A difference of shares in percentage points, never rounded to nothing."""
+    return f"{100 * gap:.1f}" if gap >= 0.001 else f"{100 * gap:.1g}"

@@ -15,7 +15,12 @@ METRICS = {
     "macro_f1": "macro-F1",
 }
 WIDTH = 100
-_OUTCOMES = {"better": "better", "worse": "worse", "within-noise": "within the noise", None: "-"}
+_OUTCOMES = {
+    "better": "better",
+    "worse": "worse",
+    "within-noise": "not clearly different",
+    None: "-",
+}
 Result = Mapping[str, Any]
 
 
@@ -48,6 +53,21 @@ def budget_text(minutes: float | None, epochs: int | None) -> str:
     return f"{60 * minutes:.3g} s" if minutes < 2 else f"{round(minutes, 1):g} min"
 
 
+def described(name: str, entry: Result) -> str:
+    """A model of the result in plain words."""
+    rivals = {
+        "uniform": " without routing",
+        "tfidf": " on word counts",
+        "linear-probe": " on the encoder's features",
+    }
+    return entry["model"] + rivals.get(name, "")
+
+
+def recommended(result: Result) -> str:
+    name = result["recommendation"]["model"]
+    return described(name, result["models"][name])
+
+
 def setup(result: Result) -> str:
     """What was trained and tested, in a sentence."""
     sizes, seeds = result["examples"], len(result["seeds"])
@@ -77,7 +97,7 @@ def tables(result: Result) -> dict[str, Table]:
 
     found = {
         "quality": shares(
-            f"On the test examples, in percent, with {level} intervals",
+            f"On the test examples, in percent, with the likely range ({level} interval)",
             {name: METRICS[name] for name in known},
         )
     }
@@ -108,9 +128,8 @@ def tables(result: Result) -> dict[str, Table]:
         names=2,
     )
     found["differences"] = Table(
-        f"The capsule model's lead in {METRICS[result['metric']]}, in points, with joint {level} "
-        "intervals",
-        ["against", "lead", "interval", "the capsule model is"],
+        f"The capsule model's lead in {METRICS[result['metric']]}, in percentage points",
+        ["against", "lead", "likely range", "the capsule model is"],
         [
             [
                 name,
@@ -125,9 +144,12 @@ def tables(result: Result) -> dict[str, Table]:
 
 
 def as_text(result: Result, name: str) -> str:
-    """Everything for a terminal of `WIDTH` columns, under the data's printable `name`."""
+    """Everything for a terminal. Only the command, which is to be copied, may exceed `WIDTH`."""
     clauses = result["verdict"].replace("; ", ";\n").splitlines()
+    advice = result["recommendation"]
+    reason = textwrap.fill(advice["reason"], WIDTH, break_on_hyphens=False)
     blocks = [
+        f"Use {recommended(result)}.\n{reason}\n\n  {advice['command']}",
         textwrap.fill(f"{name}: {setup(result)}", WIDTH),
         *(table.text() for table in tables(result).values()),
         "\n".join(textwrap.fill(clause, WIDTH) for clause in clauses),
@@ -157,6 +179,8 @@ def write_page(path: Path, result: Result) -> None:
         result=result,
         source=Path(result["data"]).name,
         setup=setup(result),
+        recommended=recommended(result),
+        described={name: described(name, entry) for name, entry in result["models"].items()},
         metric=METRICS[metric],
         tables=tables(result),
         scores=figure_uri(spans(scores, f"{METRICS[metric]} (%)")),

@@ -1,0 +1,160 @@
+"""Which model to train for use, why, and by what command."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from torchcaps.comparison.entrants import CAPSULE, UNIFORM, baseline_options
+from torchcaps.comparison.noise import Estimate, Sample
+from torchcaps.comparison.verdict import Obstacle, points
+from torchcaps.models import model_class
+from torchcaps.models.user import is_built_in
+from torchcaps.report.comparison import METRICS, described
+from torchcaps.training import TrainOptions
+
+Entries = Mapping[str, Mapping[str, Any]]
+
+# A cheaper model may trail by this much, provided that the gap is also within the noise.
+_AFFORDABLE_GAP = 0.01
+# Timings vary by a quarter or so between runs, so smaller ratios count as equal.
+_FASTER, _SLOWER, _SMALLER = 1.5, 0.8, 2
+_SPEED = "predict_examples_per_second"
+_NOT_REPEATED = ("model", "data", "progress", "callbacks")
+
+
+def choose(
+    models: Entries,
+    trainable: Sequence[str],
+    metric: str,
+    estimates: Mapping[str, Estimate],
+    sample: Sample,
+    obstacles: Sequence[Obstacle],
+) -> tuple[str, str]:
+    """One of the `trainable` models, and the reason for it.
+
+    It is the most accurate one, unless another is about as good and clearly faster or smaller.
+    """
+
+    def beats(first: str, second: str) -> bool:
+        _, (low, _) = sample.difference(estimates[first], estimates[second], len(models) - 1)
+        return low > 0 and not obstacles
+
+    def gap(first: str, second: str) -> float:
+        return estimates[first].value - estimates[second].value
+
+    def shown(name: str) -> str:
+        return f"{described(name, models[name])} ({estimates[name].value:.1%})"
+
+    ranked = sorted(trainable, key=lambda name: -estimates[name].value)
+    leader = ranked[0]
+    cheaper = [
+        name
+        for name in ranked[1:]
+        if gap(leader, name) <= _AFFORDABLE_GAP
+        and not beats(leader, name)
+        and _saves(models[name], models[leader])
+    ]
+    chosen = max(cheaper, key=lambda n: models[n][_SPEED] / models[n]["parameters"], default=leader)
+
+    figure = f"{estimates[chosen].value:.1%} {METRICS[metric]}"
+    if chosen == leader:
+        said = [f"With {figure}, no network here does better."]
+    else:
+        said = [f"With {figure}, it is within a point of the best network, {shown(leader)}."]
+    others = [name for name in ranked if name != chosen]
+    tied = [name for name in others if not beats(chosen, name)]
+    if obstacles:
+        reason, fix = obstacles[0]
+        said.append(f"This comparison cannot tell the models apart, as {reason}. {fix}")
+    elif tied:
+        said.append(f"The data cannot tell it apart from {' or '.join(map(shown, tied))}.")
+    if beaten := [name for name in others if name not in tied]:
+        said.append(f"It beats {' and '.join(map(shown, beaten))} by more than chance explains.")
+    # Costs are weighed against the model that one would otherwise take.
+    if rival := next((name for name in others if name != UNIFORM or name == leader), None):
+        costs = _costs(models[chosen], models[rival])
+        said.append(f"Beside {described(rival, models[rival])}, it {costs}.")
+    for name in models:
+        if name not in trainable and name != UNIFORM and gap(name, chosen) > 0:
+            doubt = "more than chance explains" if beats(name, chosen) else "which may be chance"
+            said.append(
+                f"{shown(name).capitalize()} is ahead by {points(gap(name, chosen))} points, "
+                f"{doubt}; torchcaps does not save such a model, but scikit-learn builds it."
+            )
+    return chosen, " ".join(said)
+
+
+def command(name: str, model: str, data: object, options: TrainOptions) -> str:
+    """What trains the entrant `name`: a shell command if one can, and otherwise a Python call."""
+    if name not in (CAPSULE, UNIFORM):
+        options = baseline_options(model, options)
+    given = {f.name: getattr(options, f.name) for f in fields(options)} | asdict(options.data)
+    keywords = {"model": model} | {
+        key: value
+        for key, value in given.items()
+        if key not in _NOT_REPEATED and value is not None and value is not False and value != {}
+    }
+    if name == UNIFORM:
+        arguments = {key: value for key, value in options.set.items() if key != "routing"}
+        keywords |= {"routing": UNIFORM, "set": arguments}
+    if "device" in keywords:
+        keywords["device"] = str(options.device)
+    imports = _import_flags(model)
+    path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+    if path is None or imports is None:
+        listed = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
+        return f"torchcaps.train({'data' if path is None else repr(path)}, {listed})"
+    flags = [word for key, value in keywords.items() for word in _flags(key, value)]
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["torchcaps", "train", path, *imports, *flags])
+
+
+def _ratios(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> tuple[float, float]:
+    """How many times faster, and how many times smaller, `ours` is."""
+    return ours[_SPEED] / theirs[_SPEED], theirs["parameters"] / ours["parameters"]
+
+
+def _saves(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    faster, smaller = _ratios(ours, theirs)
+    return faster >= _FASTER or (smaller >= _SMALLER and faster >= _SLOWER)
+
+
+def _costs(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    def compared(ratio: float, above: str, below: str, level: str) -> str:
+        if _SLOWER <= ratio <= 1 / _SLOWER:
+            return level
+        return f"{max(ratio, 1 / ratio):,.1f} times {above if ratio > 1 else below}"
+
+    faster, smaller = _ratios(ours, theirs)
+    speed = compared(faster, "faster", "slower", "about as fast")
+    return f"predicts {speed} and is {compared(smaller, 'smaller', 'larger', 'about as large')}"
+
+
+def _import_flags(model: str) -> list[str] | None:
+    """None for a user's model that no command can import, such as one from a notebook."""
+    built = model_class(model)
+    if is_built_in(built):
+        return []
+    module = built.__module__
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None or module == "__main__":
+        return None
+    return ["--import", module if "." in module or file.endswith("__init__.py") else file]
+
+
+def _flags(key: str, value: Any) -> list[str]:
+    flag = "--" + key.replace("_", "-")
+    if value is True:
+        return [flag]
+    if key == "set":
+        texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in value.items()}
+        value = tuple(f"{name}={text}" for name, text in texts.items())
+    elif key == "image_size":
+        value = "{}x{}".format(*value)
+    repeated = value if isinstance(value, tuple) else (value,)
+    return [word for one in repeated for word in (flag, str(one))]
