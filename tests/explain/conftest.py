@@ -17,6 +17,12 @@ def _reference(reference_backend):
     """No test here is about kernels."""
 
 
+@pytest.fixture
+def selective(monkeypatch):
+    """Any routing that is not exactly uniform gets its pictures, as a tiny model's would not."""
+    monkeypatch.setattr("torchcaps.explain.routing._NEARLY_UNIFORM", 1)
+
+
 @pytest.fixture(scope="session")
 def awkward():
     return AWKWARD

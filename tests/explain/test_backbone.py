@@ -5,7 +5,9 @@ from torchcaps import explain
 
 
 @torch.no_grad()
-def test_the_strengths_of_a_backbones_tokens_are_the_heads_couplings(fit, reviews_csv, bert):
+def test_the_strengths_of_a_backbones_tokens_are_the_heads_couplings(
+    fit, reviews_csv, bert, selective
+):
     with torch.enable_grad():
         classifier = fit(reviews_csv, backbone=str(bert))
     given = explain.examples(classifier, ["Very rudes!", "it was a bit salty today"])

@@ -8,7 +8,7 @@ from PIL import Image
 
 from torchcaps.cli import main
 
-RESULTS = ["mistakes", "results", "training"]
+RESULTS = ["results", "mistakes", "training", "model"]
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,9 @@ def torchcaps(*arguments, stdin=None):
 
 
 def sections(page):
-    return re.findall(r'<section id="(\w+)"', page.read_text("utf-8"))
+    """Without those that only a run with mistakes has."""
+    found = re.findall(r'<section id="(\w+)"', page.read_text("utf-8"))
+    return [name for name in found if name not in ("suspects", "coverage")]
 
 
 def test_train_names_a_command_that_works(bars_folder, tmp_path):
@@ -61,20 +63,20 @@ def test_unreadable_inputs_are_named_and_the_rest_shown(finished_run, tmp_path):
     result = torchcaps("explain", finished_run, bad, good, "--out", page)
     assert result.exit_code == 2 and f"Error: {bad} is not a readable image" in result.stderr
     before = page.read_text("utf-8")
-    assert f"Not shown: {bad}" in before and f'title="{good}"' in before
+    assert f"Not shown: {bad}" in before and f"<bdi>{good}</bdi>" in before
     result = torchcaps("explain", finished_run, bad, "--out", page)
     assert (result.exit_code, result.stdout) == (2, "") and "no page was written" in result.stderr
     assert page.read_text("utf-8") == before
 
 
-def test_data_that_has_changed_or_gone(fit_text, reviews_csv, tmp_path):
+def test_data_that_has_changed_or_gone(fit_text, reviews_csv, tmp_path, selective):
     table = shutil.copy(reviews_csv, tmp_path / "reviews.csv")
     run = fit_text(data=table).run.path
     page = run / "explain.html"
     table.write_text(table.read_text() + "so rude,staff\n")
     result = torchcaps("explain", run, "--text", "so rude")
     assert result.exit_code == 0 and "has changed" in result.stderr
-    assert sections(page) == ["examples", "phrases", "orphan", "training"]
+    assert sections(page) == ["examples", "training", "model", "phrases", "orphan"]
     table.unlink()
     (run / "history.csv").write_text("epoch\n")
     assert torchcaps("explain", run).exit_code == 0 and sections(page) == []
@@ -92,6 +94,7 @@ def test_data_that_has_changed_or_gone(fit_text, reviews_csv, tmp_path):
         (["--text", "hello"], "--text is for text"),
         (["--sheet", "1"], "--sheet is for text"),
         (["--max-examples", "0"], "--max-examples must be"),
+        (["--importance-seconds", "0"], "--importance-seconds must be"),
         (["--data", "absent"], "absent does not exist"),
     ],
 )

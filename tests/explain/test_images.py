@@ -60,6 +60,24 @@ def test_a_mistake_is_drawn_as_predicted_and_as_labelled(mff):
         np.testing.assert_allclose(drawing, expected, atol=1e-6)
 
 
+def test_a_sweep_of_one_dimension(capsnet):
+    example = explain.held_out(capsnet)[0]
+    whole, one = explain.dimension_sweep(example), explain.dimension_sweep(example, dimensions=7)
+    np.testing.assert_array_equal(one.images, whole.images[[7]])
+    assert one.strongest(3) == [7]
+    for figure in (one.plot(), whole.plot(7), whole.plot([-9])):
+        assert [tick.get_text() for tick in figure.axes[0].get_yticklabels()] == ["dimension 7"]
+    with pytest.raises(TorchcapsError, match="dimensions must be among"):
+        explain.dimension_sweep(example, dimensions=16)
+
+
+def test_classes_names_the_last_layer_of_a_model_with_branches(mff):
+    layers = explain.votes(explain.held_out(mff))
+    assert len(layers) == 3 and layers["classes"] is layers["branches.2.classes"]
+    with pytest.raises(KeyError, match=r"branches\.0\.classes"):
+        layers["head"]
+
+
 def test_every_figure_plots(mff):
     test = explain.held_out(mff, split="all")[:3]
     figures = [explain.reconstructions(test), explain.dimension_sweep(test)]

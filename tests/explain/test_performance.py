@@ -1,9 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from torchcaps import TorchcapsError, explain
+from torchcaps.explain.performance import History
 
 
 @pytest.mark.parametrize("name", ["capsnet", "text_capsules", "several_labels"])
@@ -51,3 +53,49 @@ def test_history(capsnet):
 def test_figures_that_need_labels_say_so(text_capsules):
     with pytest.raises(TorchcapsError, match="needs true labels"):
         explain.confusion(explain.examples(text_capsules, "so rude"))
+
+
+def test_the_kept_epoch_is_the_runs(text_capsules):
+    assert (
+        explain.history(text_capsules).kept_epoch == text_capsules.run.checkpoint().state.best_epoch
+    )
+
+
+@pytest.mark.parametrize(
+    ("curve", "examples", "trend"),
+    [
+        ([0.6, 0.7, 0.8, 0.85, 0.9], 1000, "improving"),
+        ([0.6, 0.85, 0.9, 0.9, 0.902], 1000, "levelled off"),
+        ([0.6, 0.9, 0.88, 0.86, 0.85], 1000, "overfitted"),
+        ([0.6, 0.9, 0.88, 0.86, 0.85], 20, "levelled off"),
+        ([0.6, 0.9], 1000, None),
+    ],
+)
+def test_the_trend_allows_for_the_noise_of_validation(curve, examples, trend):
+    columns = {"train_loss": [5, 4, 3, 2, 1][: len(curve)], "val_accuracy": curve}
+    assert History(columns, None, examples).trend == trend
+
+
+def test_swapped_labels_are_suspected_and_close_calls_are_not(capsnet):
+    test = explain.held_out(capsnet)
+    rows = test.probabilities.max(1).argsort()
+    targets, scores = test.targets.copy(), test.scores.copy()
+    targets[rows[-2:]] = np.roll(targets[rows[-2:]], 1, axis=1)
+    scores[rows[0]] = 0.5 - 0.01 * targets[rows[0]]
+    edited = replace(test, targets=targets, scores=scores)
+    assert len(explain.mistakes(edited)) == 3
+    assert set(explain.suspect_labels(edited).names) == set(test[rows[-2:]].names)
+
+
+def test_coverage_is_that_of_evaluate(text_capsules, several_labels):
+    rows = explain.coverage(explain.held_out(text_capsules)).rows
+    assert rows == text_capsules.evaluate()["coverage"]
+    with pytest.raises(TorchcapsError, match="one label per example"):
+        explain.coverage(explain.held_out(several_labels))
+
+
+def test_a_caption_names_the_split_that_the_run_drew(mff, capsnet):
+    example = explain.held_out(mff)[0]
+    index, source = mff.run.split()["test"][0], Path(mff.run.config.source).name
+    assert example.captions == [f"test split · {source}: index {index}"]
+    assert explain.held_out(capsnet)[3].captions == ["test split · bars: test[3]"]

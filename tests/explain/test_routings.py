@@ -26,16 +26,16 @@ def _no_curves(monkeypatch):
     [
         ("self-attention", "may be negative", [ITERATING, "holds back", "wins no agreement"]),
         ("inverted-dot-product", "splits it afresh", ["wins no agreement"]),
-        ("random", "one fixed random draw", [ITERATING, "words behind", "data-shades="]),
+        ("random", "one fixed random draw", [ITERATING, "connection strength"]),
         ("uniform", "among the labels evenly", [ITERATING, 'id="phrases"']),
     ],
 )
-def test_a_text_page_describes_its_routing(routing, said, unsaid, fit_text, tmp_path):
+def test_a_text_page_describes_its_routing(routing, said, unsaid, fit_text, tmp_path, selective):
     html = page(fit_text(routing=routing), tmp_path)
     assert said in html and not [words for words in unsaid if words in html]
 
 
-def test_capsules_without_a_place_get_a_cell_each(fit, bars_folder, tmp_path):
+def test_capsules_without_a_place_get_a_cell_each(fit, bars_folder, tmp_path, selective):
     arguments = {"channels": [4, 4, 4], "primary_types": 6}
     classifier = fit(bars_folder, model="efficient-capsnet", set=arguments)
     html = page(classifier, tmp_path)
@@ -45,6 +45,13 @@ def test_capsules_without_a_place_get_a_cell_each(fit, bars_folder, tmp_path):
     votes = explain.votes(explain.held_out(classifier))["classes"]
     assert votes.maps.shape == (1, 3, 1, 1) and as_drawn(votes).maps.shape == (1, 3, 2, 3)
     assert not as_drawn(votes).image.any() and votes.plot().axes
+
+
+def test_routing_that_is_not_selective_gets_no_pictures(mff, fit_text, tmp_path):
+    for classifier in (mff, fit_text(iterations=1)):
+        html = page(classifier, tmp_path)
+        assert "Routing is not selective here" in html
+        assert 'class="votes"' not in html and "strongest phrases" not in html
 
 
 def test_an_image_control_has_no_maps(fit, bars_folder, tiny, tmp_path):

@@ -27,10 +27,10 @@ def test_nothing_is_lost(shape, side):
     signals = 1e9 + noise(6, *shape)
     fitted, images = fit(signals, side)
     assert images.shape[1:] == fitted.model_arguments()["input_shape"]
-    restored = fitted._unfold(images).double().numpy() * fitted.scale + fitted.mean
+    restored = fitted.unfold(images).double().numpy() * fitted.scale + fitted.mean
     np.testing.assert_allclose(restored, signals, rtol=0, atol=1e-5)
     assert (fitted.encode(signals[2]) == images[2].numpy()).all()
-    assert fitted._unfold(torch.from_numpy(fitted.encode(signals[2] - 1e3))[None]).max() < -100
+    assert fitted.unfold(torch.from_numpy(fitted.encode(signals[2] - 1e3))[None]).max() < -100
 
 
 def test_columns_are_scaled_apart_and_samples_together():
@@ -64,9 +64,9 @@ def test_augmentation(side):
 
     def varied(description):
         generator = torch.Generator().manual_seed(0)
-        return fitted._unfold(fitted.augmentation(description)(images, generator))
+        return fitted.unfold(fitted.augmentation(description)(images, generator))
 
-    plain, places = fitted._unfold(images), varied("shift=3").argmax(2)
+    plain, places = fitted.unfold(images), varied("shift=3").argmax(2)
     assert places.unique().tolist() == [*range(17, 24)] and places[:, 0].equal(places[:, 1])
     gains = varied("scale=0.5") / plain
     assert 0.5 <= gains.min() < 0.6 and 1.4 < gains.max() <= 1.5

@@ -18,12 +18,18 @@ from torchcaps.cli.options import device_option, inputs_argument, reading_option
 @click.option(
     "--max-examples", type=int, metavar="N", help="Measure on at most so many. Default: 10000."
 )
+@click.option(
+    "--importance-seconds",
+    type=float,
+    metavar="X",
+    help="Time for finding what speaks for each answer. Default: 10.",
+)
 @device_option
 @reading_options
 def explain(
     run: str, inputs: tuple[str, ...], texts: tuple[str, ...], device: str | None, **options: Any
 ) -> None:
-    """Write one HTML page that shows what a run learned.
+    """Write one HTML page that shows why a run answers as it does, and where it fails.
 
     INPUTs are as for predict, and the first 24 are shown. Without any, typical examples of the
     run's data are. An INPUT that cannot be read gets an error line, the rest go on, and the exit

@@ -1,11 +1,12 @@
 """What an image model saw: its drawings, and where its votes came from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -36,7 +37,7 @@ class Reconstructions:
     images: np.ndarray
     drawings: list[dict[str, np.ndarray]]
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: Axes | None = None) -> Figure:
         examples, columns = self.examples, []
         for row, predicted in enumerate(examples.predicted):
             named = {} if examples.targets is None else {"label": examples.targets[row]}
@@ -48,7 +49,7 @@ class Reconstructions:
                 (f"drawn as {short(name, 10)}", one) for name, one in self.drawings[row].items()
             ]
             columns.append([(title, self.images[row]), *drawn])
-        return plots.image_columns(columns)
+        return plots.image_columns(columns, ax)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +57,28 @@ class Sweep:
     """What the decoder draws as each component of one capsule is changed.
 
     Attributes:
-        images: Shape (dim, offsets, channels, height, width).
+        images: Shape (dimensions, offsets, channels, height, width).
+        dimensions: Which component each row of `images` changes.
     """
 
     label: str
     capsule: np.ndarray
     offsets: np.ndarray
     images: np.ndarray
+    dimensions: list[int]
 
     def strongest(self, count: int) -> list[int]:
         """The dimensions that change the drawing most."""
         change = np.abs(self.images[:, -1] - self.images[:, 0]).mean((1, 2, 3))
-        return np.argsort(-change)[:count].tolist()
+        return [self.dimensions[row] for row in np.argsort(-change)[:count]]
 
-    def plot(self, dimensions: Sequence[int] | None = None) -> Figure:
-        rows = list(range(len(self.images)) if dimensions is None else dimensions)
+    def plot(
+        self, dimensions: int | Sequence[int] | None = None, *, ax: Axes | None = None
+    ) -> Figure:
+        chosen = _among(self.dimensions, dimensions, len(self.capsule))
+        images = self.images[[self.dimensions.index(one) for one in chosen]]
         columns = [f"{offset:+.2f}" if offset else "0" for offset in self.offsets]
-        return plots.image_grid(self.images[rows], [f"dimension {row}" for row in rows], columns)
+        return plots.image_grid(images, [f"dimension {one}" for one in chosen], columns, ax)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +111,23 @@ class Votes:
     def evenness(self) -> Evenness:
         return evenness([self.couplings[-1]])
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: Axes | None = None) -> Figure:
         """The ten classes that end with the largest share."""
         shown, even = as_drawn(self), 1 / len(self.labels)
         maps, spread = shown.maps, shown.spread
         classes = np.sort(np.argsort(-maps[-1].mean((1, 2)))[:10])
         rows = [f"round {number + 1}" for number in range(len(maps))]
         names, span = [self.labels[c] for c in classes], (even - spread, even + spread)
-        return plots.maps_over_image(maps[:, classes], shown.image, rows, names, span)
+        return plots.maps_over_image(maps[:, classes], shown.image, rows, names, span, ax)
+
+
+class Layers(dict[str, Votes]):
+    """`Votes` by layer. Whatever the model calls them, `classes` is the last."""
+
+    def __missing__(self, name: str) -> Votes:
+        if name != "classes" or not self:
+            raise KeyError(f"{name!r} is not among this model's routed layers: {list(self)}")
+        return list(self.values())[-1]
 
 
 def as_drawn(votes: Votes) -> Votes:
@@ -132,9 +147,9 @@ class BranchWeights:
     examples: Examples
     weights: np.ndarray
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: Axes | None = None) -> Figure:
         columns = [str(number + 1) for number in range(self.weights.shape[1])]
-        return plots.heat_map(self.weights, self.examples.names, columns, ("example", "branch"))
+        return plots.heat_map(self.weights, self.examples.names, columns, ("example", "branch"), ax)
 
 
 def can_draw(examples: Examples) -> bool:
@@ -160,35 +175,38 @@ def reconstructions(examples: Examples) -> Reconstructions:
     return Reconstructions(examples, examples.inputs().numpy(force=True), drawings)
 
 
-def dimension_sweep(example: Examples, label: str | None = None) -> Sweep:
+def dimension_sweep(
+    example: Examples, label: str | None = None, *, dimensions: int | Sequence[int] | None = None
+) -> Sweep:
     """Add -0.25 to 0.25 to each component of a capsule in turn, and decode it.
 
     Args:
         example: Its first example is used.
         label: Whose capsule. Default: the predicted label's.
+        dimensions: One component or several, counted from 0. Default: all.
     """
     _require_decoder(example)
-    if label is not None and label not in example.labels:
-        raise TorchcapsError(f"The run has no label {label!r}. See classifier.labels.")
-    chosen = example.leading_classes(0, 1)[0] if label is None else example.labels.index(label)
+    chosen = example.leading_classes(0, 1)[0] if label is None else example.label_number(label)
     capsules, images = _capsules(example[0]), []
-    for dimension in range(capsules.shape[2]):
+    swept = _among(range(capsules.shape[2]), dimensions, capsules.shape[2])
+    for dimension in swept:
         changed = capsules.repeat(len(OFFSETS), 1, 1)
         changed[:, chosen, dimension] += (
             torch.from_numpy(OFFSETS).to(changed.dtype).to(changed.device)
         )
         images.append(_decode(example, changed, [chosen] * len(OFFSETS)))
     capsule = capsules[0, chosen].numpy(force=True)
-    return Sweep(example.labels[chosen], capsule, OFFSETS.copy(), np.stack(images))
+    return Sweep(example.labels[chosen], capsule, OFFSETS.copy(), np.stack(images), swept)
 
 
 def votes(example: Examples) -> dict[str, Votes]:
     """Where in the first example each class's votes came from, by the name of the routed layer.
 
+    A model with branches has a layer for each, and `classes` stands for the last of them.
     It is empty for a model that does not route from positions in the image to classes.
     """
     found, classes = trace(example[0]), len(example.labels)
-    image, layers = example[0].inputs()[0].numpy(force=True), {}
+    image, layers = example[0].inputs()[0].numpy(force=True), Layers()
     for name, grid in found.grids.items() if found else ():
         assert found is not None
         couplings = torch.cat(found.couplings[name]).float().numpy(force=True)
@@ -206,6 +224,17 @@ def branch_weights(examples: Examples) -> BranchWeights | None:
             return None
         weights.append(found.branch_weights.numpy(force=True))
     return BranchWeights(examples, np.concatenate(weights)) if weights else None
+
+
+def _among(offered: Sequence[int], asked: int | Sequence[int] | None, size: int) -> list[int]:
+    """The dimensions that were asked for, of a capsule of this `size`. Negative ones count back."""
+    if asked is None:
+        return list(offered)
+    chosen = [asked] if not isinstance(asked, Iterable) else list(asked)
+    known = [*offered, *(one - size for one in offered)]
+    if not chosen or any(one not in known for one in chosen):
+        raise TorchcapsError(f"dimensions must be among {list(offered)}; got {asked!r}.")
+    return [int(one) % size for one in chosen]
 
 
 def _require_decoder(examples: Examples) -> None:

@@ -10,7 +10,7 @@ from torchcaps.data import Item
 from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option
-from torchcaps.explain import performance, sections
+from torchcaps.explain import cards, performance, sections
 from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
     MAX_EXAMPLES,
@@ -28,8 +28,10 @@ from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.selection import Data
 from torchcaps.report.page import check_writable, save
 from torchcaps.runs.folder import PAGE
+from torchcaps.validation import Positive, check_option
 
 MOST_INPUTS = 24
+IMPORTANCE_SECONDS = 10
 _NAME = "explain"
 _MOST_ERRORS = 10  # listed on the page
 _LABEL_OPTIONS = ("label_column", "label_separator")
@@ -51,6 +53,7 @@ def write_page(
     out: _Path | None = None,
     data: Data | None = None,
     max_examples: int = MAX_EXAMPLES,
+    importance_seconds: float = IMPORTANCE_SECONDS,
     **options: Any,
 ) -> Page:
     """Write one self-contained HTML page of all the figures that apply to a run.
@@ -65,6 +68,8 @@ def write_page(
             one. Only an earlier page is overwritten.
         data: Labelled data in place of the run's own, as for `held_out`.
         max_examples: As for `held_out`.
+        importance_seconds: Examples and mistakes get their importance for this long, and the
+            first two of each however long it takes.
         **options: How to read tables, as for `Classifier.predict_files`. Those on labels
             apply to `data`, and without `inputs` all do.
     """
@@ -79,6 +84,7 @@ def write_page(
         )
     check_writable(path, _NAME)
     check_count(option("max_examples"), max_examples)
+    seconds = check_option("importance_seconds", importance_seconds, Positive) or IMPORTANCE_SECONDS
     items = classifier.preprocessing.text_items([texts] if isinstance(texts, str) else list(texts))
     paths = _listed(model, inputs)
     notices: list[str] = []
@@ -118,9 +124,11 @@ def write_page(
         labels=classifier.labels,
         wording=run.task.wording,
         notices=notices,
+        more_time=option("importance_seconds"),
+        least_probability=option("min_probability"),
         curves=curves,
         results=sections.results(measured) if measured else None,
-        **_example_sections(given, measured),
+        **_example_sections(given, measured, seconds),
     )
     return Page(path, errors)
 
@@ -161,10 +169,12 @@ def _read(
     return (from_items(classifier, items, encoded) if items else None), errors
 
 
-def _example_sections(given: Examples | None, measured: Examples | None) -> dict[str, Any]:
+def _example_sections(
+    given: Examples | None, measured: Examples | None, seconds: float
+) -> dict[str, Any]:
     shown = given or (typical(measured) if measured else None)
     content: dict[str, Any] = dict.fromkeys(
-        ("cards", "mistakes", "shape", "sweeps", "votes", "branches", "phrases", "capsule_dim")
+        ("cards", "noun", "shape", "drawings", "votes", "branches", "phrases", "capsule_dim")
     )
     content |= {"own_inputs": given is not None, "routing": None, "control": False}
     if shown is None:
@@ -177,27 +187,27 @@ def _example_sections(given: Examples | None, measured: Examples | None) -> dict
         content["control"] = content["routing"] in CONTROLS
         content["scores_are_lengths"] = scores.allclose(capsules.norm(dim=-1), atol=1e-4)
     if drawn_as := shown.classifier.preprocessing.drawn_as:
-        cards, figures = _DRAWINGS[drawn_as]
-        content |= figures(shown, measured)
-        content["cards"] = cards(shown)
-        content["mistakes"] = cards(performance.mistakes(measured)) if measured else None
+        style, figures = _DRAWINGS[drawn_as]
+        content |= {"noun": drawn_as} | figures(shown, measured)
+        content |= cards.galleries(style, shown, measured, seconds)
     return content
 
 
 def _text_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
-    return {"phrases": sections.phrases(measured or shown)}
+    return {"phrases": sections.phrases(shown, measured)}
 
 
 def _image_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
     return {
         "shape": tuple(shown[0].inputs().shape[1:]),
-        "sweeps": sections.sweeps(shown),
+        "drawings": sections.drawings(shown, measured),
         "votes": sections.votes(shown),
         "branches": sections.branches(shown),
     }
 
 
 _DRAWINGS = {
-    "image": (sections.image_cards, _image_figures),
-    "text": (sections.text_cards, _text_figures),
+    "image": (cards.IMAGE, _image_figures),
+    "signal": (cards.SIGNAL, _image_figures),
+    "text": (cards.TEXT, _text_figures),
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import compress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +44,7 @@ class Examples:
     _indices: np.ndarray
     _name: Callable[[int], str]
     _raw: Sequence[Any]
+    _source: str = ""
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -68,6 +70,18 @@ class Examples:
         return [self._name(index) for index in self._indices]
 
     @property
+    def captions(self) -> list[str]:
+        """Where each example comes from: its split, its data and its name."""
+        split = "" if self.split in (None, "all") else f"{self.split} split · "
+        source = f"{self._source}: " if self._source else ""
+        return [split + source + name for name in self.names]
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """As `Classifier.probabilities` gives them. Shape (examples, classes)."""
+        return self.classifier.calibration(torch.from_numpy(self.scores)).numpy()
+
+    @property
     def raw(self) -> list[Any]:
         """Each example before preprocessing."""
         return [self._raw[index] for index in self._indices]
@@ -90,6 +104,12 @@ class Examples:
     def named(self, chosen: np.ndarray) -> list[str]:
         """The labels in one row of `targets` or `predicted`."""
         return list(compress(self.labels, chosen))
+
+    def label_number(self, label: str) -> int:
+        """A label's column in `scores`."""
+        if label not in self.labels:
+            raise TorchcapsError(f"The run has no label {label!r}. See classifier.labels.")
+        return self.labels.index(label)
 
     def known_targets(self) -> np.ndarray:
         """`targets`, for a figure that cannot do without."""
@@ -180,6 +200,8 @@ def held_out(
     indices, store = members[rows], classifier.preprocessing.encode_dataset(dataset)
     scores = apply_model(classifier.model, store, indices, progress=True).numpy()
     targets = multi_hot(targets[rows], len(classifier.labels))
+    # Data that brings no splits is all `train` to its reader, whichever split the run drew.
+    unsplit = dataset.names is None and len(dataset.splits) == 1
     return Examples(
         classifier,
         scores,
@@ -188,8 +210,9 @@ def held_out(
         len(members),
         store,
         indices,
-        dataset.name,
+        "index {}".format if unsplit else dataset.name,
         dataset.inputs,
+        Path(dataset.source).name,
     )
 
 

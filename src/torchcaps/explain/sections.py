@@ -4,70 +4,93 @@ from typing import Any
 
 import numpy as np
 
-from torchcaps.explain import images, performance, texts
+from torchcaps.explain import cards, images, performance, texts
 from torchcaps.explain.routing import CONTROLS, evenness, routing_name
 from torchcaps.explain.scored import Examples
 from torchcaps.report import pictures, plots
-from torchcaps.report.canvas import figure_uri
+from torchcaps.report.canvas import canvas, figure_uri
+from torchcaps.tasks.one_label import wilson_interval
 
 Section = dict[str, Any]
 
 _MOST_CLASSES = 10  # beside one example
 _MOST_TABULATED = 24  # classes in a confusion matrix with numbers
-_PICTURE_SIDE, _TILE_SIDE = 160, 64
-_SWEEP_BYTES = 2_500_000  # Sweeps are most of a page's size.
+_FEW_EXAMPLES = 200  # With fewer, an accuracy of 90 % is uncertain by over four points.
+_TILE_SIDE = 64
+_SWEEP_BYTES = 2_500_000
 _OPEN_DIMENSIONS = 16
-_SHOWN_CHARACTERS = 3000
-_PHRASE_TEXTS = 500
-# A word is darkest no sooner than this far above an even share, so that noise stays pale.
-_LEAST_EXCESS = 0.05
+_DRAWN_MISTAKES, _ROUGH_SWEEPS = 6, 3
+_FAITHFUL_FROM = 0.5  # the share of the images' variation that the decoder's drawings keep
+_PHRASE_TEXTS, _SHADED_TEXTS = 500, 6
+# A word is darkest no sooner than this far from an even share, so that noise stays pale.
+_LEAST_EXCESS = 0.02
 
 
 def curves(history: performance.History) -> Section:
-    epochs = history.columns["epoch"]
-    panels = {
-        title: figure_uri(plots.curves(epochs, {title: lines}))
-        for title, lines in history.panels().items()
-    }
-    return {"epochs": len(epochs), "panels": panels}
+    epochs, panels = history.columns["epoch"], {}
+    for title, lines in history.panels().items():
+        with canvas(4.3, 2.7) as figure:
+            plots.curves(epochs, {title: lines}, history.kept_epoch, figure.subplots())
+        panels[title] = figure_uri(figure)
+    return {"epochs": len(epochs), "panels": panels, "history": history}
 
 
 def results(measured: Examples) -> Section:
-    confusion = performance.confusion(measured)
-    counts = confusion.counts
+    confusion, figures = performance.confusion(measured), performance.per_class(measured).values
+    counts, wrong = confusion.counts, len(performance.mistake_rows(measured))
     errors = counts - np.diag(counts.diagonal())
     # Errors have a scale of their own: beside the diagonal, a good model's would all be white.
     shades = np.diag(counts.diagonal() / np.maximum(measured.known_targets().sum(0), 1))
     shades -= np.sqrt(errors / max(errors.max(), 1))
-    tabulated = len(counts) <= _MOST_TABULATED
+    tabulated, coverage = len(counts) <= _MOST_TABULATED, None
+    if "coverage" in figures and wrong:
+        with canvas(4.3, 2.9) as figure:
+            performance.Coverage(figures["coverage"]).plot(ax=figure.subplots())
+        coverage = figure_uri(figure)
+    exact = wilson_interval(1 - wrong / len(measured), len(measured))
     return {
         "split": measured.split,
         "available": measured.available,
-        "figures": performance.per_class(measured).values,
-        "wrong": int((measured.predicted != measured.targets).any(1).sum()),
+        "figures": figures,
+        "interval": figures.get("accuracy_interval", exact),
+        "few": len(measured) < _FEW_EXAMPLES,
+        "wrong": wrong,
         "counts": counts.tolist() if tabulated else None,
         "shades": shades.tolist() if tabulated else None,
-        "picture": None if tabulated else pictures.picture_uri(pictures.heat(-shades)),
+        "picture": pictures.picture_uri(pictures.heat(-shades)),
         "commonest": confusion.commonest(8),
+        "coverage": coverage,
     }
 
 
-def image_cards(examples: Examples) -> list[Section]:
-    if not len(examples):
-        return []
-    drawings = images.reconstructions(examples).drawings if images.can_draw(examples) else None
-    cards = _cards(examples)
-    for row, (card, image) in enumerate(zip(cards, examples.inputs().cpu().numpy(), strict=True)):
-        card["image"] = _picture(image)
-        card["drawings"] = {k: _picture(v) for k, v in drawings[row].items()} if drawings else {}
-    return cards
+def drawings(shown: Examples, measured: Examples | None) -> Section | None:
+    """Inputs beside the decoder's drawings, and how much of the inputs those keep."""
+    if not images.can_draw(shown):
+        return None
+    groups = [images.reconstructions(shown)]
+    if measured and len(worst := performance.mistakes(measured, _DRAWN_MISTAKES)):
+        groups.append(images.reconstructions(worst))
+    inputs = groups[0].images
+    drawn = np.stack([next(iter(one.values())) for one in groups[0].drawings])
+    # Against each image's own mean colour, for which a blur would otherwise get credit.
+    kept = 1 - np.square(drawn - inputs).mean() / max(inputs.var((2, 3)).mean(), 1e-12)
+    return {
+        "kept": max(float(kept), 0),
+        "faithful": kept >= _FAITHFUL_FROM,
+        "strips": [
+            (cards.image_uri(image), {k: cards.image_uri(v) for k, v in by_label.items()})
+            for group in groups
+            for image, by_label in zip(group.images, group.drawings, strict=True)
+        ],
+        "sweeps": _sweeps(shown if kept >= _FAITHFUL_FROM else shown[:_ROUGH_SWEEPS]),
+    }
 
 
-def sweeps(examples: Examples) -> list[Section]:
+def _sweeps(examples: Examples) -> list[Section]:
     """As many of the examples as the page's size allows, and always one."""
     found: list[Section] = []
     used = 0
-    for row in range(len(examples) if images.can_draw(examples) else 0):
+    for row in range(len(examples)):
         sweep = images.dimension_sweep(examples[row])
         sheet = pictures.picture_uri(pictures.sheet(sweep.images, _TILE_SIDE))
         used += len(sheet)
@@ -100,7 +123,7 @@ def votes(examples: Examples) -> Section | None:
         panels.append(
             {
                 "outline": pictures.picture_uri(ink),
-                "classes": [_answer(examples, row, label) for label in classes],
+                "classes": [cards.answer(examples[row], label) for label in classes],
                 "layers": [_vote_maps(layer, classes) for layer in layers],
             }
         )
@@ -114,66 +137,25 @@ def branches(examples: Examples) -> list[list[float]] | None:
     return None if found is None else found.weights.tolist()
 
 
-def text_cards(examples: Examples) -> list[Section]:
-    cards = _cards(examples)
-    for card, text in zip(cards, examples.raw, strict=True):
-        card |= {"words": [], "rest": text[:_SHOWN_CHARACTERS], "choices": [], "unread": False}
-        card["cut"] = len(text) > _SHOWN_CHARACTERS
-        if card["name"] == repr(text[:40]):  # A text is its own name.
-            card["name"] = ""
-    if len(examples) and _worth_shading(examples):
-        for row, found in enumerate(texts.connections(examples)):
-            cards[row] |= _shaded(found, examples, row)
-    return cards
-
-
-def phrases(examples: Examples) -> Section | None:
-    if not _worth_shading(examples):
+def phrases(shown: Examples, measured: Examples | None) -> Section | None:
+    """How evenly a text model routes and, if it is selective, where to."""
+    if routing_name(shown) in CONTROLS or not texts.has_connections(shown):
         return None
-    sample = examples.sample(_PHRASE_TEXTS)
+    sample = (measured or shown).sample(_PHRASE_TEXTS)
     few, routes = texts.connections(sample.sample(32)), texts.routes(sample[0])
-    return {
+    even = evenness(couplings for one in few for couplings in one.couplings)
+    found = {"evenness": even, "sizes": sorted({route.size for route in routes})}
+    if even.nearly_uniform:
+        return found
+    connected = texts.connections(shown[:_SHADED_TEXTS])
+    return found | {
         "texts": len(sample),
         "split": sample.split,
+        "shaded": [_shaded(one, shown[row]) for row, one in enumerate(connected)],
         "strongest": texts.strongest_phrases(sample),
-        "evenness": evenness(couplings for one in few for couplings in one.couplings),
-        "sizes": sorted({route.size for route in routes}),
         "indirect": any(route.conv for route in routes),
         "partial": any((one.strengths.sum(1) < 0.99).any() for one in few),
     }
-
-
-def _worth_shading(examples: Examples) -> bool:
-    return routing_name(examples) not in CONTROLS and texts.has_connections(examples)
-
-
-def _picture(image: np.ndarray) -> str:
-    return pictures.picture_uri(pictures.shrink(pictures.displayable(image), _PICTURE_SIDE))
-
-
-def _answer(examples: Examples, row: int, label: int) -> Section:
-    return {
-        "label": examples.labels[label],
-        "score": min(float(examples.scores[row, label]), 1.0),  # Joined capsules may be longer.
-        "given": bool(examples[row].predicted[0, label]),
-        "wrong": examples.targets is not None and not examples.targets[row, label],
-    }
-
-
-def _cards(examples: Examples) -> list[Section]:
-    cards = []
-    for row, (name, predicted) in enumerate(zip(examples.names, examples.predicted, strict=True)):
-        true = None if examples.targets is None else examples.targets[row]
-        given = examples.leading_classes(row, int(predicted.sum()))
-        cards.append(
-            {
-                "name": name,
-                "true": None if true is None else examples.named(true),
-                "predicted": [_answer(examples, row, label) for label in given],
-                "wrong": true is not None and bool((true != predicted).any()),
-            }
-        )
-    return cards
 
 
 def _vote_maps(layer: images.Votes, classes: list[int]) -> Section:
@@ -189,30 +171,21 @@ def _vote_maps(layer: images.Votes, classes: list[int]) -> Section:
     }
 
 
-def _shaded(found: texts.Connections, examples: Examples, row: int) -> Section:
+def _shaded(found: texts.Connections, example: Examples) -> Section:
     """The text in pieces, and for each label on offer the shade and the strength of each."""
-    words, shown, end = [], [], 0
-    for index, span in enumerate(found.tokens):
-        if end < span[1] <= _SHOWN_CHARACTERS:  # Special tokens have no text, and some share it.
-            start = max(span[0], end)
-            words.append((found.text[end:start], found.text[start : span[1]]))
-            shown.append(index)
-            end = span[1]
-    if not words:
-        return {}
-    strengths = found.token_strengths[shown]
-    gains = texts.excess(strengths).clip(min=0)
-    shades = gains / max(gains.max(), _LEAST_EXCESS)
-    answers = {c: _answer(examples, row, c) for c in examples.leading_classes(row, _MOST_CLASSES)}
+    card, tokens = cards.words_of(found.text, found.tokens)
+    strengths = found.token_strengths[tokens]
+    gains = texts.excess(strengths)
+    shades = gains / np.abs(gains).max(0, initial=_LEAST_EXCESS)
+    answers = {c: cards.answer(example, c) for c in example.leading_classes(0, _MOST_CLASSES)}
     if found.has_orphan:
         answers[-1] = {"label": None}
     choices = [
         answer
         | {
-            "shades": shades[:, parent].round(2).tolist(),
-            "strengths": (100 * strengths[:, parent]).round(1).tolist(),
+            "shades": [f"{shade:z.2f}" for shade in shades[:, parent]],
+            "figures": [f"{strength:.1%}" for strength in strengths[:, parent]],
         }
         for parent, answer in answers.items()
     ]
-    rest = found.text[end:_SHOWN_CHARACTERS]
-    return {"words": words, "rest": rest, "choices": choices, "unread": bool(rest.strip())}
+    return card | {"choices": choices}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
@@ -70,7 +71,7 @@ class Connections:
         spans = [span for span in self.tokens[slice(*self.phrases[index])] if span[1] > span[0]]
         return " ".join(self.text[spans[0][0] : spans[-1][1]].split())
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: Axes | None = None) -> Figure:
         """The first 60 tokens, against the twelve parents that they are connected to most."""
         shown = [i for i, (start, end) in enumerate(self.tokens) if end > start][:_PLOTTED_TOKENS]
         if not shown:
@@ -78,7 +79,7 @@ class Connections:
         strengths, names = self.token_strengths[shown].T, [*self.labels, ORPHAN]
         rows = np.sort(np.argsort(-strengths.max(1))[:12])
         words = [self.text[slice(*self.tokens[index])] for index in shown]
-        return plots.heat_map(strengths[rows], [names[row] for row in rows], words, ("", ""))
+        return plots.heat_map(strengths[rows], [names[row] for row in rows], words, ("", ""), ax)
 
 
 class Phrase(NamedTuple):
@@ -99,8 +100,10 @@ class StrongestPhrases:
     orphan: list[Phrase] | None
     orphan_share: float | None
 
-    def plot(self) -> Figure:
-        return plots.bars(self.by_label | ({} if self.orphan is None else {ORPHAN: self.orphan}))
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        return plots.bars(
+            self.by_label | ({} if self.orphan is None else {ORPHAN: self.orphan}), ax
+        )
 
 
 def has_connections(examples: Examples) -> bool:

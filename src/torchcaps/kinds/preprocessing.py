@@ -33,7 +33,7 @@ class Preprocessing(ABC):
     """The defaults suit a dataclass of plain values whose `encode` gives arrays of one shape.
 
     Attributes:
-        drawn_as: How `explain` shows an example: as an `image`, as a `text`, or not at all.
+        drawn_as: How `explain` shows an example: as an `image`, `signal` or `text`, or not at all.
         chunk_size: How many inputs of a stream are scored together.
     """
 

@@ -49,7 +49,7 @@ class SignalPreprocessing(Preprocessing):
         side: Of the square into which a signal is folded. None: it stays one row.
     """
 
-    drawn_as = "image"
+    drawn_as = "signal"
 
     channels: int
     length: int
@@ -99,7 +99,7 @@ class SignalPreprocessing(Preprocessing):
                 f"{option('augment')} shift={amounts['shift']} would move signals of "
                 f"{self.length} samples out of sight. Choose a smaller shift."
             )
-        return _Augmentation(self._unfold, self._fold, **amounts) if any(amounts.values()) else None
+        return _Augmentation(self.unfold, self.fold, **amounts) if any(amounts.values()) else None
 
     def encode_dataset(self, dataset: Dataset) -> Store:
         if (found := dataset.inputs.shape[1:]) != (shape := (self.channels, self.length)):
@@ -159,9 +159,9 @@ class SignalPreprocessing(Preprocessing):
         mean, scale = self._moments
         with np.errstate(over="ignore"):  # In float64, lest a large offset swallow the variation.
             standard = ((signals - mean) / scale).astype(np.float32, order="C")
-        return self._fold(torch.from_numpy(standard))
+        return self.fold(torch.from_numpy(standard))
 
-    def _fold(self, signals: Tensor) -> Tensor:
+    def fold(self, signals: Tensor) -> Tensor:
         """From (batch, channels, length). Time runs through the pixels in reading order."""
         if self.side is None:
             return signals[:, :, None]
@@ -171,7 +171,7 @@ class SignalPreprocessing(Preprocessing):
         square = line.unflatten(2, (self.side, self.side, depth))
         return square.movedim(4, 2).flatten(1, 2).contiguous()
 
-    def _unfold(self, images: Tensor) -> Tensor:
+    def unfold(self, images: Tensor) -> Tensor:
         if self.side is None:
             return images[:, :, 0]
         repeats, depth = self._folding

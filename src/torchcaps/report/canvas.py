@@ -2,15 +2,20 @@
 
 import functools
 import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
+from torchcaps.errors import TorchcapsError
 from torchcaps.report.pictures import data_uri
 
 ACCENT, WARM, INK, MUTED = "#2f6fb5", "#d9590b", "#1f2328", "#5d6670"
@@ -39,14 +44,56 @@ class _NotebookFigure(Figure):
         self.savefig(content := io.BytesIO(), format="png")
         return content.getvalue()
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """A notebook asks this first. Left open, the figure would show again after its cell."""
+        if self.canvas.manager is not None:
+            sys.modules["matplotlib.pyplot"].close(self)
+        return {}
+
 
 @contextmanager
-def canvas(width: float, height: float) -> Iterator[Figure]:
-    """A figure of so many inches to draw on. Its texts get their fonts when the block ends."""
+def canvas(width: float, height: float, *, for_pyplot: bool = False) -> Iterator[Figure]:
+    """A figure of so many inches to draw on. Its texts get their fonts when the block ends.
+
+    Args:
+        for_pyplot: Let `plt.show()` show it. Only a program that has imported pyplot is taken to
+            want that, since pyplot keeps every figure alive, and may open windows.
+    """
+    settings: dict[str, Any] = {"figsize": (width, height), "dpi": 110, "layout": "constrained"}
+    pyplot = sys.modules.get("matplotlib.pyplot") if for_pyplot else None
     with matplotlib.rc_context(_STYLE):
-        figure = _NotebookFigure(figsize=(width, height), dpi=110, layout="constrained")
+        if pyplot is None:
+            figure = _NotebookFigure(**settings)
+        else:
+            figure = pyplot.figure(FigureClass=_NotebookFigure, **settings)
         yield figure
-        texts = figure.findobj(Text)
+        _set_fonts(figure.findobj(Text))
+
+
+@contextmanager
+def axes_grid(
+    size: tuple[float, float], ax: Axes | None, rows: int = 1, columns: int = 1
+) -> Iterator[tuple[Figure, np.ndarray]]:
+    """A figure and (rows, columns) of axes for a user's plot: new ones, or in the place of `ax`."""
+    if ax is None:
+        with canvas(*size, for_pyplot=True) as figure:
+            yield figure, figure.subplots(rows, columns, squeeze=False)
+        return
+    if not isinstance(ax, Axes):
+        raise TorchcapsError(f"ax must be one matplotlib Axes; got {type(ax).__name__}.")
+    whole: Any = ax.figure.figure  # That of a subfigure is the one that can be saved.
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+        grid = np.array([[ax]])
+        if rows * columns > 1:
+            if (place := ax.get_subplotspec()) is None:
+                raise TorchcapsError("This plot has several panels. Take ax from plt.subplots.")
+            ax.set_axis_off()
+            grid = place.subgridspec(rows, columns).subplots(squeeze=False)
+        yield whole, grid
+        _set_fonts([text for axes in grid.flat for text in axes.findobj(Text)])
+
+
+def _set_fonts(texts: list[Any]) -> None:
     families = _families(frozenset("".join(text.get_text() for text in texts)) - {"\n"})
     for text in texts:
         text.set(fontfamily=families, parse_math=False)

@@ -35,7 +35,7 @@ class OneLabel(Classification):
         "only": "one class only, {!r},",
         "calibrated": "top label",
         "aim": "choose among",
-        "mistakes": "The wrong answers with the highest scores.",
+        "mistakes": "The most confident come first.",
         "confusion": "",
     }
 

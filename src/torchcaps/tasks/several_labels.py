@@ -24,8 +24,7 @@ class SeveralLabels(Classification):
         "only": "the same labels, {},",
         "calibrated": "mean over labels",
         "aim": "give any of",
-        "mistakes": "The examples in which a label lies furthest on the wrong side of its "
-        "threshold.",
+        "mistakes": "Confidently given wrong labels come first, and missing labels last.",
         "confusion": "An example counts in the row of each label that it has, and off the diagonal "
         "only for a label given wrongly.",
     }

@@ -8,14 +8,93 @@ for (const slider of document.querySelectorAll(".sliders input")) {
   });
 }
 
-// A label's button shades the words of its text.
-for (const button of document.querySelectorAll("button[data-shades]")) {
+for (const button of document.querySelectorAll(".reset")) {
   button.addEventListener("click", () => {
-    const shades = button.dataset.shades.split(" ");
-    const strengths = button.dataset.strengths.split(" ");
-    button.closest(".card").querySelectorAll(".text span").forEach((word, index) => {
-      word.style.setProperty("--shade", shades[index]);
-      word.title = strengths[index] + "%";
-    });
+    for (const slider of button.closest(".panel").querySelectorAll("input")) {
+      slider.value = 0;
+      slider.dispatchEvent(new Event("input"));
+    }
   });
+}
+
+// A label's button colours the words of its text. A pointer or the arrow keys pick a word to read.
+for (const text of document.querySelectorAll(".text[tabindex]")) {
+  const words = [...text.querySelectorAll("span")];
+  const choices = text.nextElementSibling;
+  let picked = -1;
+  const pick = (index) => {
+    if (!words[index]) return;
+    words[picked]?.classList.remove("picked");
+    words[picked = index].classList.add("picked");
+    const figures = choices.querySelector('[aria-pressed="true"]').dataset.figures.split(" ");
+    choices.querySelector("output").value = `${words[index].textContent}: ${figures[index]}`;
+  };
+  for (const name of ["click", "mouseover"]) {
+    text.addEventListener(name, (event) => pick(words.indexOf(event.target)));
+  }
+  text.addEventListener("focus", () => pick(Math.max(picked, 0)));
+  text.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    pick(picked + step);
+    words[picked].scrollIntoView({ block: "nearest" });
+  });
+  for (const button of choices.querySelectorAll("button")) {
+    button.addEventListener("click", () => {
+      const shades = button.dataset.shades.split(" ");
+      words.forEach((word, index) => word.style.setProperty("--shade", shades[index]));
+      pick(picked);
+    });
+  }
+}
+
+// The list of mistakes follows two menus, which the links of the confusions set.
+const list = document.querySelector("#mistakes");
+if (list) {
+  const STEP = 12;
+  const [label, taken] = list.querySelectorAll("select");
+  const more = list.querySelector("#more");
+  const cards = [...list.querySelectorAll(".card")].map((card) => ({
+    card,
+    truth: card.dataset.true.split(" "),
+    given: card.dataset.predicted.split(" "),
+    wrong: card.classList.contains("mistaken"),
+  }));
+  let limit = STEP;
+  const update = () => {
+    const diagonal = label.value !== "" && label.value === taken.value;
+    const matches = ({ truth, given, wrong }) =>
+      (label.value === "" || truth.includes(label.value)) &&
+      (taken.value === "" || given.includes(taken.value)) &&
+      (diagonal || (wrong && (taken.value === "" || !truth.includes(taken.value))));
+    let count = 0;
+    for (const one of cards) one.card.hidden = !matches(one) || ++count > limit;
+    const noun = diagonal ? "right answer" : "mistake";
+    list.querySelector(".filter output").value = `${count} ${noun}${count === 1 ? "" : "s"} on this page`;
+    more.hidden = count <= limit;
+    more.textContent = `Show more (${count - limit} left)`;
+  };
+  const filter = (row, column) => {
+    [label.value, taken.value, limit] = [row, column, STEP];
+    update();
+  };
+  for (const menu of [label, taken]) {
+    menu.addEventListener("change", () => filter(label.value, taken.value));
+  }
+  list.querySelector("#unfilter").addEventListener("click", () => filter("", ""));
+  more.addEventListener("click", () => { limit += 4 * STEP; update(); });
+  for (const link of document.querySelectorAll("a[data-label]")) {
+    link.addEventListener("click", () => filter(link.dataset.label, link.dataset.taken));
+  }
+  // The picture's cells may be smaller than a finger, so the nearest one with examples is taken.
+  document.querySelector(".matrix")?.addEventListener("click", ({ target, offsetX, offsetY }) => {
+    const scale = target.naturalWidth / target.clientWidth;
+    const distance = ([row, column]) => Math.hypot(row - offsetY * scale + 0.5, column - offsetX * scale + 0.5);
+    const cells = cards.flatMap(({ truth, given }) => truth.flatMap((row) => given.map((column) => [row, column])));
+    const nearest = cells.filter((cell) => !cell.includes("")).sort((a, b) => distance(a) - distance(b))[0];
+    if (nearest) filter(...nearest);
+    location.href = "#mistakes";
+  });
+  update();
 }
