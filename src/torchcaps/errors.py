@@ -6,10 +6,13 @@ A message never spells an option by hand. It gives the name to `option`, which k
 import logging
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+logger = logging.getLogger("torchcaps")
 
 # Not a context variable: the command owns its process, with every thread in it.
 _command_line = False
@@ -40,6 +43,10 @@ class TorchcapsError(ValueError):
 
 class TorchcapsWarning(UserWarning):
     """The work goes on, but its result may not be what the user expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TorchcapsWarning, stacklevel=3)
 
 
 @contextmanager
@@ -110,7 +117,6 @@ def command_line() -> Iterator[None]:
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
     """Within it, `handler` gets the lines that say what torchcaps chose."""
-    logger = logging.getLogger("torchcaps")
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

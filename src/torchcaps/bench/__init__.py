@@ -14,11 +14,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 
 __all__ = ["GROUPS", "run"]
 
-logger = logging.getLogger("torchcaps")
 
 GROUPS = ("routing", "model", "mff", "memory", "error", "compile", "startup")
 _GPU_GROUPS = ("routing", "model", "memory", "error")

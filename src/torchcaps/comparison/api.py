@@ -17,9 +17,9 @@ from torchcaps.comparison.folds import draw_splits
 from torchcaps.comparison.noise import LEVEL, Sample
 from torchcaps.comparison.rounds import Results, distinct, run_rounds
 from torchcaps.data import Split, read_dataset
-from torchcaps.data.messages import counted, logger, warn
+from torchcaps.data.messages import counted
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, logger, option, warn
 from torchcaps.inference.device import choose_device, choose_precision
 from torchcaps.inference.selection import Data
 from torchcaps.kinds.image.preprocessing import DISTORTIONS

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchcaps.data import Dataset, Split
-from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.models import (
     list_models,
     model_class,

@@ -7,9 +7,9 @@ import numpy as np
 
 from torchcaps.data import DataOptions, Dataset, Split
 from torchcaps.data.copies import copy_groups
-from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.messages import counted, some
 from torchcaps.data.targets import class_counts
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.tasks import task_of
 from torchcaps.tasks.splits import draw_split, group_numbers, inseparable
 from torchcaps.training.api import quiet

@@ -15,7 +15,7 @@ from torchcaps.comparison.measure import (
     measure_tfidf,
 )
 from torchcaps.data import Split
-from torchcaps.data.messages import logger
+from torchcaps.errors import logger
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
 from torchcaps.training.plan import Plan, plan_run

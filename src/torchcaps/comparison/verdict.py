@@ -9,8 +9,8 @@ import numpy as np
 from torchcaps.comparison.entrants import UNIFORM
 from torchcaps.comparison.noise import Sample
 from torchcaps.comparison.summary import Folds
-from torchcaps.data.messages import counted, warn
-from torchcaps.errors import option
+from torchcaps.data.messages import counted
+from torchcaps.errors import option, warn
 from torchcaps.report.comparison import METRICS
 
 # With fewer, an accuracy is uncertain by ten points or so, and a rare kind of group is missed.

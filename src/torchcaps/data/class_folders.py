@@ -19,8 +19,8 @@ from torchcaps.data.file_names import (
     words_of,
 )
 from torchcaps.data.labels import label_key
-from torchcaps.data.messages import logger, some, warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.data.messages import some
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth"}
 MASK_WORDS |= {"truth", "seg", "segmentation", "segmentations", "trimaps"}

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from torchcaps.data.dataset import SPLITS, Dataset
-from torchcaps.data.messages import warn
+from torchcaps.errors import warn
 
 _CHANGE = (
     r"(?:aug(?:mented)?|(?:[hv]|horizontal_|vertical_)?flip(?:ped)?|mirror(?:ed)?|copy"

@@ -12,9 +12,10 @@ from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
 from torchcaps.data.file_names import walk
 from torchcaps.data.images.files import is_image
 from torchcaps.data.labels import encode_labels
-from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.messages import counted, some
 from torchcaps.data.tables.decoding import TextFile, report_encoding
 from torchcaps.data.tables.folder import holds_tables
+from torchcaps.errors import logger, warn
 
 _EXTENSION = re.compile(r"\.(?=\d?[a-z])[a-z0-9]{1,8}$", re.IGNORECASE)
 _GLANCE = 200  # Files by which a folder is judged.

@@ -14,9 +14,8 @@ from urllib.error import HTTPError, URLError
 
 from tqdm import tqdm
 
-from torchcaps.data.messages import logger
 from torchcaps.data.packing import open_unpacked
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 
 MAX_BYTES = 2**30
 _TIMEOUT_SECONDS = 20

@@ -11,8 +11,7 @@ import numpy as np
 from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
 from torchcaps.data.file_names import SPLIT_WORDS
 from torchcaps.data.idx import read_idx
-from torchcaps.data.messages import logger
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 
 # train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte, emnist-digits-test-images-idx3-ubyte, x.idx
 _NAME = re.compile(

@@ -17,7 +17,7 @@ from torchcaps.data.images.decoding import decode_image
 from torchcaps.data.images.files import has_image_suffix
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.data.labels import label_key
-from torchcaps.data.messages import counted, logger, some
+from torchcaps.data.messages import counted, some
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.examples import table_examples
 from torchcaps.data.tables.profile import profile
@@ -25,7 +25,7 @@ from torchcaps.data.tables.records import as_cell
 from torchcaps.data.tables.table import Table
 from torchcaps.data.tables.words import LABEL, name_key
 from torchcaps.data.targets import multi_hot
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 
 _FORMS = "a name, a path, (X, y), a data frame, a torch Dataset of pairs, or a dict of splits"
 

@@ -8,10 +8,10 @@ import numpy as np
 from torchcaps.data.copies import copy_groups, warn_of_copies
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images.loading import glance_at_images
-from torchcaps.data.messages import some, warn
+from torchcaps.data.messages import some
 from torchcaps.data.sources import list_dataset
 from torchcaps.data.targets import class_counts, has_class
-from torchcaps.errors import TorchcapsWarning
+from torchcaps.errors import TorchcapsWarning, warn
 
 _SAMPLES = 6
 _SAMPLE_CHARACTERS = 200

@@ -7,10 +7,10 @@ from itertools import chain
 
 import numpy as np
 
-from torchcaps.data.messages import quoted, some, warn
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables import limits
 from torchcaps.data.unicode import normal_form
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 
 _YES = {*"1ytx✓✔√是有对", "yes", "true", "ja", "oui", "sí", "wahr"}
 _NO = {*"0nf-否无", "", "no", "false", "不是", "nein", "non", "falsch"}

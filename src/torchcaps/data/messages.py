@@ -1,16 +1,8 @@
 """Wording that the readers share."""
 
-import logging
-import warnings
 from collections.abc import Sequence
 
-from torchcaps.errors import TorchcapsWarning
-
-logger = logging.getLogger("torchcaps")
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, TorchcapsWarning, stacklevel=3)
+from torchcaps.errors import logger, warn  # noqa: F401
 
 
 def some(items: Sequence[object], most: int = 5) -> str:

@@ -14,11 +14,11 @@ from torchcaps.data.cache import cache_folder
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.idx_folder import read_idx_files
 from torchcaps.data.images.cifar import read_cifar10
-from torchcaps.data.messages import how_to_provide, warn
+from torchcaps.data.messages import how_to_provide
 from torchcaps.data.named_texts import TEXT_SETS
 from torchcaps.data.tables.examples import read_table_files
 from torchcaps.data.tables.folder import TableFile
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, warn
 
 _IDX_FILES = {
     "train-images-idx3-ubyte": ("train", "images"),

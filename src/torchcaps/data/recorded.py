@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import IN_MEMORY, DataOptions, Dataset
-from torchcaps.data.messages import some, warn
+from torchcaps.data.messages import some
 from torchcaps.data.named import NAMED, read_named
 from torchcaps.data.paths import as_path
 from torchcaps.data.sources import read_dataset
 from torchcaps.data.tables.decoding import ENCODINGS
-from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, warn
 
 _CORRECTED = (
     "The run is from torchcaps 0.1.0. Unless {} has changed, its reading was corrected since, and "

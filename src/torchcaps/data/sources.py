@@ -13,13 +13,12 @@ from torchcaps.data.images.arrays import holds_arrays, read_arrays
 from torchcaps.data.images.folders import holds_image_classes, holds_images, read_image_folders
 from torchcaps.data.images.loading import load_images
 from torchcaps.data.in_memory import read_in_memory
-from torchcaps.data.messages import logger
 from torchcaps.data.named import NAMED, data_home, read_named
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.examples import read_tables
 from torchcaps.data.tables.folder import holds_split_tables, holds_tables
 from torchcaps.data.tables.table import has_table_suffix
-from torchcaps.errors import TorchcapsError, reporting
+from torchcaps.errors import TorchcapsError, logger, reporting
 
 _READING_VERSION = 2  # A reading without one is of the first release.
 # The first whose test accepts a path reads it.

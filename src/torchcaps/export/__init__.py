@@ -10,14 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.export.destination import check_destination, writing
 from torchcaps.export.metadata import describe
 from torchcaps.inference import Classifier, load
 
 __all__ = ["export_onnx"]
-
-logger = logging.getLogger("torchcaps")
 
 
 def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:

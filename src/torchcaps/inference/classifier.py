@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Item
-from torchcaps.data.messages import logger, warn
-from torchcaps.errors import TorchcapsError, option, renamed_options
+from torchcaps.errors import TorchcapsError, logger, option, renamed_options, warn
 from torchcaps.inference.chunks import chunks
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs

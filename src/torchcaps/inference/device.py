@@ -2,8 +2,7 @@
 
 import torch
 
-from torchcaps.data.messages import logger, warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.ops.gpu.trial import unsupported
 
 # Before this release of torch, MPS gets the gradients of channels-last batch normalisation wrong.

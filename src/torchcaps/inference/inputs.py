@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchcaps.data import DataOptions, Item
-from torchcaps.data.messages import counted, warn
-from torchcaps.errors import TorchcapsError
+from torchcaps.data.messages import counted
+from torchcaps.errors import TorchcapsError, warn
 from torchcaps.inference.selection import given_options
 from torchcaps.kinds import Preprocessing
 from torchcaps.runs import Run

@@ -9,9 +9,8 @@ import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, read_again, read_dataset, read_recorded
 from torchcaps.data.dataset import IN_MEMORY
-from torchcaps.data.messages import logger, warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.runs import Run
 from torchcaps.tasks.splits import draw_split
 

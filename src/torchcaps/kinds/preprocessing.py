@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import DataOptions, Dataset, Item
-from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.table import is_table
-from torchcaps.errors import TorchcapsError, on_command_line, option
+from torchcaps.errors import TorchcapsError, on_command_line, option, warn
 from torchcaps.kinds.store import ArrayStore, Store
 
 SAMPLE_ROWS = (1, 7)

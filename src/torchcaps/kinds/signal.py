@@ -18,9 +18,8 @@ from torch.nn.functional import pad
 from torchcaps.data import Item
 from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images.array_files import is_array_file, list_arrays
-from torchcaps.data.messages import logger
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.kinds.amounts import BELOW_ONE, parse_amounts
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import enlarged_size

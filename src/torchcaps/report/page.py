@@ -6,14 +6,13 @@ forbids the browser any request. `templates/parts.html` has the pieces that page
 
 import os
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchcaps import __version__
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.staging import cannot_write, staged
 
 
@@ -65,7 +64,7 @@ def check_writable(path: Path, name: str) -> None:
         raise cannot_write(path, error) from error
     if path.suffix.lower() not in (".html", ".htm"):
         advice = f"Give {option('out')} a name that ends in .html, so that a browser opens it."
-        warnings.warn(f"{path} will be an HTML page. {advice}", TorchcapsWarning, stacklevel=3)
+        warn(f"{path} will be an HTML page. {advice}")
 
 
 def save(path: Path, name: str, **content: Any) -> None:

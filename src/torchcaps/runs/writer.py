@@ -18,9 +18,8 @@ import torch
 from filelock import FileLock, Timeout
 
 from torchcaps.data import Split
-from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, offered, option, reporting
+from torchcaps.errors import TorchcapsError, offered, option, reporting, warn
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
 from torchcaps.runs.files import check_plain, read_file

@@ -1,6 +1,5 @@
 """What the two tasks of labels share: classes to count, to check and to report on."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,15 +8,13 @@ from torch import Tensor
 
 from torchcaps.data import Dataset
 from torchcaps.data.labels import label_key
-from torchcaps.data.messages import some, warn
+from torchcaps.data.messages import some
 from torchcaps.data.targets import class_counts, has_class, multi_hot
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.models import Model
 from torchcaps.tasks import calibration
 from torchcaps.tasks.base import Task
 from torchcaps.tasks.calibration import Calibration
-
-logger = logging.getLogger("torchcaps")
 
 
 class Classification(Task):

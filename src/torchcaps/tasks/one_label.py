@@ -1,6 +1,5 @@
 """Each example has one class. Targets are int64 indices, of shape (examples,)."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
@@ -11,15 +10,13 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Dataset
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.models import Model
 from torchcaps.tasks.base import Task
 from torchcaps.tasks.calibration import Calibration
 from torchcaps.tasks.classification import Classification
 from torchcaps.tasks.several_labels import SeveralLabels
 from torchcaps.tasks.thresholds import DEFAULT, rare_class_offsets
-
-logger = logging.getLogger("torchcaps")
 
 _COVERAGE_LEVELS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

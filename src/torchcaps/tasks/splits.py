@@ -13,9 +13,9 @@ import numpy as np
 from torchcaps.data import SPLITS, DataOptions, Dataset, Split
 from torchcaps.data.copies import copy_groups, joined_groups, warn_of_copies
 from torchcaps.data.labels import label_key
-from torchcaps.data.messages import counted, warn
+from torchcaps.data.messages import counted
 from torchcaps.data.tables.words import name_key
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.tasks import task_of
 
 _TEST_FRACTION = 0.15

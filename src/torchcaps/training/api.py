@@ -1,6 +1,5 @@
 """From data and options to a finished run."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterator
@@ -15,8 +14,7 @@ import numpy as np
 import torch
 
 from torchcaps.data import read_dataset, source_name
-from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError, TorchcapsWarning, option
+from torchcaps.errors import TorchcapsError, TorchcapsWarning, logger, option, warn
 from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_precision, mention_limits
 from torchcaps.inference.selection import Data
@@ -34,8 +32,6 @@ from torchcaps.training.plan import Plan, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
 from torchcaps.training.resume import plan_from_earlier, plan_resumption, with_initial_vectors
 from torchcaps.training.resume_checks import check_checkpoint, check_settings
-
-logger = logging.getLogger("torchcaps")
 
 
 class Outcome(NamedTuple):

@@ -1,6 +1,5 @@
 """Starting from another run's weights: the option `init`."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,16 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from torchcaps.data import DataOptions, Dataset, Split
-from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.kinds import Fitted
 from torchcaps.models import Model, ModelSpec
 from torchcaps.models.memory import outline
 from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.runs import Run
 from torchcaps.training.options import TrainOptions
-
-logger = logging.getLogger("torchcaps")
 
 
 class EarlierRun(NamedTuple):

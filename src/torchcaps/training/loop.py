@@ -1,6 +1,5 @@
 """The training loop: steps, validation, the choice of the best epoch, and checkpoints."""
 
-import logging
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.errors import TorchcapsError, offered, option
+from torchcaps.errors import TorchcapsError, logger, offered, option
 from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
@@ -30,8 +29,6 @@ from torchcaps.training.resident import on_device, upload
 from torchcaps.training.sampling import epoch_batches
 from torchcaps.training.step import Step
 from torchcaps.training.stopping import Stall, find_stall
-
-logger = logging.getLogger("torchcaps")
 
 # Well under a minute, as a slow step may pass before the clock is read again.
 SAVE_SECONDS = 30.0

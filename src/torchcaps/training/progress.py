@@ -1,6 +1,5 @@
 """The progress bar. Where standard error is no terminal, a line now and then takes its place."""
 
-import logging
 import sys
 from collections import deque
 from contextlib import suppress
@@ -8,10 +7,9 @@ from time import monotonic
 
 from tqdm import tqdm
 
+from torchcaps.errors import logger
 from torchcaps.runs import TrainingState
 from torchcaps.training.clock import Clock
-
-logger = logging.getLogger("torchcaps")
 
 _FIRST_LINE_SECONDS = 1.0
 _LINE_SECONDS = 20.0

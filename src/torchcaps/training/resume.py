@@ -1,6 +1,5 @@
 """Going on from a run: resuming it, or starting a new one from its weights."""
 
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 
 from torchcaps.data import read_again, read_dataset
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.inference.selection import Data
 from torchcaps.kinds import Fitted, Preprocessing
 from torchcaps.models import ModelSpec
@@ -24,8 +23,6 @@ from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, TrainingSettings, plan_run
 from torchcaps.training.resume_checks import check_settings
 from torchcaps.validation import as_json
-
-logger = logging.getLogger("torchcaps")
 
 _INHERITED = ("backbone", "max_length", "vectors")
 

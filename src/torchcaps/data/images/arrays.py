@@ -14,9 +14,9 @@ from torchcaps.data.file_names import SPLIT_WORDS, files_in, folders_in
 from torchcaps.data.images.array_files import ArrayFile, is_array_file, list_arrays
 from torchcaps.data.images.stored import StoredImages, check_room
 from torchcaps.data.labels import encode_names, label_key
-from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.messages import counted, some
 from torchcaps.data.tables.folder import holds_tables
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger, warn
 
 _IMAGES = {"x", "xs", "images", "image", "imgs", "img", "data", "inputs", "features"}
 _LABELS = {"y", "ys", "labels", "label", "targets", "target", "lbls"}

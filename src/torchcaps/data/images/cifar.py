@@ -10,8 +10,8 @@ import numpy as np
 
 from torchcaps.data.dataset import Dataset
 from torchcaps.data.images.array_files import DAMAGE
-from torchcaps.data.messages import how_to_provide, warn
-from torchcaps.errors import reporting
+from torchcaps.data.messages import how_to_provide
+from torchcaps.errors import reporting, warn
 
 ARCHIVE = "cifar-10-binary.tar.gz"
 MIRRORS = (

@@ -16,9 +16,9 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence, Unidentifie
 from PIL.TiffImagePlugin import TiffImageFile
 
 from torchcaps.data.images.files import is_npy, refuse_medical
-from torchcaps.data.messages import some, warn
+from torchcaps.data.messages import some
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, reporting
+from torchcaps.errors import TorchcapsError, reporting, warn
 
 MAX_PIXELS = 64_000_000
 REDUCED_SIDE = 256

@@ -6,8 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from torchcaps.data.file_names import walk
-from torchcaps.data.messages import logger
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 
 _DICOM = (".dcm", ".dicom", ".ima")
 _NIFTI = (".nii", ".nii.gz")

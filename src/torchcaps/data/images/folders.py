@@ -14,12 +14,12 @@ from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_spli
 from torchcaps.data.file_names import IMAGE_WORDS, files_in, split_of, words_of
 from torchcaps.data.images.files import find_images, is_image, is_npy, mostly_images, refuse_medical
 from torchcaps.data.labels import encode_names
-from torchcaps.data.messages import counted, logger, some, warn
+from torchcaps.data.messages import counted, some
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.examples import read_tables
 from torchcaps.data.tables.image_paths import image_folders, locate, path_column
 from torchcaps.data.tables.table import is_table, read_table
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 _MASK_ENDING = re.compile(r"[-_ .](?:mask|seg|segmentation|gt)(?:[-_ ]?\d+)?$", re.IGNORECASE)
 

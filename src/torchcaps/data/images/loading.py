@@ -24,9 +24,9 @@ from torchcaps.data.images.decoding import (
 )
 from torchcaps.data.images.files import is_npy, refuse_medical
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.messages import counted, logger, warn
+from torchcaps.data.messages import counted
 from torchcaps.data.targets import class_counts
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger, warn
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")

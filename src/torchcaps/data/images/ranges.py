@@ -7,8 +7,7 @@ import numpy as np
 
 from torchcaps.data.dataset import Dataset
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, warn
 
 Span = tuple[float, float]
 """The values that become 0 and 1."""

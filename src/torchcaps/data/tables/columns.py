@@ -7,12 +7,12 @@ from typing import Any
 
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.file_names import split_of, words_of
-from torchcaps.data.messages import quoted, some, warn
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables import words
 from torchcaps.data.tables.profile import Profile, profile
 from torchcaps.data.tables.table import Table
 from torchcaps.data.tables.words import name_key, says
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 
 
 class Columns:

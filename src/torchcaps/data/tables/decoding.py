@@ -9,10 +9,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from torchcaps.data.dataset import DataOptions
-from torchcaps.data.messages import logger, warn
 from torchcaps.data.packing import check_packing, open_unpacked
 from torchcaps.data.tables import limits
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 ENCODINGS = (
     "cp1252", "gb18030", "cp950", "cp932", "euc_jp", "cp949", "cp1250", "cp1251",

@@ -14,12 +14,11 @@ from dataclasses import dataclass, replace
 from itertools import islice, product, starmap
 from typing import Any
 
-from torchcaps.data.messages import warn
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
 from torchcaps.data.tables.decoding import TextFile
 from torchcaps.data.tables.words import KNOWN, TEXT, name_key
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, warn
 
 # Two code points that Unicode keeps out of texts.
 _NO_DELIMITER, _OWN_QUOTE = "\ufdd0", "\ufdd1"

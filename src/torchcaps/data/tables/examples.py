@@ -8,7 +8,7 @@ import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
 from torchcaps.data.labels import cased_letters, class_key, encode_labels, label_key
-from torchcaps.data.messages import counted, logger, quoted, some, warn
+from torchcaps.data.messages import counted, quoted, some
 from torchcaps.data.tables.cells import SEPARATORS
 from torchcaps.data.tables.columns import split_in_cell
 from torchcaps.data.tables.folder import TableFile, table_files
@@ -20,7 +20,7 @@ from torchcaps.data.tables.pixels import as_images
 from torchcaps.data.tables.table import Table, read_table
 from torchcaps.data.tables.withheld import withheld_rows
 from torchcaps.data.tables.words import name_key
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 
 def read_tables(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:

@@ -16,9 +16,9 @@ from torchcaps.data.file_names import (
     split_of,
     words_of,
 )
-from torchcaps.data.messages import logger, some, warn
+from torchcaps.data.messages import some
 from torchcaps.data.tables.table import has_table_suffix, is_table, suffix_of
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger, warn
 
 _INPUT_WORDS = {"x", "text", "texts", "sentences", "inputs", "input", "features", "seq", "in"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "lbl"}

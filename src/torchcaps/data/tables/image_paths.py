@@ -10,10 +10,10 @@ from typing import Any
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.file_names import are_parts, folders_in, is_container, numbered, split_of
 from torchcaps.data.images.files import has_image_suffix
-from torchcaps.data.messages import logger, quoted, some
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables import words
 from torchcaps.data.tables.columns import Columns
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 
 _OMITTED_SUFFIXES = (
     ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".npy",

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from torchcaps.data.dataset import DataOptions
-from torchcaps.data.messages import counted, logger, warn
+from torchcaps.data.messages import counted
 from torchcaps.data.tables.cells import Unreadable
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.image_paths import image_folders, locate, path_column
 from torchcaps.data.tables.pixels import as_images, pixel_columns
 from torchcaps.data.tables.table import Table, stream_table
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 
 class Place(int):

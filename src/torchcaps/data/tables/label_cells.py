@@ -8,11 +8,11 @@ from itertools import chain
 from typing import Any
 
 from torchcaps.data.labels import as_flag, label_key
-from torchcaps.data.messages import logger, quoted, some
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables.cells import SEPARATORS, as_list
 from torchcaps.data.tables.profile import profile
 from torchcaps.data.tables.words import says
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 
 _ZERO_OR_ONE = re.compile(r"[01](?:\.0*)?|[Tt]rue|[Ff]alse")
 _BRACKETED = re.compile(r"\s*\[(.*)\]\s*")

@@ -7,10 +7,9 @@ from typing import Any
 
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.images.files import has_image_suffix
-from torchcaps.data.messages import logger
 from torchcaps.data.tables.decoding import TextFile, report_encoding
 from torchcaps.data.tables.table import Table, has_table_suffix, read_table
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 
 
 def read_parallel(

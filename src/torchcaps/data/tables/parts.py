@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchcaps.data.dataset import DataOptions
-from torchcaps.data.messages import logger, quoted, some, warn
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.image_paths import path_column
 from torchcaps.data.tables.pixels import pixel_columns
 from torchcaps.data.tables.table import Table
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 
 class Part(NamedTuple):

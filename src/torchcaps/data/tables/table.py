@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
-from torchcaps.data.messages import logger, quoted, some, warn
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.packing import open_unpacked
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row, Unreadable
@@ -30,7 +30,7 @@ from torchcaps.data.tables.records import (
 )
 from torchcaps.data.tables.widths import even_rows, lacks_index_name, spilling_column, usual_width
 from torchcaps.data.tables.workbook import OLD_OFFICE, read_sheet
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger, warn
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 _SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", *_JSON_SUFFIXES}

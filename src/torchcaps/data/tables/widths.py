@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchcaps.data.messages import counted, warn
+from torchcaps.data.messages import counted
 from torchcaps.data.tables.cells import Row, Unreadable, kind_of
 from torchcaps.data.tables.words import TEXT, name_key, says
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, warn
 
 
 def usual_width(rows: list[Row]) -> int:

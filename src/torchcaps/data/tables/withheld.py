@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from torchcaps.data.labels import label_key
-from torchcaps.data.messages import counted, warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.data.messages import counted
+from torchcaps.errors import TorchcapsError, option, warn
 
 _UNLABELLED = {"unlabeled", "unlabelled", "unsup"}
 _STAND_INS = {*_UNLABELLED, "-1", "-100", "-", "?", "unknown", "none", "null", "nan", "na", "n/a"}

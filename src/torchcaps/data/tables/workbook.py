@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchcaps.data.messages import logger, quoted, some, warn
+from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row
 from torchcaps.data.tables.words import name_key
 from torchcaps.data.tables.workbook_guard import check_extent, check_size, repack
-from torchcaps.errors import TorchcapsError, option, reporting
+from torchcaps.errors import TorchcapsError, logger, option, reporting, warn
 
 OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 

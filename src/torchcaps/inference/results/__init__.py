@@ -9,11 +9,11 @@ from contextlib import closing
 from typing import Any
 
 from torchcaps.data import DataOptions, Item
-from torchcaps.data.messages import counted, logger
+from torchcaps.data.messages import counted
 from torchcaps.data.paths import as_path
 from torchcaps.data.tables.inputs import Place
 from torchcaps.data.tables.table import is_table, stream_table
-from torchcaps.errors import TorchcapsError
+from torchcaps.errors import TorchcapsError, logger
 from torchcaps.inference.classifier import Classifier
 from torchcaps.inference.predictions import Prediction
 from torchcaps.inference.results.destination import Destination

@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import load
 
 from torchcaps.data import Dataset
-from torchcaps.data.messages import logger
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import ImageKind
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing

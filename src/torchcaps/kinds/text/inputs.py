@@ -1,6 +1,5 @@
 """The texts that a path given to `predict` stands for."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -14,9 +13,7 @@ from torchcaps.data.paths import as_path
 from torchcaps.data.tables.decoding import read_text_file
 from torchcaps.data.tables.inputs import read_texts
 from torchcaps.data.tables.table import is_table
-from torchcaps.errors import TorchcapsError, on_command_line, option
-
-logger = logging.getLogger("torchcaps")
+from torchcaps.errors import TorchcapsError, logger, on_command_line, option
 
 
 def gather_texts(argument: str, options: DataOptions, reading: Mapping[str, Any]) -> Iterator[Item]:

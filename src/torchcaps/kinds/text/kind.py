@@ -1,6 +1,5 @@
 """Fitting the vocabulary to the data, and a text model's arguments to both."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, cast
@@ -8,9 +7,8 @@ from typing import ClassVar, cast
 import numpy as np
 
 from torchcaps.data import Dataset
-from torchcaps.data.messages import warn
 from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.preprocessing import Preprocessing
 from torchcaps.kinds.text.preprocessing import NgramPreprocessing, TextPreprocessing
@@ -25,8 +23,6 @@ from torchcaps.kinds.text.vocabulary import (
 from torchcaps.models import ModelSpec, model_class
 from torchcaps.models.arguments import parameters_of
 from torchcaps.models.pretrained.architectures import SUGGESTED
-
-logger = logging.getLogger("torchcaps")
 
 MAX_LENGTH = 1000
 _EARLIER_DEFAULT = "capsule-b"

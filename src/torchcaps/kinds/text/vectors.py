@@ -19,9 +19,8 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 import numpy as np
 
-from torchcaps.data.messages import warn
 from torchcaps.data.packing import check_packing
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.kinds.text.tokens import normalise
 
 MAX_DIM = 4096

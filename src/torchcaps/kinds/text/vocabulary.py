@@ -1,7 +1,6 @@
 """Which words get an id, and which of them start from a pretrained vector."""
 
 import hashlib
-import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.kinds.text import tokens
 from torchcaps.kinds.text.tokens import Tokeniser
 from torchcaps.kinds.text.vectors import list_words, read_vectors
-
-logger = logging.getLogger("torchcaps")
 
 PADDING, UNKNOWN = 0, 1
 # No token looks like these, since brackets are tokens of their own.
