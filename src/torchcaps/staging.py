@@ -35,12 +35,16 @@ def staged(path: Path) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def cannot_write(path: Path, error: OSError) -> TorchcapsError:
-    """For a failure to write the file that the option `out` names."""
-    return TorchcapsError(
-        f"Cannot write {path}: {error.strerror or error}. Free some space, close the file in other "
-        f"programs, or choose another {option('out')}."
-    )
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Within it, a failure to write the file that the option `out` names is the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise TorchcapsError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space, close the file in "
+            f"other programs, or choose another {option('out')}."
+        ) from error
 
 
 def flush(path: Path) -> None:

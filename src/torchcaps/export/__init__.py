@@ -5,15 +5,17 @@ import logging
 import os
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, logger, option
-from torchcaps.export.destination import check_destination, writing
+from torchcaps.export.destination import check_destination
 from torchcaps.export.metadata import describe
 from torchcaps.inference import Classifier, load
+from torchcaps.staging import staged, writing
 
 __all__ = ["export_onnx"]
 
@@ -38,7 +40,8 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
     path = as_path(out, option("out"))
     classifier = run if isinstance(run, Classifier) else load(run)
     check_destination(path, classifier.run)
-    with writing(path) as file, graph.reference_backend():
+    # Unlike `use_backend`, this also overrides the user's own variable: no kernel can be exported.
+    with writing(path), staged(path) as file, patch.dict(os.environ, TORCHCAPS_BACKEND="reference"):
         logger.info("Exporting %s.", classifier.run.config.model)
         module = _Outputs(classifier)
         arguments, generator = classifier.run.config.arguments, torch.Generator().manual_seed(0)

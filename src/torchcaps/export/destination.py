@@ -1,14 +1,11 @@
-"""Where an export may go, and how it gets there without harm to what is there."""
+"""Where an export may go, without harm to what is there."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT
-from torchcaps.staging import cannot_write, staged
 
 
 def check_destination(path: Path, run: Run) -> None:
@@ -30,13 +27,3 @@ def check_destination(path: Path, run: Run) -> None:
         raise TorchcapsError(
             f"{path} exists, and only an .onnx file is replaced. Choose another {option('out')}."
         )
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """`staged`, where a failure to write is the user's to mend."""
-    try:
-        with staged(path) as file:
-            yield file
-    except OSError as error:
-        raise cannot_write(path, error) from error

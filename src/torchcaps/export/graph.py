@@ -3,13 +3,11 @@
 import copy
 import io
 import logging
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -58,13 +56,6 @@ def save(model: ir.Model, file: Path) -> None:
     apart = f"{file.name}.data" if size > _LARGEST_FILE else None
     # Left to itself, ONNX would write text to a file called model.json.
     ir.save(model, file, format="protobuf", external_data=apart)
-
-
-@contextmanager
-def reference_backend() -> Iterator[None]:
-    """Unlike `use_backend`, this also overrides TORCHCAPS_BACKEND: no kernel can be exported."""
-    with patch.dict(os.environ, TORCHCAPS_BACKEND="reference"):
-        yield
 
 
 def _sigmoid(x: Any) -> Any:

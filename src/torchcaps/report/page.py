@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchcaps import __version__
 from torchcaps.errors import TorchcapsError, option, warn
-from torchcaps.staging import cannot_write, staged
+from torchcaps.staging import staged, writing
 
 
 def render(name: str, **content: Any) -> str:
@@ -41,11 +41,8 @@ def check_destination(path: Path, name: str) -> None:
         return
     ours = False
     if path.is_file():
-        try:
-            with path.open("rb") as file:
-                start = file.read(200)
-        except OSError as error:
-            raise cannot_write(path, error) from error
+        with writing(path), path.open("rb") as file:
+            start = file.read(200)
         ours = not start or f'<meta name="generator" content="torchcaps {name}">'.encode() in start
     if not ours:
         raise TorchcapsError(
@@ -57,11 +54,9 @@ def check_destination(path: Path, name: str) -> None:
 def check_writable(path: Path, name: str) -> None:
     """Raise unless `save` could write there, before long work that the page is to show."""
     check_destination(path, name)
-    try:
+    with writing(path):
         folder = next(one for one in Path(os.path.realpath(path)).parents if one.exists())
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise cannot_write(path, error) from error
     if path.suffix.lower() not in (".html", ".htm"):
         advice = f"Give {option('out')} a name that ends in .html, so that a browser opens it."
         warn(f"{path} will be an HTML page. {advice}")
@@ -72,8 +67,5 @@ def save(path: Path, name: str, **content: Any) -> None:
     # A file name that is not UTF-8 holds surrogates, which only an escape can show.
     page = render(name, **content).encode(errors="backslashreplace")
     check_destination(path, name)
-    try:
-        with staged(path) as file:
-            file.write_bytes(page)
-    except OSError as error:
-        raise cannot_write(path, error) from error
+    with writing(path), staged(path) as file:
+        file.write_bytes(page)

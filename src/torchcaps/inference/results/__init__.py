@@ -18,6 +18,7 @@ from torchcaps.inference.classifier import Classifier
 from torchcaps.inference.predictions import Prediction
 from torchcaps.inference.results.destination import Destination
 from torchcaps.inference.results.formats import CsvResults, JsonResults
+from torchcaps.staging import writing
 
 
 def save_predictions(
@@ -42,7 +43,7 @@ def save_predictions(
     answers = classifier._answer_files(inputs, threshold, top_k, min_probability, options)
     names = classifier._task(threshold).result_columns(min(top_k or 0, len(classifier.labels)))
     rows = answered = 0
-    with destination.writing():
+    with writing(destination.path):
         results = CsvResults(destination, names) if destination.is_csv else JsonResults(destination)
         with closing(results):
             for item, prediction in answers:

@@ -12,7 +12,7 @@ from torchcaps.data.tables.folder import data_tables
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.runs import Run
 from torchcaps.runs.folder import CONFIG, HISTORY
-from torchcaps.staging import cannot_write, staged
+from torchcaps.staging import staged
 
 _SUFFIXES = (".csv", ".jsonl")
 _STANDARD_INPUT = 0
@@ -46,17 +46,9 @@ class Destination:
         if same:
             raise self._taken(role)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Within it, a failure to write is the user's to mend."""
-        try:
-            self._target.parent.mkdir(parents=True, exist_ok=True)
-            yield
-        except OSError as error:
-            raise cannot_write(self.path, error) from error
-
     def scratch(self) -> IO[str]:
         """A file that even a killed process does not leave behind. /tmp might be in memory."""
+        self._target.parent.mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=self._target.parent)
 
     @contextmanager

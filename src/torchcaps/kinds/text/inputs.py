@@ -42,8 +42,6 @@ def _read(name: str, path: Path, options: DataOptions) -> Item:
         return Item(name, read_text_file(path, options.encoding))
     except TorchcapsError as error:
         return Item(name, error=str(error))
-    except OSError as error:
-        return Item(name, error=f"Cannot read {path}: {error.strerror or error}.")
 
 
 def _text_files(folder: Path) -> Iterator[Path]:

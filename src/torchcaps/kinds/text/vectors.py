@@ -20,7 +20,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED
 import numpy as np
 
 from torchcaps.data.packing import check_packing
-from torchcaps.errors import TorchcapsError, option, warn
+from torchcaps.errors import TorchcapsError, option, reporting, warn
 from torchcaps.kinds.text.tokens import normalise
 
 MAX_DIM = 4096
@@ -203,23 +203,20 @@ def _open(path: Path) -> Iterator[_File]:
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise TorchcapsError(f"{path} {problem}. {_FORMATS}")
-    try:
-        with ExitStack() as stack:
-            stream = _unpack(path, stack)
-            head = stream.read(MAX_LINE)
-            stream.seek(0)
-            if head.startswith(_FASTTEXT_MODEL):
-                raise TorchcapsError(f"{path} is a fastText model. Give its .vec file instead.")
-            if _is_binary(head):
-                yield _BinaryFile(path, stream)
-            else:
-                wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-                encoding = "utf-16" if wide else "utf-8-sig"
-                lines = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
-                yield _TextFile(path, stack.enter_context(lines))
-    except (OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise TorchcapsError(f"Cannot read {path}: {reason}.") from error
+    damage = (OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile)
+    with reporting(f"Cannot read {path}", of=damage), ExitStack() as stack:
+        stream = _unpack(path, stack)
+        head = stream.read(MAX_LINE)
+        stream.seek(0)
+        if head.startswith(_FASTTEXT_MODEL):
+            raise TorchcapsError(f"{path} is a fastText model. Give its .vec file instead.")
+        if _is_binary(head):
+            yield _BinaryFile(path, stream)
+        else:
+            wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            encoding = "utf-16" if wide else "utf-8-sig"
+            lines = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+            yield _TextFile(path, stack.enter_context(lines))
 
 
 def _unpack(path: Path, stack: ExitStack) -> Any:
@@ -230,15 +227,14 @@ def _unpack(path: Path, stack: ExitStack) -> Any:
         return stack.enter_context(gzip.GzipFile(fileobj=stream))
     if magic != b"PK\x03\x04":
         return stream
-    try:
+    # A password, or an unknown compression.
+    with reporting(f"Cannot read {path}", "Unpack it first.", of=(RuntimeError, ValueError)):
         archive = stack.enter_context(zipfile.ZipFile(stream))
         names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
         # Python unpacks the other methods without any bound.
         if {one.compress_type for one in archive.infolist()} - {ZIP_STORED, ZIP_DEFLATED}:
             raise ValueError("it is packed by an unusual method")
         member = archive.open(names[0]) if len(names) == 1 else None
-    except (RuntimeError, ValueError) as error:  # A password, or an unknown compression.
-        raise TorchcapsError(f"Cannot read {path}: {error}. Unpack it first.") from error
     if member is None:
         raise TorchcapsError(
             f"{path} holds {len(names)} files ({', '.join(names[:6])}). Unpack it, and give one "
