@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Sequence
-from time import perf_counter
+from timeit import Timer
 from typing import Any
 
 import psutil
@@ -57,12 +57,9 @@ def compile_wait() -> float:
     """How much longer CapsNet's first forward and backward pass takes than its second."""
     model = create_model("capsnet")
     images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
-    seconds = []
-    for _ in range(2):
-        start = perf_counter()
-        _outputs_and_gradients(model, images, target)
-        seconds.append(perf_counter() - start)
-    return seconds[0] - seconds[1]
+    timer = Timer(lambda: _outputs_and_gradients(model, images, target), setup="gc.enable()")
+    first, second = timer.repeat(2, number=1)
+    return first - second
 
 
 def _outputs_and_gradients(model: Model, images: Tensor, target: Tensor) -> list[Tensor]:

@@ -72,8 +72,9 @@ def _assign(classes: np.ndarray, groups: np.ndarray | None, folds: int, seed: in
     parts = StratifiedGroupKFold(folds).split(
         classes, classes * stratifiable, rng.permutation(units)[groups]
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # Of classes smaller than `folds`.
+    with warnings.catch_warnings(
+        action="ignore", category=UserWarning
+    ):  # Of classes below `folds`.
         for number, (_, members) in enumerate(parts):
             fold[members] = number
     if len(np.unique(fold)) < folds:

@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -131,13 +132,11 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """One of `classes_` per example, or an indicator matrix if `y` was one."""
         classifier, inputs = self._prepare(X)
         answers = classifier.predict(inputs)
-        places = {name: place for place, name in enumerate(classifier.labels)}
         if classifier.thresholds is None:
+            places = {name: place for place, name in enumerate(classifier.labels)}
             return self.classes_[[places[name] for name in answers]]
-        matrix = np.zeros((len(answers), len(places)), dtype=self._label_type)
-        for row, names in zip(matrix, answers, strict=True):
-            row[[places[name] for name in names]] = 1
-        return matrix
+        matrix = MultiLabelBinarizer(classes=classifier.labels).fit_transform(answers)
+        return matrix.astype(self._label_type)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, (examples, classes). Several labels' need not sum to 1."""

@@ -208,8 +208,7 @@ def quiet() -> Iterator[None]:
     """No log lines and no warnings of ours, where another says all that there is to say."""
     disabled, logger.disabled = logger.disabled, True
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", TorchcapsWarning)
+        with warnings.catch_warnings(action="ignore", category=TorchcapsWarning):
             yield
     finally:
         logger.disabled = disabled

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,15 +34,11 @@ def _set_flushing(mode: bool) -> None:
         parallel_for(0, torch.get_num_threads(), 1, task, None)
 
 
-@contextmanager
-def borrowed_rng(device: torch.device) -> Iterator[None]:
+def borrowed_rng(device: torch.device) -> AbstractContextManager[None]:
     """Restore torch's global generators, of the CPU and of `device`, on leaving."""
     if device.type == "cpu":
-        fork = torch.random.fork_rng(devices=[])
-    else:
-        fork = torch.random.fork_rng(devices=[device], device_type=device.type)
-    with fork:
-        yield
+        return torch.random.fork_rng(devices=[])
+    return torch.random.fork_rng(devices=[device], device_type=device.type)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from os.path import isfile  # Unlike Path.is_file, it never raises for too long a name.
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ def _best_folders(table: Path, cells: Sequence[str]) -> list[list[Path]]:
     sample = _sample(cells)
 
     def present(folder: Path) -> set[str]:
-        return {cell for cell in sample if _is_file(locate([folder], cell))}
+        return {cell for cell in sample if isfile(locate([folder], cell))}
 
     if present(table.parent):
         return [[table.parent]]
@@ -138,11 +139,4 @@ def locate(folders: Sequence[Path], cell: str) -> str:
         spellings += [os.fsdecode(one.encode(errors="replace")) for one in spellings]
     ends = ("",) if has_image_suffix(cell) else ("", *_OMITTED_SUFFIXES)
     paths = (str(folder / one) + end for one in spellings for end in ends for folder in folders)
-    return next(filter(_is_file, paths), str(folders[0] / cell))
-
-
-def _is_file(path: str) -> bool:
-    try:
-        return Path(path).is_file()
-    except OSError:  # Too long a name, or a folder that may not be entered.
-        return False
+    return next(filter(isfile, paths), str(folders[0] / cell))

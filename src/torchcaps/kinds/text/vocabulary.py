@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain, compress, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,15 +124,11 @@ def _unspaced_words(pieces: Iterable[str], path: Path) -> list[str]:
     This costs a pass over the file, but listing every substring of the texts would cost more.
     """
     pairs = {
-        pair for piece in pieces for run in tokens.unspaced_runs(piece) for pair in _pairs(run)
+        pair for piece in pieces for run in tokens.unspaced_runs(piece) for pair in pairwise(run)
     }
     if not pairs:
         return []
-    return [word for word in list_words(path) if len(word) > 1 and pairs.issuperset(_pairs(word))]
-
-
-def _pairs(text: str) -> Iterable[str]:
-    return map(str.__add__, text, text[1:])
+    return [word for word in list_words(path) if len(word) > 1 and pairs.issuperset(pairwise(word))]
 
 
 def _align(words: Sequence[str], table: Mapping[str, np.ndarray], path: Path) -> WordVectors:

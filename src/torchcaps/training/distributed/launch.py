@@ -88,13 +88,13 @@ def join_local_team(assignment: Assignment) -> Iterator[Team]:
     rank, size, device, threads, place, *_ = assignment
     store = torch.distributed.FileStore(place, size)
     meeting = {"store": store, "rank": rank, "world_size": size, "timeout": SHORT_TIMEOUT}
-    with (
-        borrowed_threads(threads),
-        _current(device),
-        _on_loopback(),
-        joined(device, lambda: meeting) as team,
-    ):
-        yield team
+    loopback = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
+    with borrowed_threads(threads), _current(device), ExitStack() as stack:
+        # Left alone, gloo listens on the address of the host's name, open to the network.
+        if loopback and "GLOO_SOCKET_IFNAME" not in os.environ:
+            os.environ["GLOO_SOCKET_IFNAME"] = loopback
+            stack.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
+        yield stack.enter_context(joined(device, lambda: meeting))
 
 
 def _next_meeting() -> dict[str, Any]:
@@ -108,9 +108,8 @@ def _next_meeting() -> dict[str, Any]:
         "store": torch.distributed.PrefixStore(f"torchcaps/{attempt}/{number}", store),
         "rank": rank,
         "world_size": size,
-        "timeout": LONG_TIMEOUT
-        if number
-        else SHORT_TIMEOUT,  # One may have had other work between runs.
+        # One may have had other work between runs.
+        "timeout": LONG_TIMEOUT if number else SHORT_TIMEOUT,
     }
 
 
@@ -136,24 +135,8 @@ def _devices(first: torch.device, count: int) -> list[torch.device]:
     return [torch.device("cuda", start + offset) for offset in range(count)]
 
 
-@contextmanager
-def _current(device: torch.device) -> Iterator[None]:
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        yield
-
-
-@contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Left alone, gloo listens on the address of the host's name, open to the network."""
-    name = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
-    chosen = name is not None and "GLOO_SOCKET_IFNAME" not in os.environ
-    if name and chosen:
-        os.environ["GLOO_SOCKET_IFNAME"] = name
-    try:
-        yield
-    finally:
-        if chosen:
-            del os.environ["GLOO_SOCKET_IFNAME"]
+def _current(device: torch.device) -> torch.cuda.device:
+    return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
 @contextmanager
