@@ -78,12 +78,9 @@ def select(
                 f"{dataset.source} no longer reads as it did in training, so the run's split does "
                 "not apply. Examples that it was trained on may flatter these figures."
             )
-        drawn = (
-            draw_split(dataset, DataOptions(**splitting), run.config.split_seed)
-            if splitting
-            else None
-        )
-        splits = drawn or dict(dataset.splits)
+        splits = dict(dataset.splits)
+        if splitting:
+            splits = draw_split(dataset, DataOptions(**splitting), run.config.split_seed)
         split = split or ("test" if "test" in splits else "all")
     indices = np.arange(len(dataset)) if split == "all" else splits.get(split, np.empty(0))
     if not len(indices):

@@ -164,13 +164,11 @@ def write_page(path: Path, result: Result) -> None:
 
     metric = result["metric"]
     scores = {
-        name: Span(entry[metric], *entry[f"{metric}_interval"])._replace(
-            measurements=entry["per_seed"][metric]
-        )
+        name: Span(entry[metric], entry[f"{metric}_interval"], entry["per_seed"][metric])
         for name, entry in result["models"].items()
     }
     leads = {
-        name: Span(one["difference"], *one["interval"])
+        name: Span(one["difference"], one["interval"])
         for name, one in result["differences"].items()
     }
     save(

@@ -13,8 +13,7 @@ class Span(NamedTuple):
     """A value, the ends of its interval, and the measurements of which it is the mean."""
 
     value: float
-    low: float
-    high: float
+    ends: Sequence[float]
     measurements: Sequence[float] = ()
 
 
@@ -24,7 +23,7 @@ def spans(rows: Mapping[str, Span], axis: str, reference: float | None = None) -
         axes = figure.subplots()
         if reference is not None:
             axes.axvline(100 * reference, color=WARM, lw=1)
-        for place, (value, low, high, measurements) in enumerate(rows.values()):
+        for place, (value, (low, high), measurements) in enumerate(rows.values()):
             axes.plot([100 * low, 100 * high], [place, place], color=ACCENT, lw=2)
             axes.plot(100 * value, place, "o", color=ACCENT, ms=7)
             below = np.full(len(measurements), place + 0.25)

@@ -6,7 +6,7 @@ sigmoid or of a length, as special cases, so one family serves every model.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,25 +80,22 @@ class Calibration(nn.Module):
             "examples": self.examples,
         }
 
-    @classmethod
-    def _default(cls, model: Model, classes: int, multi_label: bool) -> Self:
-        """A baseline's probabilities stay, and a capsule model's odds are squared.
-
-        Fitted on Fashion-MNIST and on TREC, the power of a capsule's length is 2 to 2.5.
-        """
-        power = 1.0 if isinstance(model, Baseline) else 2.0
-        if multi_label:
-            return cls((_LEAST_WEIGHTS[0], power, power), [-_LEAST_WEIGHTS[0] / 2] * classes)
-        return cls((_LEAST_WEIGHTS[0], power, 0.0))
-
 
 def restore(
     notes: Mapping[str, Any] | None, model: Model, classes: int, multi_label: bool
 ) -> Calibration:
-    """What `fit` gave; or the model's default, for a run that has no calibration."""
-    if notes is None:
-        return Calibration._default(model, classes, multi_label).eval()
-    return Calibration(notes["weights"], notes["biases"], notes["doubt"], notes["examples"]).eval()
+    """What `fit` gave; or the model's default, for a run that has no calibration.
+
+    By default a baseline's probabilities stay, and a capsule model's odds are squared. Fitted on
+    Fashion-MNIST and on TREC, the power of a capsule's length is 2 to 2.5.
+    """
+    if notes is not None:
+        weights, biases = notes["weights"], notes["biases"]
+        return Calibration(weights, biases, notes["doubt"], notes["examples"]).eval()
+    linear, power = _LEAST_WEIGHTS[0], 1.0 if isinstance(model, Baseline) else 2.0
+    if multi_label:
+        return Calibration((linear, power, power), [-linear / 2] * classes).eval()
+    return Calibration((linear, power, 0.0)).eval()
 
 
 def fit(model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
@@ -118,7 +115,7 @@ def fit(model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
     multi_label = targets.ndim == 2
     features = torch.stack(_features(scores.double())).numpy()  # (3, examples, classes)
     present = multi_hot(targets, classes)
-    default = Calibration._default(model, classes, multi_label).weights.double().numpy()
+    default = restore(None, model, classes, multi_label).weights.double().numpy()
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, biases = values[:3], values[3:]  # One bias for all labels, then each one's own.

@@ -41,20 +41,16 @@ def draw_split(
     copies = copy_groups(dataset)
     units = inseparable(copies, groups, classes, split["train"])
     rng = np.random.default_rng(seed)
-    for name, flag, fraction, default in (
-        ("test", option("test_fraction"), options.test_fraction, _TEST_FRACTION * total),
-        (
-            "validation",
-            option("val_fraction"),
-            options.val_fraction,
-            min(_VAL_FRACTION * total, max_validation),
-        ),
+    for name, key, default in (
+        ("test", "test_fraction", _TEST_FRACTION * total),
+        ("validation", "val_fraction", min(_VAL_FRACTION * total, max_validation)),
     ):
+        fraction = getattr(options, key)
         if fraction == 0 and name == "validation":
             split[name] = nothing
         elif name in dataset.splits:
             if fraction is not None:
-                warn(f"{flag} has no effect: the data brings its own {name} split.")
+                warn(f"{option(key)} has no effect: the data brings its own {name} split.")
         elif fraction != 0:
             pool = split["train"]
             quota = _quota(classes[pool], fraction * total if fraction else default, rng)

@@ -116,8 +116,7 @@ def plan_from_earlier(data: Data, options: TrainOptions) -> Plan:
 
 def _changes(run: Run, options: TrainOptions) -> str:
     """The options that are given with another value than the run's, as a list for a message."""
-    compared = _compare(run, run.preprocessing(), options)
-    return ", ".join(_change(*one) for one in compared if as_json(one[1]) != one[2])
+    return ", ".join(_change(*one) for one in _compare(run, options) if as_json(one[1]) != one[2])
 
 
 def _change(name: str, given: Any, stored: Any) -> str:
@@ -132,12 +131,10 @@ def _augment_alike(preprocessing: Preprocessing, given: str, stored: str) -> boo
         return False
 
 
-def _compare(
-    run: Run, preprocessing: Preprocessing, options: TrainOptions
-) -> Iterator[tuple[str, Any, Any]]:
+def _compare(run: Run, options: TrainOptions) -> Iterator[tuple[str, Any, Any]]:
     """Each option that the user gave: its name, its value, and the run's value."""
     # A run that is older than an argument or an option has its default.
-    config, arguments = run.config, run.model_spec.arguments
+    config, preprocessing, arguments = run.config, run.preprocessing(), run.model_spec.arguments
     settings, data_options = TrainingSettings.of(config), as_json(asdict(run.data_options()))
     stored = {
         "model": config.model,

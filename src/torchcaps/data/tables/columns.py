@@ -199,9 +199,6 @@ class Columns:
             """Words in all, with repeated cells counted once."""
             return profiles[column].words * profiles[column].distinct
 
-        def repeated(column: int) -> bool:
-            return profiles[column].repeats
-
         unlike_text = words.ASIDE | words.LABEL | words.CATEGORY | words.RATING
         plain = [column for column in worded if not says(names[column], unlike_text)]
         largest = max(map(size, worded))
@@ -215,8 +212,9 @@ class Columns:
         ]
         long = [column for column in worded if column in plain or profiles[column].words >= 4]
         # Short texts will do, but not a column of labels in a table that has lost its text.
-        long = [column for column in long if profiles[column].words >= 2 or not repeated(column)]
-        pool = exact or named or long or [column for column in worded if not repeated(column)]
+        varied = [column for column in worded if not profiles[column].repeats]
+        long = [column for column in long if profiles[column].words >= 2 or column in varied]
+        pool = exact or named or long or varied
         if not pool and len(free) > 1:
             raise self.ask("has no column that looks like text", "text_column")
         pool = pool or worded

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +27,6 @@ class Place(int):
     table: Table
     number: int
     problem: str | None
-
-    @classmethod
-    def of(cls, place: int, table: Table, number: int, problem: str | None) -> Self:
-        self = cls(place)
-        self.table, self.number, self.problem = table, number, problem
-        return self
 
 
 def read_texts(
@@ -88,12 +82,14 @@ def listed_images(
 def _answered_rows(table: Table) -> Iterator[tuple[Place, list[str]]]:
     """The cells of each row with its place, and a warning if empty rows shift the places."""
     start, skipped, first = table.at_hand[0][0], 0, 0
-    for place, (number, cells) in enumerate(table.rows):
-        skipped = number - start - place
+    for index, (number, cells) in enumerate(table.rows):
+        skipped = number - start - index
         if skipped and not first:
-            first = start + place
-        problem = cells.problem if isinstance(cells, Unreadable) else None
-        yield Place.of(place + 1, table, number, problem), cells
+            first = start + index
+        place = Place(index + 1)
+        place.table, place.number = table, number
+        place.problem = cells.problem if isinstance(cells, Unreadable) else None
+        yield place, cells
     if skipped:
         warn(
             f"{table.path.name} has {counted(skipped, 'row')} without data among the others, first "

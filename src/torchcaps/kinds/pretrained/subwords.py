@@ -12,7 +12,13 @@ import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError, option, reporting
-from torchcaps.kinds.text.base import SAMPLE_LENGTHS, TokenPreprocessing, check_stored, check_text
+from torchcaps.kinds.text.base import (
+    SAMPLE_LENGTHS,
+    TokenPreprocessing,
+    WordDropout,
+    check_stored,
+    check_text,
+)
 from torchcaps.kinds.text.store import EncodedText
 from torchcaps.models.pretrained.architectures import extra
 from torchcaps.models.pretrained.encoder import swap_padding
@@ -87,12 +93,13 @@ class SubwordPreprocessing(TokenPreprocessing):
     def model_arguments(self) -> dict[str, Any]:
         return {}
 
-    def _unknown(self) -> int:
+    def _dropout(self, rate: float) -> WordDropout:
         if self.unknown_id is None:
             raise TorchcapsError(
                 f"This backbone has no unknown token. Give {option('augment', 'none')}."
             )
-        return swap_padding(self.unknown_id, self.pad_id)
+        unknown = swap_padding(self.unknown_id, self.pad_id)
+        return WordDropout(rate, unknown, (0, *self.encode("").ids))
 
     def encode(self, raw: Any) -> EncodedText:
         encoding, truncated = self._tokenise(raw)

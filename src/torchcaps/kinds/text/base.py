@@ -57,15 +57,12 @@ class TokenPreprocessing(Preprocessing):
         """Where in `text` each token of `encode` lies, as (start, end) in characters."""
 
     @abstractmethod
-    def _unknown(self) -> int:
-        """The id of a token that the model does not know."""
+    def _dropout(self, rate: float) -> WordDropout:
+        """What hides this share of the tokens, as ones that the model does not know."""
 
     def augmentation(self, description: str) -> Augmentation | None:
         rate = parse_amounts(description, _AMOUNTS, "text").get("dropout")
         return self._dropout(rate) if rate else None
-
-    def _dropout(self, rate: float) -> WordDropout:
-        return WordDropout(rate, self._unknown(), (0, *self.encode("").ids))
 
     def encode_dataset(self, dataset: Dataset) -> TextStore:
         return TextStore.of(map(self.encode, dataset.inputs))

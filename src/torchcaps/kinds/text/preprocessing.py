@@ -1,7 +1,7 @@
 """Texts to int64 (batch, tokens), with 0 as padding and 1 as the unknown word."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Any, Self, cast
 
@@ -86,11 +86,7 @@ class TextPreprocessing(TokenPreprocessing):
         return cls(vocabulary, max_length)
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "tokeniser": tokens.VERSION,
-            "max_length": self.max_length,
-            "fixed_words": self.vocabulary.fixed,
-        }
+        return asdict(_Stored(tokens.VERSION, self.max_length, self.vocabulary.fixed))
 
     def files(self) -> dict[str, bytes]:
         return {VOCABULARY: _file(self.vocabulary.words)}
@@ -107,8 +103,8 @@ class TextPreprocessing(TokenPreprocessing):
     def model_arguments(self) -> dict[str, Any]:
         return {"vocab_size": len(self.vocabulary.words), "fixed_words": self.vocabulary.fixed}
 
-    def _unknown(self) -> int:
-        return UNKNOWN
+    def _dropout(self, rate: float) -> WordDropout:
+        return WordDropout(rate, UNKNOWN, (PADDING,), end=len(self.vocabulary.words))
 
     def encode(self, raw: Any) -> EncodedText:
         check_text(raw)
@@ -162,9 +158,6 @@ class NgramPreprocessing(TextPreprocessing):
     def model_arguments(self) -> dict[str, Any]:
         counts = {"ngram_count": len(self.ngrams.names), "word_ngram_count": self.ngrams.of_words}
         return {**super().model_arguments(), **counts}
-
-    def _dropout(self, rate: float) -> WordDropout:
-        return WordDropout(rate, UNKNOWN, (PADDING,), end=len(self.vocabulary.words))
 
     def encode(self, raw: Any) -> EncodedText:
         words, truncated = super().encode(raw)
