@@ -5,7 +5,6 @@ memory and the kernel cache all belong to a process.
 """
 
 import json
-import logging
 import os
 import platform
 import subprocess

@@ -1,7 +1,6 @@
 """A trained run as one ONNX file, which predicts without torch and without the run."""
 
 import copy
-import logging
 import os
 from importlib import import_module
 from pathlib import Path

@@ -96,7 +96,7 @@ def _best_folders(table: Path, cells: Sequence[str]) -> list[list[Path]]:
     sample = _sample(cells)
 
     def present(folder: Path) -> set[str]:
-        return {cell for cell in sample if isfile(locate([folder], cell))}
+        return {cell for cell in sample if isfile(locate([folder], cell))}  # noqa: PTH113
 
     if present(table.parent):
         return [[table.parent]]
