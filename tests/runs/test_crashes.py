@@ -66,7 +66,7 @@ def watched(visit):
         watch(RunWriter, "start", lambda *_: "replacing")
         watch(loop.Trainer, "run", lambda *_: "training")
         watch(loop.Trainer, "_step")
-        watch(loop, "final_figures", lambda *_: "publishing")
+        watch(loop.Trainer, "_final_figures", lambda *_: "publishing")
         for name in ("mkdir", "touch", "rename", "replace", "unlink", "rmdir"):
             watch(Path, name)
         watch(Path, "open", applies=lambda path, mode="r", *_, **__: mode == "w")

@@ -18,7 +18,6 @@ from torchcaps.runs import Checkpoint, RunWriter, TrainingState
 from torchcaps.tasks import Task
 from torchcaps.training.clock import Clock
 from torchcaps.training.distributed.team import Team
-from torchcaps.training.figures import final_figures
 from torchcaps.training.objective import Objective
 from torchcaps.training.optimizer import Optimizer, learning_rate
 from torchcaps.training.options import Callback
@@ -145,7 +144,7 @@ class Trainer:
                     logger.info("Solving for the linear part again, with the validation examples.")
                     self._plan.fit_directly(self._model, last=True)
                     self._best = self._snapshot()
-                state.figures = final_figures(self._plan, self._score, state)
+                state.figures = self._final_figures()
             finally:  # The weights are worth keeping even if testing them fails.
                 state.finished = True
                 self._save()
@@ -274,6 +273,24 @@ class Trainer:
         scores = task.serve_rare_classes(self._model, scores, targets, trained)
         task = task.tuned(scores.numpy(), targets, self._settings.balance)
         return task.summarise(scores.numpy(), targets), task, scores
+
+    def _final_figures(self) -> dict[str, dict[str, float]]:
+        """Those of the kept epoch, by split."""
+        plan, split, state = self._plan, self._plan.split, self.state
+        task = plan.task.with_thresholds(state.thresholds)
+        figures = {}
+        if len(split["validation"]):
+            row = state.history[state.best_epoch - 1]
+            kept = {key.removeprefix("val_"): row[key] for key in row if key.startswith("val_")}
+            figures["validation"] = {"examples": len(split["validation"]), **kept}
+        # Without a test split, some training examples still show whether the model has collapsed.
+        tested = len(split["test"]) > 0
+        indices = split["test"] if tested else split["train"][:: len(split["train"]) // 500 + 1]
+        scores, targets = self._score(indices).numpy(), plan.dataset.targets[indices]
+        task.warn_if_collapsed(scores, targets, plan.settings.balance)
+        if tested:
+            figures["test"] = {"examples": len(indices), **task.summarise(scores, targets)}
+        return figures
 
     def _calibrate(self, scores: Tensor | None) -> dict[str, Any] | None:
         if scores is None:
