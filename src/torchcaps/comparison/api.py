@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -84,6 +83,7 @@ def compare(
     _log_budget(minutes, asked.epochs, len(budgets) * len(splits) * seeds)
     results = run_rounds(plans, splits, seed_list, budgets, asked)
 
+    amounts = {"degrees": DISTORTIONS["rotated"].rotate, "scale": DISTORTIONS["scaled"].scale}
     result = {
         "data": dataset.source,
         "labels": list(dataset.labels),
@@ -92,14 +92,21 @@ def compare(
         "folds": folds,
         "seeds": seed_list,
         "budget": {"minutes": minutes, "epochs": asked.epochs},
-        "distortions": _distortions() if plans[CAPSULE].preprocessing.distortions() else None,
+        "distortions": amounts if plans[CAPSULE].preprocessing.distortions() else None,
         "confidence": LEVEL,
         "machine": {**machine(), "device": str(choose_device(asked.device))},
     }
     with _noting(notes):
         result |= _findings(results, plans, sample, targets, obstacles, data, asked)
     result |= {"warnings": notes, "page": None if page is None else str(page)}
-    return result if page is None else _with_page(result, page)
+    if page is not None:
+        try:
+            comparison.write_page(page, result)
+        except TorchcapsError as error:  # The figures took long, and are worth having without it.
+            with _noting(notes):
+                warn(f"No page was written. {error}")
+            result["page"] = None
+    return result
 
 
 def _checked(keywords: dict[str, Any]) -> TrainOptions:
@@ -209,17 +216,3 @@ def _sizes(splits: Sequence[Split]) -> dict[str, int]:
     return {
         name: size if name == "test" else round(size / len(splits)) for name, size in sizes.items()
     }
-
-
-def _distortions() -> dict[str, float]:
-    return {"degrees": DISTORTIONS["rotated"].rotate, "scale": DISTORTIONS["scaled"].scale}
-
-
-def _with_page(result: dict[str, Any], page: Path) -> dict[str, Any]:
-    try:
-        comparison.write_page(page, result)
-    except TorchcapsError as error:  # The figures took long, and are worth having without it.
-        with _noting(result["warnings"]):
-            warn(f"No page was written. {error}")
-        return result | {"page": None}
-    return result

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from torchcaps.comparison.budget import recipe_epochs, steps_per_epoch
 from torchcaps.comparison.entrants import Duration, train_plan
-from torchcaps.comparison.linear import Linear, Pooled, fit_probe, fit_tfidf, pooled_rows
+from torchcaps.comparison.linear import Linear, fit_probe, fit_tfidf, pooled_rows
 from torchcaps.data.images.stored import StoredImages
 from torchcaps.explain.routing import evenness
 from torchcaps.explain.scored import plain_inference
@@ -110,8 +110,9 @@ def measure_tfidf(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
 
 def measure_probe(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
     """On the features in the plan of a frozen encoder."""
-    pooled, criterion, balance = _pooled(plan.store), plan.criterion, plan.settings.balance
-    tests = {name: _pooled(store) for name, store in distorted.items()}
+    criterion, balance = plan.criterion, plan.settings.balance
+    pooled = cast(FeatureStore, plan.store).pooled()
+    tests = {name: cast(FeatureStore, store).pooled() for name, store in distorted.items()}
     return _measure_linear(
         plan,
         lambda: fit_probe(pooled, plan.dataset, plan.split, criterion, balance=balance),
@@ -147,11 +148,6 @@ def _measure_linear(plan: Plan, fit: Callable[[], Linear], tests: Mapping[str, A
         train_examples=len(plan.split["train"]),
         settings=model.settings,
     )
-
-
-def _pooled(store: Store) -> Pooled:
-    assert isinstance(store, FeatureStore)
-    return store.pooled()
 
 
 def _timed(work: Callable[..., Any]) -> tuple[Any, float]:

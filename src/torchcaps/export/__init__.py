@@ -46,7 +46,7 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
         arguments, generator = classifier.run.config.arguments, torch.Generator().manual_seed(0)
         batches = list(classifier.preprocessing.sample_batches(arguments, generator))
         example = batches[-1]  # Of several rows and tokens: torch takes a size of 1 to be fixed.
-        model = graph.convert(module, example, module.names(example[:1]))
+        model = graph.convert(module, example, list(module.by_name(example[:1])))
         model.metadata_props.update(describe(classifier))
         graph.save(model, file)
         del model  # ONNX Runtime is about to load another copy of the weights.
@@ -66,12 +66,9 @@ class _Outputs(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._by_name(inputs).values())
+        return tuple(self.by_name(inputs).values())
 
-    def names(self, inputs: Tensor) -> list[str]:
-        return list(self._by_name(inputs))
-
-    def _by_name(self, inputs: Tensor) -> dict[str, Tensor]:
+    def by_name(self, inputs: Tensor) -> dict[str, Tensor]:
         out = self.model(inputs)
         found = {
             "scores": out.scores,

@@ -117,11 +117,15 @@ def json_rows(
         try:
             if records is None and len(line) > limits.MAX_ROW_CHARACTERS + 1:
                 raise file.too_long(number)
-            cells = _parse(line) if records is None else _flattened(line)
+            cells = _flattened(json.loads(line) if records is None else line)
         except TorchcapsError:
             raise
         except (ValueError, RecursionError) as error:
-            problem = _no_object(file, number, getattr(error, "msg", "too deep or long"))
+            cause = getattr(error, "msg", "too deep or long")
+            problem = TorchcapsError(
+                f"{file.path} line {number} is no JSON object ({cause}). JSON Lines has one on "
+                'each line, such as {"text": "too salty", "label": "bad"}.'
+            )
             if not lenient:
                 raise problem from error
             yield number, Unreadable(len(names), problem)
@@ -148,7 +152,7 @@ def json_lines(file: TextFile, records: list[Any] | None) -> Iterator[Row]:
 def typed_fields(line: str) -> dict[str, str] | None:
     """The cells of a line by name. None if it is no object."""
     try:
-        return _parse(line, parse_float=_Spelt)
+        return _flattened(json.loads(line, parse_float=_Spelt))
     except (ValueError, RecursionError):
         return None
 
@@ -158,10 +162,6 @@ class _Spelt(float):
 
     def __init__(self, text: str) -> None:
         self.text = text
-
-
-def _parse(line: str, **options: Any) -> dict[str, str]:
-    return _flattened(json.loads(line, **options))
 
 
 def _flattened(record: Any) -> dict[str, str]:
@@ -197,10 +197,3 @@ def as_cell(value: Any) -> str:
         text = str(value).lower() if isinstance(value, bool) else str(value)
     # An emoji that was cut in half leaves a surrogate, which could not be printed or saved.
     return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _no_object(file: TextFile, number: int, cause: str) -> TorchcapsError:
-    return TorchcapsError(
-        f"{file.path} line {number} is no JSON object ({cause}). JSON Lines has one on each "
-        'line, such as {"text": "too salty", "label": "bad"}.'
-    )
