@@ -34,10 +34,12 @@ class Preprocessing(ABC):
     Attributes:
         drawn_as: How `explain` shows an example: as an `image`, `signal` or `text`, or not at all.
         chunk_size: How many inputs of a stream are scored together.
+        schema: The dataclass against whose fields stored settings are checked, if not this class.
     """
 
     drawn_as: ClassVar[str | None] = None
     chunk_size: ClassVar[int] = 256
+    schema: ClassVar[type | None] = None
 
     # Storing and restoring
 
@@ -48,11 +50,6 @@ class Preprocessing(ABC):
     def files(self) -> dict[str, bytes]:
         """What is too large for that, such as a vocabulary, by file name."""
         return {}
-
-    @classmethod
-    def schema(cls) -> type:
-        """The dataclass against whose fields stored settings are checked."""
-        return cls
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:

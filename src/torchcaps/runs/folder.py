@@ -88,7 +88,7 @@ class Run:
         check_plain(self.path / ENCODER_FILE)
         files = {name: self.file(name) for name in self.config.files if name != ENCODER_FILE}
         settings, restored = self.config.preprocessing, self.kind.preprocessing
-        if is_dataclass(schema := restored.schema()):
+        if is_dataclass(schema := restored.schema or restored):
             check_fields(settings, schema, self.path / CONFIG)
         try:
             return restored.restore(settings, files)

@@ -53,6 +53,8 @@ class SubwordPreprocessing(TokenPreprocessing):
         unknown_id: Its id of the unknown token, if it has one.
     """
 
+    schema = _Stored
+
     def __init__(
         self, definition: str, max_length: int, pad_id: int, unknown_id: int | None
     ) -> None:
@@ -73,10 +75,6 @@ class SubwordPreprocessing(TokenPreprocessing):
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickled tokeniser forgets `encode_special_tokens`.
         return type(self), (self._definition, self.max_length, self.pad_id, self.unknown_id)
-
-    @classmethod
-    def schema(cls) -> type:
-        return _Stored
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:

@@ -59,15 +59,13 @@ class TextPreprocessing(TokenPreprocessing):
     The vocabulary is also the tokeniser's dictionary, so it alone settles how a text is cut.
     """
 
+    schema = _Stored
+
     def __init__(self, vocabulary: Vocabulary, max_length: int) -> None:
         self.vocabulary = vocabulary
         self.max_length = max_length
         self.tokeniser = tokens.Tokeniser(vocabulary.words)
         self._piece_ids = _PieceIds(self.tokeniser, vocabulary.words)
-
-    @classmethod
-    def schema(cls) -> type:
-        return _Stored
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:
