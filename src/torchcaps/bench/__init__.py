@@ -45,14 +45,10 @@ def run(
         raise TorchcapsError(
             f"{others[0]} is measured on the CPU alone. Add {option('device', 'cpu')}."
         )
-    return _report(groups, rounds, [chosen.index or 0] if on_gpu else [])
-
-
-def _report(groups: Sequence[str], rounds: int, gpu: list[int]) -> dict[str, Any]:
-    """`gpu` holds the index of the one to measure on, or nothing for the CPU."""
+    gpu = [chosen.index or 0] if on_gpu else []  # A further argument of the measurements.
     allocators: dict[str, Mapping[str, str]] = {"default": {}}
     report: dict[str, Any] = {"machine": _measure("machine")}
-    device = [f"cuda:{index}" for index in gpu]
+    cuda = [f"cuda:{index}" for index in gpu]
     if gpu:
         report = {"machine": {**report["machine"], "gpu": _measure("gpu", *gpu)}, "speed": {}}
     elif platform.libc_ver()[0] == "glibc":
@@ -66,10 +62,10 @@ def _report(groups: Sequence[str], rounds: int, gpu: list[int]) -> dict[str, Any
     if "memory" in groups:
         logger.info("Measuring memory.")
         sides = ("torchcaps", "yardstick")
-        report["extra_memory_mb"] = {side: _measure("memory", side, *device) for side in sides}
+        report["extra_memory_mb"] = {side: _measure("memory", side, *cuda) for side in sides}
     if "error" in groups:
         logger.info("Comparing with float64.")
-        report["relative_error"] = _measure("error", *device)
+        report["relative_error"] = _measure("error", *cuda)
     if "compile" in groups:
         logger.info("Compiling into an empty cache.")
         with tempfile.TemporaryDirectory() as cache:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from glob import glob
 from typing import Any
 
@@ -23,10 +24,8 @@ def parse_value(text: str) -> Any:
         return _PYTHON_WORDS[text]
     listed = text.removeprefix("(").removesuffix(")").rstrip(",")
     for candidate in (text, f"[{listed}]") if text else ():
-        try:
+        with suppress(ValueError):
             return json.loads(candidate)
-        except ValueError:
-            continue
     return text
 
 

@@ -20,39 +20,35 @@ _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: 
 def read_idx(path: Path) -> np.ndarray:
     """The array in an idx file, in this machine's byte order."""
     with open_unpacked(path) as file:
-        return _parse(file, path)
-
-
-def _parse(file: BufferedIOBase, path: Path) -> np.ndarray:
-    magic = _take(file, 4, path, "header")
-    if magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= _MAX_AXES:
-        raise TorchcapsError(
-            f"{path} is not an idx file of 1 to {_MAX_AXES} axes: it starts with "
-            f"{bytes(magic)!r}. Copy or download it again."
-        )
-    dtype = np.dtype(_DTYPES[magic[2]])
-    shape = struct.unpack(f">{magic[3]}I", _take(file, 4 * magic[3], path, "header"))
-    size = math.prod(shape) * dtype.itemsize
-    if size == 0:
-        raise TorchcapsError(f"{path} is empty: its header gives the shape {shape}.")
-    if size > MAX_BYTES or shape[0] > MAX_EXAMPLES:
-        raise TorchcapsError(
-            f"{path} declares the shape {shape}, beyond the limit of {MAX_BYTES // 2**30} GiB or "
-            f"{MAX_EXAMPLES:,} examples. If that is a mistake, its header is damaged or not "
-            "big-endian."
-        )
-    credible = size <= MAX_PACKING * path.stat().st_size
-    if credible and 2 * size > (available := available_bytes()):  # Joining splits makes a copy.
-        raise TorchcapsError(
-            f"{path} declares the shape {shape}, which needs about {2 * size / 1e9:,.1f} GB of "
-            f"memory, but {available / 1e9:,.1f} GB are free. Use a part of it."
-        )
-    values = _take(file, size, path, f"values for the shape {shape}")
-    # Reading on to the end also makes gzip verify its checksum.
-    if file.read(1):
-        raise TorchcapsError(
-            f"{path} holds more values than the shape {shape} in its header. Write it again."
-        )
+        magic = _take(file, 4, path, "header")
+        if magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= _MAX_AXES:
+            raise TorchcapsError(
+                f"{path} is not an idx file of 1 to {_MAX_AXES} axes: it starts with "
+                f"{bytes(magic)!r}. Copy or download it again."
+            )
+        dtype = np.dtype(_DTYPES[magic[2]])
+        shape = struct.unpack(f">{magic[3]}I", _take(file, 4 * magic[3], path, "header"))
+        size = math.prod(shape) * dtype.itemsize
+        if size == 0:
+            raise TorchcapsError(f"{path} is empty: its header gives the shape {shape}.")
+        if size > MAX_BYTES or shape[0] > MAX_EXAMPLES:
+            raise TorchcapsError(
+                f"{path} declares the shape {shape}, beyond the limit of {MAX_BYTES // 2**30} GiB "
+                f"or {MAX_EXAMPLES:,} examples. If that is a mistake, its header is damaged or "
+                "not big-endian."
+            )
+        credible = size <= MAX_PACKING * path.stat().st_size
+        if credible and 2 * size > (available := available_bytes()):  # Joining splits copies it.
+            raise TorchcapsError(
+                f"{path} declares the shape {shape}, which needs about {2 * size / 1e9:,.1f} GB "
+                f"of memory, but {available / 1e9:,.1f} GB are free. Use a part of it."
+            )
+        values = _take(file, size, path, f"values for the shape {shape}")
+        # Reading on to the end also makes gzip verify its checksum.
+        if file.read(1):
+            raise TorchcapsError(
+                f"{path} holds more values than the shape {shape} in its header. Write it again."
+            )
     return np.frombuffer(values, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
