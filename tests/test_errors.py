@@ -113,5 +113,6 @@ def test_no_message_below_the_command_spells_a_flag_by_hand():
         ("startup.py", "--help"),  # The benchmark runs the command.
         ("startup.py", "--text"),
         ("launch.py", "--nproc-per-node"),  # torchrun's own
+        ("recommendation.py", "--import"),  # It writes a shell command for any reader.
         ("registry.py", "--import"),  # Python has no keyword for it.
     }
