@@ -18,17 +18,13 @@ def parse(text: str | bytes) -> Any:
         content = json.loads(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    level = [content]
-    for _ in range(_MAX_DEPTH):
-        groups = (one.values() if isinstance(one, dict) else one for one in level if _nests(one))
-        level = [member for group in groups for member in group if _nests(member)]
-    if level:
+    groups: list[Any] = [[content]]
+    for _ in range(1 + _MAX_DEPTH):
+        nested = (one for group in groups for one in group if isinstance(one, dict | list))
+        groups = [one.values() if isinstance(one, dict) else one for one in nested]
+    if groups:
         raise ValueError("it is nested too deeply")
     return content
-
-
-def _nests(value: Any) -> bool:
-    return isinstance(value, dict | list)
 
 
 def check_fields(stored: Mapping[str, Any], cls: Any, path: Path, **own_kinds: Any) -> None:

@@ -26,10 +26,9 @@ class Columns:
         self.table = table
         self.names = table.names
         self.unjudged: set[int] = set()
-        self._rows = table.at_hand
 
     def cells(self, column: int) -> list[str]:
-        return [cells[column] if column < len(cells) else "" for _, cells in self._rows]
+        return [cells[column] if column < len(cells) else "" for _, cells in self.table.at_hand]
 
     @cached_property
     def profiles(self) -> dict[int, Profile]:
@@ -251,7 +250,7 @@ class Columns:
 
         one_per_label = len(flags) > 1
         single = [column for column in free if not (one_per_label and column in flags)]
-        few = len(self._rows) < 20
+        few = len(self.table.at_hand) < 20
         named = [
             column
             for column in single
