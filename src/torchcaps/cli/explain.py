@@ -9,7 +9,7 @@ from torchcaps.cli.messages import MISTAKE, printable, say
 from torchcaps.cli.options import device_option, inputs_argument, reading_options
 
 
-@click.command()
+@click.command(short_help="Write a page that shows why a run answers as it does.")
 @click.argument("run")
 @inputs_argument
 @click.option("--text", "texts", multiple=True, help="A text to explain. May be repeated.")
