@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from torchcaps.errors import logger, warn  # noqa: F401
-
 
 def some(items: Sequence[object], most: int = 5) -> str:
     """The first few items, and how many more there are.

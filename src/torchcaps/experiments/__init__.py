@@ -10,7 +10,7 @@ from torchcaps.experiments import (
 )
 from torchcaps.experiments.experiment import Experiment
 from torchcaps.experiments.frame import reproduce
-from torchcaps.experiments.images import affine, mff, mnist, multimnist, small_data
+from torchcaps.experiments.images import affine, few_images, mff, mnist, multimnist, small_data
 
 __all__ = ["EXPERIMENTS", "Experiment", "find", "reproduce"]
 
@@ -21,6 +21,7 @@ EXPERIMENTS = {
         multimnist,
         affine,
         small_data,
+        few_images,
         mff,
         text_benchmarks,
         text_ablations,

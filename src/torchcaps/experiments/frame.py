@@ -4,7 +4,6 @@ Running again skips what is done and resumes the trial that was cut off. Several
 share a folder if they run different trials.
 """
 
-import logging
 import os
 import shutil
 from collections.abc import Sequence
@@ -12,15 +11,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.experiments import records
 from torchcaps.experiments.experiment import BudgetName, Experiment, Setup, Trial
 from torchcaps.experiments.records import slug
 from torchcaps.experiments.write_up import write_report
 from torchcaps.training import TrainOptions, run_training
 from torchcaps.training.distributed.launch import under_torchrun
-
-logger = logging.getLogger("torchcaps")
 
 
 def reproduce(

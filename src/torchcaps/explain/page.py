@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchcaps.data import Item
-from torchcaps.data.messages import warn
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.explain import cards, performance, sections
 from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -136,6 +136,12 @@ class Kind(ABC):
     def suggested_backbone(self, dataset: Dataset) -> str | None:
         """A pretrained encoder that could read this data."""
         return None
+
+    def suited_augmentations(
+        self, candidates: Sequence[str], store: Store, train: np.ndarray, present: np.ndarray
+    ) -> list[str]:
+        """Those that keep the classes `present` of the examples `train`."""
+        return []
 
     def training_store(self, fitted: Fitted, device: torch.device) -> Store:
         """What the model trains on: the encoded examples, or features computed from them once."""

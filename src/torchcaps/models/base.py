@@ -95,7 +95,7 @@ class Model(nn.Module, ABC):
         fits_directly: Whether it has a part for `fit_directly`.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
-            examples, one called `small` does; and when fine-tuning, one called `finetune`.
+            examples, `few-images` or else `small` does; and when fine-tuning, `finetune`.
             `best-scratch` and `best-small` likewise take the place of `best`.
         size_options: The options of `train` that make it smaller, for when it would not fit.
         smaller_setting: An argument and a value that do so too.

@@ -15,6 +15,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import (
     BEST_RECIPE,
     BEST_SMALL_RECIPE,
+    FEW_IMAGES_RECIPE,
     IMAGE_SIDES,
     RECIPE,
     SMALL_RECIPE,
@@ -67,6 +68,7 @@ class CNN(ImageModel, Baseline):
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": RECIPE,
         "small": SMALL_RECIPE,
+        "few-images": FEW_IMAGES_RECIPE,
         "best": replace(BEST_RECIPE, arguments=_BEST),
         "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
         "paper": Recipe(

@@ -1,5 +1,6 @@
 """What models of images share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -45,10 +46,16 @@ class ReconstructingModel(ImageModel):
 
     decoder: Decoder | None
     reconstruction_weight: float
+    redrawn_share = 1.0
 
     def _output(self, capsules: Tensor, target: Tensor | None) -> Output:
-        drawn = None if target is None or self.decoder is None else self.decoder(capsules, target)
-        return Output(torch.linalg.vector_norm(capsules, dim=-1), capsules, drawn)
+        scores = torch.linalg.vector_norm(capsules, dim=-1)
+        if target is None or self.decoder is None:
+            return Output(scores, capsules)
+        if self.training and self.redrawn_share < 1:
+            count = math.ceil(len(capsules) * self.redrawn_share)
+            return Output(scores, capsules, self.decoder(capsules[:count], target[:count]))
+        return Output(scores, capsules, self.decoder(capsules, target))
 
     def loss(
         self,
@@ -62,7 +69,8 @@ class ReconstructingModel(ImageModel):
         loss = margin_loss(out.scores, target, class_weight=class_weight)
         if out.reconstruction is None:
             return loss
-        error = (out.reconstruction - inputs).square().sum() / len(inputs)
+        count = len(out.reconstruction)
+        error = (out.reconstruction - inputs[:count]).square().sum() / count
         return loss + self.reconstruction_weight * error
 
     def decode(self, capsules: Tensor, classes: Tensor | None = None) -> Tensor:

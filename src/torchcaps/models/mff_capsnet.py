@@ -19,6 +19,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import (
     BEST_RECIPE,
     BEST_SMALL_RECIPE,
+    FEW_IMAGES_RECIPE,
     IMAGE_SIDES,
     RECIPE,
     SMALL_RECIPE,
@@ -43,17 +44,29 @@ _BEST = {
     "primary_types": 4,
     "reconstruction_weight": 1e-4,
 }
+# Weights for each place are learned by heart from few images.
+_FEW_IMAGES = {
+    **FEW_IMAGES_RECIPE.arguments,
+    "width": 0.25,
+    "primary_types": 4,
+    "shared": True,
+    "pooled": True,
+    "reconstruction_weight": 1e-4,
+    "redrawn_share": 0.25,
+}
 
 
 class _Branch(nn.Module):
     """One stage's map to class capsules D_k and their weight a_k."""
 
-    def __init__(self, primary: PrimaryCaps2d, classes: DenseCaps, se: bool, pool: int) -> None:
+    def __init__(
+        self, primary: PrimaryCaps2d, classes: DenseCaps, se: bool, pool: tuple[int, int]
+    ) -> None:
         super().__init__()
         channels = primary.in_channels
         self.norm, self.primary, self.classes = NormReLU(channels), primary, classes
         hidden = max(4, channels // _SE_REDUCTION)
-        self.pool = nn.AvgPool2d((1, pool)) if pool > 1 else nn.Identity()
+        self.pool = nn.AvgPool2d(pool) if max(pool) > 1 else nn.Identity()
         self.se = None
         if se:
             self.se = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, 1))
@@ -85,6 +98,7 @@ class MFFCapsNet(ReconstructingModel):
         primary_dim: Components of a primary capsule.
         class_dim: Components of one branch's class capsule.
         shared: One matrix per class for all of a branch's primary capsules. Signals always share.
+        pooled: Primary capsules read the average of their square of the map. So do a signal's.
         routing: The algorithm. Each takes those of the further options that it has.
         iterations: Of routing.
         residual: False removes the trunk's shortcuts.
@@ -93,6 +107,7 @@ class MFFCapsNet(ReconstructingModel):
         decoder: Whether there is one.
         decoder_layers: `dense` is CapsNet's decoder.
         reconstruction_weight: Of the summed squared pixel error in the loss.
+        redrawn_share: Of each training batch, from its start. The decoder skips the rest.
         init: `scaled` derives the capsule layers' initial weights from the sizes, and keeps the
             primary capsules from saturating at a high learning rate. `paper` does neither.
     """
@@ -102,6 +117,7 @@ class MFFCapsNet(ReconstructingModel):
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": replace(RECIPE, arguments=_NARROW),
         "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
+        "few-images": replace(FEW_IMAGES_RECIPE, arguments=_FEW_IMAGES),
         "best": replace(BEST_RECIPE, arguments=_BEST),
         "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
         "paper": Recipe(
@@ -130,6 +146,7 @@ class MFFCapsNet(ReconstructingModel):
         primary_dim: int = 8,
         class_dim: int = 16,
         shared: bool = False,
+        pooled: bool = False,
         routing: RoutingName = "dynamic",
         iterations: int = 3,
         residual: bool = True,
@@ -138,6 +155,7 @@ class MFFCapsNet(ReconstructingModel):
         decoder: bool = True,
         decoder_layers: Literal["transposed", "dense"] = "transposed",
         reconstruction_weight: float = 0.0005,
+        redrawn_share: float = 1.0,
         init: Literal["scaled", "paper"] = "scaled",
     ) -> None:
         super().__init__(input_shape)
@@ -149,6 +167,11 @@ class MFFCapsNet(ReconstructingModel):
         )
         if len(channels) != 3 or min(channels) < 1:
             raise TorchcapsError(f"channels must be 3 positive numbers; got {list(channels)}")
+        if not 0 < redrawn_share <= 1:
+            raise TorchcapsError(
+                f"redrawn_share must be above 0, and at most 1; got {redrawn_share}"
+            )
+        self.redrawn_share = redrawn_share
         channels = [scaled(count, width) for count in channels]
         self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
         # With weights for each place, it would learn by heart where in a signal an event lay. So
@@ -160,7 +183,7 @@ class MFFCapsNet(ReconstructingModel):
         for count, step in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
             -3 if fusion else -1 :
         ]:
-            pool, kernel = (step, 1) if row else (1, step)
+            pool, kernel = (step, 1) if row or pooled else (1, step)
             # Adam moves every weight alike, so a kernel's output moves with its number of terms.
             scale = (
                 1.0 if init == "paper" else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**2))
@@ -177,7 +200,7 @@ class MFFCapsNet(ReconstructingModel):
             )
             if init == "paper" and not classes.weight.is_meta:
                 nn.init.normal_(classes.weight, std=0.1)
-            self.branches.append(_Branch(primary, classes, se, pool))
+            self.branches.append(_Branch(primary, classes, se, (1 if row else pool, pool)))
         self.reconstruction_weight, self.decoder = reconstruction_weight, None
         joined = class_dim * len(self.branches)
         if decoder and decoder_layers == "dense":

@@ -24,6 +24,7 @@ class Recipe:
         epochs: The default budget. None: as many epochs as `min_steps` takes.
         min_steps: Small data sets get more epochs by default, enough for this many steps.
         augment: Default of `--augment`, such as `shift=2,rotate=10`, or `none`.
+        augment_if_suited: Each joins that default if it keeps the training images' labels.
         max_validation: Hold out no more examples than this, unless the user gives a share.
         prefer_last: Keep the last epoch unless validation is clearly for another. On few
             examples the best figure is mostly luck, and annealed weights are the better bet.
@@ -47,6 +48,7 @@ class Recipe:
     epochs: int | None = None
     min_steps: int = 0
     augment: str = "none"
+    augment_if_suited: Sequence[str] = ()
     max_validation: int = 5000
     prefer_last: bool = False
     last_fit: bool = False

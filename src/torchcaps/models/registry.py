@@ -13,6 +13,7 @@ from torchcaps.models.capsnet import CapsNet
 from torchcaps.models.capsule_head import CapsuleHeadModel
 from torchcaps.models.cnn import CNN
 from torchcaps.models.efficient_capsnet import EfficientCapsNet
+from torchcaps.models.linear_head import LinearHead
 from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.matrix_capsnet import MatrixCapsNet
 from torchcaps.models.memory import refuse_if_too_large
@@ -32,6 +33,7 @@ _MODELS: dict[str, type[Model]] = {
     "capsule-head": CapsuleHeadModel,
     "cnn": CNN,
     "efficient-capsnet": EfficientCapsNet,
+    "linear-head": LinearHead,
     "lstm": LSTM,
     "matrix-capsnet": MatrixCapsNet,
     "mff-capsnet": MFFCapsNet,

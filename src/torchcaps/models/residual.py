@@ -38,6 +38,14 @@ SMALL_RECIPE = replace(
     augment="shift=3,rotate=10,scale=0.15",
     arguments={"blocks": (1, 1, 1)},
 )
+FEW_IMAGES_RECIPE = replace(
+    SMALL_RECIPE,
+    weight_decay=0.3,
+    min_steps=1000,
+    augment="shift=3,rotate=10,scale=0.15,unwarped=0.3",
+    augment_if_suited=("flip", "vflip", "brightness=0.1,contrast=0.2"),
+    prefer_last=True,
+)
 BEST_SMALL_RECIPE = replace(SMALL_RECIPE, epochs=60, min_steps=1500, prefer_last=True)
 
 

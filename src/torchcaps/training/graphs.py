@@ -4,7 +4,6 @@ A capsule network's step is hundreds of kernels that each end sooner than Python
 """
 
 import gc
-import logging
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,9 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchcaps.errors import logger
 from torchcaps.ops.torch_private import end_allocating_to_pool
-
-logger = logging.getLogger("torchcaps")
 
 # The first of these compiles kernels and creates the optimiser's state; the last is watched.
 _REHEARSALS = 3

@@ -1,7 +1,6 @@
 """Settling everything about a run before it writes anything."""
 
 import hashlib
-import logging
 import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from safetensors.torch import load
 from torchcaps.data import Dataset, Split
 from torchcaps.data.named import MIRRORABLE
 from torchcaps.data.targets import multi_hot
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.kinds import Fitted, Kind, Preprocessing, Store, kind_named
@@ -28,9 +27,7 @@ from torchcaps.training.init import EarlierRun
 from torchcaps.training.options import TrainOptions
 from torchcaps.validation import as_json
 
-logger = logging.getLogger("torchcaps")
-
-# With fewer training examples, a recipe called `small` takes the place of `default`.
+# With fewer training examples, the recipe `few-images` or `small` takes the place of `default`.
 SMALL_RECIPE_EXAMPLES = 5000
 # Below this many, a pretrained encoder helps more than any choice of model.
 FEW_EXAMPLES = 2000
@@ -177,6 +174,13 @@ def plan_run(
         raise TorchcapsError(
             f"{min(clash)} follows from the data. Leave it out of {option('set')}."
         )
+    if recipe.augment_if_suited and options.augment is None and kind.augments_unasked:
+        present = multi_hot(dataset.targets, len(dataset.labels))
+        more = kind.suited_augmentations(recipe.augment_if_suited, fitted.store, train, present)
+        parts = dict.fromkeys([*recipe.augment.split(","), *more])
+        recipe = replace(
+            recipe, augment=",".join(part for part in parts if part != "none") or "none"
+        )
     if preprocessing.augmentation(recipe.augment) and options.backbone and not options.finetune:
         raise TorchcapsError(
             f"A frozen backbone's features are computed once, so {option('augment')} cannot vary "
@@ -193,7 +197,7 @@ def plan_run(
         epochs=epochs,
         minutes=options.minutes,
         balance=bool(options.balance),
-        recipe=replace(recipe, arguments={}),  # They are among the model's arguments by now.
+        recipe=replace(recipe, arguments={}, augment_if_suited=()),  # Both have been applied.
         vectors=None if options.vectors is None else str(options.vectors),
         vectors_digest=fitted.vectors.digest() if fitted.vectors else None,
         max_length=options.max_length,
@@ -243,7 +247,7 @@ def _choose_recipe(
 ) -> tuple[str, Recipe]:
     """Its name, and the recipe with the user's changes."""
     adapts = options.recipe in (None, "best")
-    variant = _suited_recipe(model, options, examples) if adapts else str(options.recipe)
+    variant = _suited_recipe(kind, model, options, examples) if adapts else str(options.recipe)
     recipe = model.recipes[variant]
     if not kind.augments_unasked:
         recipe = replace(recipe, augment="none")
@@ -254,11 +258,12 @@ def _choose_recipe(
     return options.recipe or variant, replace(recipe, **given)
 
 
-def _suited_recipe(model: type[Model], options: TrainOptions, examples: int) -> str:
+def _suited_recipe(kind: Kind, model: type[Model], options: TrainOptions, examples: int) -> str:
     """The form of `default`, or of `best`, that suits the data: `small`, or `best-small`."""
     suits = {
         "finetune": bool(options.finetune),
         "scratch": options.vectors is None,
+        "few-images": examples < SMALL_RECIPE_EXAMPLES and kind.augments_unasked,
         "small": examples < SMALL_RECIPE_EXAMPLES,
     }
     prefix = f"{options.recipe}-" if options.recipe else ""

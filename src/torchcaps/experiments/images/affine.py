@@ -62,7 +62,7 @@ def _shifted_digits(smoke: bool, share: float) -> Dataset:
     if share < 1:
         whole = _shifted_digits(smoke, 1)
         train = whole.splits["train"]
-        return common.subset(whole, train[: round(share * len(train))])
+        return common.subset(whole, train=train[: round(share * len(train))])
     source = common.read("mnist", smoke)
     splits = common.fixed_splits(source)
     (digits, classes), (held, held_classes) = splits["train"], splits["validation"]
@@ -70,7 +70,7 @@ def _shifted_digits(smoke: bool, share: float) -> Dataset:
         "train": (framed(digits, SIDE), classes),
         "validation": (shifted(held, SIDE, seeded(1)), held_classes),
     }
-    return common.start_team(source, parts)
+    return common.with_splits(source, parts)
 
 
 @functools.cache

@@ -136,7 +136,7 @@ def fixed_splits(data: Dataset) -> dict[str, tuple[Tensor, Tensor]]:
     }
 
 
-def start_team(like: Dataset, splits: Mapping[str, tuple[Tensor, Tensor]]) -> Dataset:
+def with_splits(like: Dataset, splits: Mapping[str, tuple[Tensor, Tensor]]) -> Dataset:
     """A data set with the labels of `like`, from the images and targets of each split."""
     images, targets = (torch.cat(parts).numpy() for parts in zip(*splits.values(), strict=True))
     ends = np.cumsum([len(part) for part, _ in splits.values()])
@@ -144,12 +144,12 @@ def start_team(like: Dataset, splits: Mapping[str, tuple[Tensor, Tensor]]) -> Da
     return replace(like, inputs=images, targets=targets, splits=rows, names=None, columns={})
 
 
-def subset(data: Dataset, train: np.ndarray) -> Dataset:
-    """The data with only these training examples."""
-    splits = {**data.splits, "train": train}
+def subset(data: Dataset, **chosen: np.ndarray) -> Dataset:
+    """The data with only these examples in the splits that are named."""
+    splits = {**data.splits, **chosen}
     parts = {name: (data.inputs[rows], data.targets[rows]) for name, rows in splits.items()}
     tensors = {name: (torch.from_numpy(x), torch.from_numpy(y)) for name, (x, y) in parts.items()}
-    return start_team(data, tensors)
+    return with_splits(data, tensors)
 
 
 def apply(

@@ -53,7 +53,7 @@ def _made(budget: BudgetName) -> tuple[Dataset, Pairs]:
         "validation": (held.images(), one_hot(held.classes, count).any(1)),
     }
     tests = fixed_pairs(*splits["test"], _PAIRS_PER_TEST_DIGIT[budget], seeded(1))
-    return common.start_team(source, parts), tests
+    return common.with_splits(source, parts), tests
 
 
 def both_right(scores: Tensor, classes: Tensor) -> Tensor:

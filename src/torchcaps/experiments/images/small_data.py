@@ -25,7 +25,7 @@ def few(count: int, data: Dataset, seed: int) -> Dataset:
     """`count` training examples of each class. A seed's smaller sets lie within its larger ones."""
     order = np.random.default_rng(seed).permutation(data.splits["train"])
     classes = [order[data.targets[order] == label][:count] for label in range(len(data.labels))]
-    return common.subset(data, np.sort(np.concatenate(classes)))
+    return common.subset(data, train=np.sort(np.concatenate(classes)))
 
 
 def _measure(cell: Cell, outcome: Outcome, data: Dataset) -> dict[Cell, float]:

@@ -19,6 +19,7 @@ _AMOUNTS = {
     "elastic": (1.0, 100, "0 to 100 pixels"),
     "unwarped": (0.3, 1, "a share from 0 to 1"),
     "flip": (True, 1, "0 or 1"),
+    "vflip": (True, 1, "0 or 1"),
     "brightness": (0.2, 1, "a share from 0 to 1"),
     "contrast": (0.2, 1, "a share from 0 to 1"),
 }
@@ -36,6 +37,7 @@ class ImageAugmentation:
         unwarped: The share of images that are spared those three. Warping blurs, and a network
             that has seen only blurred images does worse on sharp ones.
         flip: Mirror half of the images from left to right.
+        vflip: Likewise from top to bottom.
         brightness: What may be added to all of an image's values, or taken from them.
         contrast: The share by which each channel's distances from its mean may grow or shrink.
             After this and `brightness`, values are clipped to 0–1.
@@ -51,6 +53,7 @@ class ImageAugmentation:
     fill: float = 0.0
     elastic: float = 0.0
     unwarped: float = 0.0
+    vflip: bool = False
 
     @classmethod
     def parse(cls, description: str) -> Self:
@@ -66,9 +69,10 @@ class ImageAugmentation:
         """Vary images of shape (batch, channels, height, width)."""
         if self.brightness or self.contrast:  # First, so that the gaps keep their value.
             images = self._relight(images, generator)
-        if self.flip:
-            mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
-            images = torch.where(mirrored, images.flip(3), images)
+        for axis, wanted in ((3, self.flip), (2, self.vflip)):
+            if wanted:
+                mirrored = uniform((len(images), 1, 1, 1), generator, images) < 0.5
+                images = torch.where(mirrored, images.flip(axis), images)
         if not (self.rotate or self.scale or self.elastic):
             return self._shift(images, generator) if self.shift else images
         warped = self._warp(images, generator)

@@ -1,16 +1,18 @@
 """Fitting the size of the images to the data and to the model."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from torchcaps.data import Dataset
 from torchcaps.data.images.stored import StoredImages
-from torchcaps.data.messages import logger
-from torchcaps.errors import option
+from torchcaps.errors import logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
+from torchcaps.kinds.image.suiting import suited
+from torchcaps.kinds.store import Store
 from torchcaps.models import ModelSpec
 from torchcaps.models.pretrained.architectures import SUGGESTED
 
@@ -53,6 +55,11 @@ class ImageKind(Kind):
 
     def suggested_backbone(self, dataset: Dataset) -> str | None:
         return SUGGESTED[self.name] if dataset.inputs.shape[1] in (1, 3) else None
+
+    def suited_augmentations(
+        self, candidates: Sequence[str], store: Store, train: np.ndarray, present: np.ndarray
+    ) -> list[str]:
+        return suited(candidates, store, train, present)
 
     def image_sizes(self, fitted: Any, model: ModelSpec, asked: tuple[int, int]) -> tuple[str, str]:
         own = (fitted.height, fitted.width)

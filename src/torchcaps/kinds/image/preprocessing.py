@@ -19,8 +19,7 @@ from torchcaps.data.images import decoding, ranges
 from torchcaps.data.images.inputs import gather_images
 from torchcaps.data.images.loading import in_threads
 from torchcaps.data.images.stored import StoredImages, check_room
-from torchcaps.data.messages import warn
-from torchcaps.errors import TorchcapsError, option
+from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.kinds.image.augment import ImageAugmentation
 from torchcaps.kinds.preprocessing import SAMPLE_ROWS, Augmentation, Preprocessing
 from torchcaps.kinds.store import ArrayStore, Store
