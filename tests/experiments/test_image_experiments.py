@@ -8,7 +8,15 @@ from torchcaps import TorchcapsError, create_model
 from torchcaps import functional as F
 from torchcaps.experiments import EXPERIMENTS, records
 from torchcaps.experiments.experiment import Record, Setup
-from torchcaps.experiments.images import affine, affnist, common, multimnist, overlaps, small_data
+from torchcaps.experiments.images import (
+    affine,
+    affnist,
+    common,
+    few_images,
+    multimnist,
+    overlaps,
+    small_data,
+)
 from torchcaps.experiments.images.distortions import framed, seeded, shuffled, warped
 from torchcaps.models import model_class, resolve_arguments
 from torchcaps.training import TrainOptions
@@ -37,6 +45,14 @@ def test_real_budgets_name_real_settings(name, budget):
         options = TrainOptions.from_keywords(trial.options)
         recipe = model_class(options.model).recipes[options.recipe or "default"]
         resolve_arguments(options.model, {**recipe.arguments, **options.set})
+
+
+def test_folds_of_few_images_test_each_image_once():
+    data = common.read("mnist", True)
+    folds = [few_images._fold(data, seed) for seed in range(3)]
+    tested = [image.tobytes() for fold in folds for image in fold.inputs[fold.splits["test"]]]
+    assert sorted(tested) == sorted(image.tobytes() for image in data.inputs)
+    assert all(np.bincount(fold.targets[fold.splits["test"]]).tolist() == [4] * 3 for fold in folds)
 
 
 def test_training_pairs_differ_in_class_and_move_apart():

@@ -32,6 +32,7 @@ _CASES = {
     ),
     "cnn": ("signals", {"set": _TRUNK}),
     "efficient-capsnet": ("bars", {"set": {"channels": [4, 4, 4], "primary_types": 2}}),
+    "linear-head": ("topics", {"backbone": "bert"}),
     "matrix-capsnet": (
         "bars",
         {"set": {"conv_channels": 4, "primary_types": 2, "conv_types": [2, 2], "iterations": 2}}

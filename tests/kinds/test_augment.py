@@ -55,11 +55,12 @@ def test_scale_stays_within_its_bounds():
     assert 0.78 < sides.min() < 0.85 and 1.15 < sides.max() < 1.22
 
 
-def test_flip_mirrors_about_half():
-    images = torch.arange(4.0).expand(200, 1, 2, 4)
-    first_pixels = augment("flip", images)[:, 0, 0, 0]
-    assert first_pixels.unique().tolist() == [0, 3]
-    assert 70 < (first_pixels == 3).sum() < 130
+@pytest.mark.parametrize(("name", "mirrored"), [("flip", 3), ("vflip", 4)])
+def test_a_flip_mirrors_about_half(name, mirrored):
+    images = torch.arange(8.0).view(2, 4).expand(200, 1, 2, 4)
+    first_pixels = augment(name, images)[:, 0, 0, 0]
+    assert first_pixels.unique().tolist() == [0, mirrored]
+    assert 70 < (first_pixels == mirrored).sum() < 130
 
 
 @pytest.mark.parametrize("text", ["blur", "", "shift=1.5", "shift=-1", "scale=2", "rotate=x"])

@@ -34,6 +34,26 @@ def test_parameter_counts(name, arguments, expected):
         assert count(create_model(name, **arguments)) == expected
 
 
+def test_the_decoder_may_skip_part_of_a_training_batch():
+    model = create_model("mff-capsnet", **SMALL, redrawn_share=0.25)
+    images, target = torch.rand(6, 3, 32, 32), torch.arange(6)
+    out = model(images, target)
+    error = (out.reconstruction - images[:2]).square().sum() / 2
+    expected = F.margin_loss(out.scores, target) + 0.0005 * error
+    torch.testing.assert_close(model.loss(out, images, target), expected)
+    assert len(model.eval()(images, target).reconstruction) == 6
+    with pytest.raises(TorchcapsError, match="redrawn_share must be above 0"):
+        create_model("mff-capsnet", redrawn_share=0)
+
+
+def test_pooled_capsules_keep_their_grid_and_have_no_weights_for_places():
+    model = create_model("mff-capsnet", **SMALL, pooled=True, shared=True).eval()
+    assert list(model.trace(torch.rand(1, 3, 32, 32)).grids.values()) == [(4, 4, 32)] * 3
+    branch, features = model.branches[0], torch.rand(1, 8, 32, 32)
+    reversed_in_squares = features.unflatten(3, (4, 8)).flip(4).flatten(3)
+    torch.testing.assert_close(branch(features), branch(reversed_in_squares))
+
+
 def test_capsules_are_the_weighted_branches_joined_and_not_squashed_again():
     model, images = create_model("mff-capsnet", **SMALL).eval(), torch.rand(3, 3, 32, 32)
     out, trace = model(images), model.trace(images)

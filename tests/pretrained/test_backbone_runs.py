@@ -64,6 +64,16 @@ def test_images_from_the_command_line(vit, bars_folder, bars, tmp_path):
     assert torchcaps.load(tmp_path).predict(images) == list(map(str, labels))
 
 
+@pytest.mark.parametrize("finetune", [False, True])
+def test_a_linear_head_learns_and_ignores_padding(bert, reviews_csv, tmp_path, finetune):
+    options = QUICK | {"model": "linear-head", "set": {"lr_factor": 0.1}, "finetune": finetune}
+    torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, **options)
+    loaded = torchcaps.load(tmp_path)
+    assert loaded.evaluate()["accuracy"] > 0.8
+    beside_a_longer_text = loaded.scores(["so rude", "it was very very salty today"])[0]
+    assert loaded.scores(["so rude"])[0].allclose(beside_a_longer_text, atol=1e-4)
+
+
 def test_finetuning_moves_the_encoder_gently(bert, reviews_csv, tmp_path):
     options = QUICK | {"epochs": 1, "augment": "dropout=0.1"}
     trained = torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, finetune=True, **options)

@@ -48,7 +48,8 @@ def test_model_and_size_follow_the_images(shape, trained_at, caplog):
 
 def test_few_images_get_more_epochs_and_a_smaller_network():
     (few, short), (many, long) = (planned(noise((3, 16, 16), count)) for count in (40, 7000))
-    assert (short.recipe_name, short.epochs, few.arguments["blocks"]) == ("small", 400, [1, 1, 1])
+    assert (short.recipe_name, few.arguments["blocks"]) == ("few-images", [1, 1, 1])
+    assert short.epochs == short.recipe.min_steps > 100 and short.recipe.prefer_last
     assert (long.recipe_name, long.epochs, many.arguments["blocks"]) == ("default", 12, [3, 3, 2])
 
 
@@ -64,7 +65,7 @@ def test_best_suits_the_data_and_holds_out_less_of_it():
     assert len(plan_run(many, asked).split["validation"]) == 4000
 
 
-def test_only_cifar_is_flipped_unasked():
+def test_cifar_is_flipped_unasked():
     own = noise((3, 32, 32))
     cifar = replace(own, source="cifar10")
     assert "flip" not in planned(own)[1].recipe.augment

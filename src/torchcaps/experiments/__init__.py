@@ -3,6 +3,7 @@
 from torchcaps.errors import TorchcapsError
 from torchcaps.experiments import (
     backbones,
+    finetuning,
     reuters_transfer,
     text_ablations,
     text_benchmarks,
@@ -28,6 +29,7 @@ EXPERIMENTS = {
         reuters_transfer,
         text_tables,
         backbones,
+        finetuning,
     )
 }
 

@@ -46,7 +46,7 @@ def _cifar() -> Dataset:
 
 
 @functools.cache
-def _made_up_encoder() -> tempfile.TemporaryDirectory[str]:
+def made_up_encoder() -> tempfile.TemporaryDirectory[str]:
     """A tiny random encoder of letters for the `smoke` budget. It lasts as long as the process."""
     transformers, folder = extra("transformers"), tempfile.TemporaryDirectory()
     pieces = [prefix + one for prefix in ("", "##") for one in string.ascii_lowercase + "012345678"]
@@ -71,7 +71,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         return trial(column, data, backbone=SUGGESTED["text"], **held)
 
     if setup.budget == "smoke":
-        yield trial("MR", text.made_up, backbone=_made_up_encoder().name, epochs=1, progress=False)
+        yield trial("MR", text.made_up, backbone=made_up_encoder().name, epochs=1, progress=False)
         return
     images = {"backbone": SUGGESTED["image"], "image_size": 112 if setup.budget == "cpu" else 224}
     yield trial("CIFAR-10", _cifar, **images)
