@@ -119,7 +119,7 @@ class MFFCapsNet(ReconstructingModel):
         "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
         "few-images": replace(FEW_IMAGES_RECIPE, arguments=_FEW_IMAGES),
         "best": replace(BEST_RECIPE, arguments=_BEST),
-        "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
+        "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **_FEW_IMAGES}),
         "paper": Recipe(
             lr=1e-3,
             batch_size=128,

@@ -46,7 +46,7 @@ FEW_IMAGES_RECIPE = replace(
     augment_if_suited=("flip", "vflip", "brightness=0.1,contrast=0.2"),
     prefer_last=True,
 )
-BEST_SMALL_RECIPE = replace(SMALL_RECIPE, epochs=60, min_steps=1500, prefer_last=True)
+BEST_SMALL_RECIPE = replace(FEW_IMAGES_RECIPE, epochs=60, min_steps=2000)
 
 
 def scaled(channels: int, width: float) -> int:
