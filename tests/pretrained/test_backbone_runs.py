@@ -74,6 +74,14 @@ def test_a_linear_head_learns_and_ignores_padding(bert, reviews_csv, tmp_path, f
     assert loaded.scores(["so rude"])[0].allclose(beside_a_longer_text, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("options", "factor"), [({}, 0.04), ({"lr": 0.02}, 0.01), ({"set": {"lr_factor": 0.5}}, 0.5)]
+)
+def test_a_narrow_text_encoder_learns_faster_unless_told(bert, reviews_csv, options, factor):
+    asked = TrainOptions(backbone=bert, finetune=True, **options)
+    assert plan_run(read_dataset(reviews_csv), asked).config.arguments["lr_factor"] == factor
+
+
 def test_finetuning_moves_the_encoder_gently(bert, reviews_csv, tmp_path):
     options = QUICK | {"epochs": 1, "augment": "dropout=0.1"}
     trained = torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, finetune=True, **options)

@@ -25,6 +25,8 @@ def _trials(setup: Setup) -> Iterator[Trial]:
     options: dict[str, Any] = {"backbone": SUGGESTED["text"], "finetune": True}
     if smoke:
         options |= {"backbone": made_up_encoder().name, "epochs": 1, "progress": False}
+    elif setup.budget == "cpu":
+        options["epochs"] = 1
     for head in _HEADS:
         for column in _SETS[:1] if smoke else _SETS:
             data = text.made_up if smoke else partial(text.read, text.SETS[column])
@@ -37,8 +39,8 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of a capsule head and of a linear one on a fine-tuned MiniLM",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 30 minutes"),
-        "paper": Budget(text.FOLDS, "about 3 hours"),
+        "cpu": Budget(1, "about 20 minutes"),
+        "paper": Budget(text.FOLDS, "about 5 hours"),
     },
     trials=_trials,
     averaged=_SETS,
@@ -47,6 +49,7 @@ EXPERIMENT = Experiment(
         "word vectors and no pretrained encoder.",
         f"Both heads have the recipe `finetune`, on {SUGGESTED['text']}. That was pretrained on "
         "public text, which may overlap these sets.",
+        "The `cpu` budget trains for one epoch, and `paper` for the recipe's three.",
         f"MR, Subj and CR bring no test split. Each seed tests on another of {text.FOLDS} folds.",
     ),
     published={

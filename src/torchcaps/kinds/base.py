@@ -15,7 +15,7 @@ from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.preprocessing import Preprocessing
 from torchcaps.kinds.store import Store
 from torchcaps.models import Model, ModelSpec
-from torchcaps.validation import Count, Switch
+from torchcaps.validation import Count, Positive, Switch
 
 _MEANT_FOR = {"image_size": "images", "max_length": "text", "vectors": "text"}
 
@@ -29,6 +29,7 @@ class InputOptions:
     vectors: str | os.PathLike[str] | None = None
     backbone: str | os.PathLike[str] | None = None
     finetune: Switch | None = None
+    lr: Positive | None = None
     set: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -39,7 +39,6 @@ class TrainOptions(InputOptions):
     overwrite: bool = False
     recipe: Name | None = None
     batch_size: Count | None = None
-    lr: Positive | None = None
     augment: _Augment | None = None
     balance: Switch | None = None
     routing: Name | None = None

@@ -22,6 +22,8 @@ from torchcaps.models import Model, ModelSpec
 from torchcaps.models.pretrained import ENCODER_FILE, Backbone, fetch_backbone, make_encoder
 
 MAX_LENGTH = 512
+# A text encoder up to this width is fine-tuned at this share of the rate. Others need a lower one.
+_NARROW, _NARROW_LR_FACTOR = 384, 0.04
 
 
 class PretrainedKind(Kind):
@@ -51,6 +53,9 @@ class PretrainedKind(Kind):
             finetune=bool(options.finetune),
             **preprocessing.model_arguments(),
         )
+        rate_is_open = options.finetune and options.lr is None and "lr_factor" not in options.set
+        if rate_is_open and self.name == "text" and encoder.width <= _NARROW:
+            model = model.with_arguments(lr_factor=_NARROW_LR_FACTOR)
         model.check_memory(batch_size=1)  # Before any image is made at that size.
         fitted = Fitted.encode(preprocessing, dataset, train, model)
         return replace(fitted, files={ENCODER_FILE: backbone.weights})

@@ -27,7 +27,9 @@ class PretrainedModel(Model):
     size_options = ("backbone", "batch_size", "image_size", "max_length")
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(lr=3e-3, batch_size=32, weight_decay=0.05, epochs=10, min_steps=400),
-        "finetune": Recipe(lr=3e-3, batch_size=32, weight_decay=0.05, epochs=3, min_steps=100),
+        "finetune": Recipe(
+            lr=3e-3, batch_size=32, weight_decay=0.05, epochs=3, min_steps=100, prefer_last=True
+        ),
     }
 
     def __init__(
