@@ -82,6 +82,7 @@ TWICE = "train a 2, train b 1"
         ("a b test/a", "train a 1, test a 1", "Ignoring 1"),
         ("train/a train/b train/unsup test/a", BOTH, "unsup"),
         ("train/a train/b test/unknown", "train a 1, train b 1", "unknown"),
+        ("x_train/x_train/a x_train/x_train/b x_test/x_test", "train a 1, train b 1", "x_test"),
         ("train/a train/unknown test/unknown", "train a 1, train unknown 1, test unknown 1", None),
         ("a b unlabeled", "train a 1, train b 1", "by its name has no labels"),
         ("train/a train/b test/a test_backup/a", BOTH, "Ignoring 1"),
@@ -125,6 +126,7 @@ def test_numbered_folders_can_mean_two_things(make, folders, parts):
         "images masks",
         "frames Ground_Truth",
         "imagesTr labelsTr",
+        "leftImg8bit/train/ulm gtFine/train/ulm",
         "train/img train/gt test/img test/gt",
     ],
 )
@@ -503,3 +505,18 @@ def test_parquet(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(TorchcapsError, match="cannot be read as Parquet"):
         read(path)
+
+
+def test_flat_splits_beside_their_annotations(make):
+    root = make(*(f"{split}{end}/1.png" for split in ("train", "val") for end in ("", "annot")))
+    with pytest.raises(TorchcapsError, match="have no labels"):
+        read(root)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".txt"])
+def test_the_set_again_among_its_classes(make, suffix):
+    root = make(*(f"{folder}/1{suffix}" for folder in ("a", "b", "set/a", "set/b")))
+    with pytest.raises(TorchcapsError, match=r"folders='classes'.*folders='skip'"):
+        read(root)
+    assert census(read(root, "set/a/1", folders="skip")) == "train a 1, train b 1"
+    assert read(root, folders="classes").labels == ("a", "b", "set")

@@ -157,6 +157,14 @@ def find_classes(
     for one in layout.classes:
         layout.bare_splits.pop(one.split, None)
     layout.doubt = _masks_doubt(layout) or (None if mode == "parts" else _numbers_doubt(layout))
+    if copy := _copy_of_the_set(layout.classes):
+        layout.classes.remove(copy)
+        if not mode:
+            layout.doubt = (
+                f"In {layout.root}, {copy.path.name} holds a folder for each class beside it, so "
+                f"it can be a class, or the same data again. Give {option('folders', 'classes')} "
+                f"for the first, or {option('folders', 'skip')} for the second."
+            )
     return layout
 
 
@@ -263,7 +271,7 @@ def _is_unlabelled(folder: ClassFolder, trained: set[str], *, alone: bool) -> bo
         return False
     if words & _UNLABELLED and words <= {*_UNLABELLED, *vague, "to", "single"}:
         return len(trained - {folder.label}) > 1
-    if not words or not words <= {*vague, "unknown"}:
+    if not words or not (words <= {*vague, "unknown"} or _repeats_split(folder)):
         return False
     if folder.split != "train":
         return alone and bool(trained) and folder.label not in trained
@@ -271,6 +279,20 @@ def _is_unlabelled(folder: ClassFolder, trained: set[str], *, alone: bool) -> bo
     others = [split_of(label) for label in trained]
     held_out = split_of(folder.label) in ("validation", "test") and "dev" not in words
     return held_out and "train" not in others and others.count(None) > 1
+
+
+def _repeats_split(folder: ClassFolder) -> bool:
+    """As signs_test/signs_test/ does, where unpacking has wrapped a split without classes."""
+    return folder.split != "train" and folder.label == folder.path.parent.name
+
+
+def _copy_of_the_set(classes: list[ClassFolder]) -> ClassFolder | None:
+    """Such as flowers/ with rose/ and tulip/ in it, beside rose/ and tulip/."""
+    labels = {one.label for one in classes}
+    nested = [one for one in classes if not labels.isdisjoint(entries(one.path)[1])]
+    if len(labels) > 2 and len(nested) == 1:
+        return nested[0] if {*entries(nested[0].path)[1]} >= labels - {nested[0].label} else None
+    return None
 
 
 def _has_opposite(name: str, others: Iterable[str]) -> bool:
@@ -287,14 +309,17 @@ def _masks(folders: list[Path]) -> tuple[Path, Path] | None:
     images = [one for one in images if _rest(one) <= {"tr", "ts", "original", "input"}]
     if images and masks:
         return images[0], masks[0]
-    # Beside frames/, masks/ is a class unless its files are named after those.
-    for mask in (one for one in masks if names[one] <= MASK_WORDS | {"ground"}):
+    # Beside frames/, masks/ is a class unless its files or folders are named after those.
+    for mask in (one for one in masks if names[one] <= MASK_WORDS | {"ground", "fine", "coarse"}):
         if names[mask] in ({"mask"}, {"truth"}) or _has_opposite(
             mask.name, (f.name for f in names)
         ):
             continue
-        stems = [name.partition(".")[0] for name in entries(mask)[0][:20]]
+        files, inner = entries(mask)
+        stems = [name.partition(".")[0] for name in files[:20]]
         for other in (one for one in folders if one not in masks):
+            if inner and inner == entries(other)[1]:
+                return other, mask
             known = {name.partition(".")[0] for name in entries(other)[0]}
             if stems and all(stem in known or stem.rpartition("_")[0] in known for stem in stems):
                 return other, mask

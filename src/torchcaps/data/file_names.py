@@ -19,7 +19,7 @@ CONTAINER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "files", "all", "raw"
 
 _STRAYS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _BORDER = re.compile(
-    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images))"
+    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images|annot|mask))"
 )
 _NUMBERED = re.compile(
     r"(?P<stem>.*?)[-_. ]*(?P<mark>(?<![a-z])(?:part|shard|batch|chunk|vol)[-_. ]*|\((?=\d\)))?"
