@@ -520,3 +520,19 @@ def test_the_set_again_among_its_classes(make, suffix):
         read(root)
     assert census(read(root, "set/a/1", folders="skip")) == "train a 1, train b 1"
     assert read(root, folders="classes").labels == ("a", "b", "set")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".txt"])
+def test_splits_within_each_class(make, suffix):
+    root = make(*(f"{folder}/1{suffix}" for folder in ("a/train", "a/Test", "b/train")))
+    assert census(read(root)) == BOTH
+    pooled = read(root, folders="classes")
+    assert census(pooled) == TWICE
+    with pytest.warns(TorchcapsWarning, match="as the run read it"):  # One of the first release.
+        assert census(read_again(root, DataOptions(), {}, pooled.fingerprint)) == TWICE
+
+
+@pytest.mark.parametrize("name", ["meta/test.txt", "train_test_split.txt"])
+def test_lists_of_splits_beside_classes_are_named(make, name):
+    root = make("images/a/1.png", "images/a/2.png", "images/b/3.png", name)
+    assert census(read(root, "Ignoring the splits in")) == TWICE

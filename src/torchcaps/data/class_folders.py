@@ -51,6 +51,7 @@ class FolderLayout:
         joins: Whether test_extra/ belongs to the split test/ beside it, as among images.
         unlabelled: Folders that are no class, though they stand where classes do.
         bare_splits: The folders of splits that hold no class, by split.
+        splits_within: Whether each class holds the splits, as in cat/train/ and cat/test/.
         doubt: If the folders can mean two things, the message that names both.
     """
 
@@ -61,12 +62,19 @@ class FolderLayout:
     classes: list[ClassFolder] = field(default_factory=list)
     unlabelled: list[Path] = field(default_factory=list)
     bare_splits: dict[str, Path] = field(default_factory=dict)
+    splits_within: bool = False
     doubt: str | None = None
 
     @property
     def reading(self) -> dict[str, Any]:
         """For `Dataset.reading`."""
         return {"folders": self.mode, "wrapped": bool(self.wrapped)}
+
+    def split_for(self, folder: ClassFolder, file: str | Path) -> str:
+        """The split of a file in one of `classes`."""
+        if not self.splits_within:
+            return folder.split
+        return SPLIT_WORDS.get(Path(file).relative_to(folder.path).parts[0].lower(), "train")
 
     def confirm(self, classes: list[ClassFolder], noun: str) -> None:
         """Raise if these, the classes that hold examples, cannot be trusted; warn of the rest."""
@@ -157,6 +165,7 @@ def find_classes(
     for one in layout.classes:
         layout.bare_splits.pop(one.split, None)
     layout.doubt = _masks_doubt(layout) or (None if mode == "parts" else _numbers_doubt(layout))
+    layout.splits_within = _hold_splits(layout)
     if copy := _copy_of_the_set(layout.classes):
         layout.classes.remove(copy)
         if not mode:
@@ -279,6 +288,16 @@ def _is_unlabelled(folder: ClassFolder, trained: set[str], *, alone: bool) -> bo
     others = [split_of(label) for label in trained]
     held_out = split_of(folder.label) in ("validation", "test") and "dev" not in words
     return held_out and "train" not in others and others.count(None) > 1
+
+
+def _hold_splits(layout: FolderLayout) -> bool:
+    """Whether each class has a folder train, and beside it only those of other splits."""
+    for one in layout.classes:
+        files, inner = entries(one.path)
+        splits = {SPLIT_WORDS.get(name.lower()) for name in inner}
+        if one.split != "train" or files[_MAX_NOTES:] or None in splits or "train" not in splits:
+            return False
+    return bool(layout.classes)
 
 
 def _repeats_split(folder: ClassFolder) -> bool:

@@ -53,7 +53,7 @@ def read_documents(path: Path, options: DataOptions, hint: Mapping[str, Any]) ->
             texts.append(file.document())
             names.append(document.relative_to(layout.root).as_posix())
             examples.append([folder.label])
-            splits.append(folder.split)
+            splits.append(layout.split_for(folder, document))
     for encoding, count in Counter(encodings.values()).items():
         report_encoding(counted(count, "file"), encoding)
     unlabelled = {file for folder in layout.unlabelled for file in walk(folder)}

@@ -16,6 +16,8 @@ SPLIT_WORDS = {
 IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pictures", "photos", "jpg", "png"}
 CONTAINER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "files", "all", "raw"}
 """Of a folder whose name tells nothing about what is in it."""
+LIST_FOLDERS = ("meta", "lists", "splits", "annotations", "labels")
+"""Where lists of the images beside them are kept."""
 
 _STRAYS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _BORDER = re.compile(

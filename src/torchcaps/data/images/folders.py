@@ -11,7 +11,15 @@ import numpy as np
 
 from torchcaps.data.class_folders import MASK_WORDS, FolderLayout, find_classes
 from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
-from torchcaps.data.file_names import IMAGE_WORDS, files_in, split_of, words_of
+from torchcaps.data.file_names import (
+    IMAGE_WORDS,
+    LIST_FOLDERS,
+    entries,
+    files_in,
+    folders_in,
+    split_of,
+    words_of,
+)
 from torchcaps.data.images.files import find_images, is_image, is_npy, mostly_images, refuse_medical
 from torchcaps.data.labels import encode_names
 from torchcaps.data.messages import counted, some
@@ -70,12 +78,21 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
             " or ".join(tables[:3]),
         )
     filled = [one for one in layout.classes if found[str(one.path)]]
-    examples = [(one.split, one.label, file) for one in filled for file in found[str(one.path)]]
+    examples = [
+        (layout.split_for(one, file), one.label, file)
+        for one in filled
+        for file in found[str(one.path)]
+    ]
     if listed := list(_listed_splits(layout, {one.label for one in filled}, options)):
         examples = sorted(examples + listed, key=lambda example: SPLITS.index(example[0]))
         taken = {file for _, _, file in listed}
         loose = [file for file in loose if file not in taken]
     layout.confirm(filled, "image")
+    if {split for split, _, _ in examples} == {"train"} and (lists := _split_lists(layout.root)):
+        warn(
+            f"Ignoring the splits in {some(lists)}. To keep them, give a table of paths, labels "
+            "and splits as DATA."
+        )
     if loose:
         shown = some([os.path.relpath(file, root) for file in loose])
         warn(f"Ignoring {counted(len(loose), 'image')} in no class's folder: {shown}.")
@@ -104,6 +121,17 @@ def read_image_folders(path: Path, options: DataOptions, hint: Mapping[str, Any]
         names=[file.removeprefix(root + os.sep).replace(os.sep, "/") for _, _, file in examples],
         reading=layout.reading,
     )
+
+
+def _split_lists(root: Path) -> list[Path]:
+    """Such as meta/test.txt and train_test_split.txt, which say what is held out."""
+    homes = [root, *(one for one in folders_in(root) if one.name.lower() in LIST_FOLDERS)]
+    return [
+        Path(home, name).relative_to(root)
+        for home in homes
+        for name in entries(home)[0]
+        if name.endswith(".txt") and {"test", "val"} & {*words_of(name)}
+    ]
 
 
 def _listed_splits(

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
-from torchcaps.data.file_names import are_parts, folders_in, is_container, numbered, split_of
+from torchcaps.data.file_names import (
+    LIST_FOLDERS,
+    are_parts,
+    folders_in,
+    is_container,
+    numbered,
+    split_of,
+)
 from torchcaps.data.images.files import has_image_suffix
 from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables import words
@@ -21,7 +28,6 @@ _OMITTED_SUFFIXES = (
 )  # fmt: skip
 _SAMPLE_ROWS = 20
 _MAX_FOLDERS = 50
-_LIST_FOLDERS = ("meta", "lists", "splits", "annotations", "labels")
 
 
 def path_column(
@@ -101,7 +107,7 @@ def _best_folders(table: Path, cells: Sequence[str]) -> list[list[Path]]:
     if present(table.parent):
         return [[table.parent]]
     homes = [table.parent]
-    if table.absolute().parent.name.lower() in _LIST_FOLDERS:
+    if table.absolute().parent.name.lower() in LIST_FOLDERS:
         homes.append(table.absolute().parent.parent)
     for home in homes:
         if home != table.parent and present(home):
