@@ -536,3 +536,14 @@ def test_splits_within_each_class(make, suffix):
 def test_lists_of_splits_beside_classes_are_named(make, name):
     root = make("images/a/1.png", "images/a/2.png", "images/b/3.png", name)
     assert census(read(root, "Ignoring the splits in")) == TWICE
+
+
+def test_columns_of_plus_and_minus_one(make):
+    def labels(*rows):
+        rows = [(text, *row) for text, row in zip(TEXTS, rows * 8, strict=True)]
+        path = make("a.csv", rows=[("text", "bald", "young"), *rows])
+        return labels_of(read(path, label_column="bald,young"))[:3]
+
+    assert labels((1, -1), (1, 1), (-1, -1)) == [["bald"], ["bald", "young"], []]
+    with pytest.raises(TorchcapsError, match="'-1' in the column 'bald'"):
+        labels((1, -1), (0, 1), (-1, 0))

@@ -44,6 +44,15 @@ def read_labels(
 ) -> RowLabels:
     """Read the cells of each label column, by its name. `places` names the rows."""
     expected = hint.get("column_per_label") and set(columns) <= set(hint.get("label_columns", ()))
+    if expected or len(columns) > 1:
+        keys = {cell: label_key(cell) for cells in columns.values() for cell in set(cells)}
+        if "-1" in (used := {*keys.values()}) and used <= {"1", "-1", "0", ""}:
+            expected = True
+            if used <= {"1", "-1"}:  # Beside 0 or blanks, -1 is rather "unsure" or "withheld".
+                columns = {
+                    name: ["0" if keys[cell] == "-1" else cell for cell in cells]
+                    for name, cells in columns.items()
+                }
     if expected or (len(columns) > 1 and any(map(_holds_flags, columns.values()))):
         return _read_flags(columns, places)
 
