@@ -547,3 +547,9 @@ def test_columns_of_plus_and_minus_one(make):
     assert labels((1, -1), (1, 1), (-1, -1)) == [["bald"], ["bald", "young"], []]
     with pytest.raises(TorchcapsError, match="'-1' in the column 'bald'"):
         labels((1, -1), (0, 1), (-1, 0))
+
+
+def test_a_row_for_each_box_of_an_image(make):
+    make("1.png", "2.png")
+    rows = [("filename", "class"), ("1.png", "a"), ("1.png", "b"), ("2.png", "a")]
+    assert len(read(make("a.csv", rows=rows), "name the same image: 1.png.")) == 3

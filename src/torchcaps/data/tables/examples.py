@@ -121,6 +121,8 @@ def table_examples(
         for row in rows:
             names[row] = homes[number] + raw[row].replace("\\", "/")
             raw[row] = table.images.get(raw[row]) or locate(folders, raw[row])
+    if reading["paths"]:
+        _warn_of_rival_rows(raw, targets, names)
     return Dataset(
         kind="text" if noun == "text" else "image",
         source=source,
@@ -143,6 +145,21 @@ def table_examples(
             "whole_labels": [one for one in labels if any(mark in one for mark in SEPARATORS)],
         },
     )
+
+
+def _warn_of_rival_rows(images: Sequence[Any], targets: np.ndarray, names: Sequence[str]) -> None:
+    """A table may have a row for each box or tag of an image, which are no examples each."""
+    first: dict[Any, bytes] = {}
+    rivals = {
+        name
+        for image, target, name in zip(images, targets, names, strict=True)
+        if image and first.setdefault(image, target.tobytes()) != target.tobytes()
+    }
+    if rivals:
+        warn(
+            f"Rows with different labels name the same image: {some(sorted(rivals))}. Each row is "
+            "an example. If an image has several labels, put them in one cell, such as a|b."
+        )
 
 
 def _split_column(
