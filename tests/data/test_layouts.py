@@ -355,6 +355,9 @@ def test_a_table_in_each_split(make):
         "train_9.csv train_10.csv test.csv",
         "train.csv train_part2.csv test.csv",
         "train/0.csv train/1.csv test/0.csv",
+        "plain_text/train_1.csv plain_text/train_2.csv plain_text/test.csv",
+        "trainval_1.csv trainval_2.csv test.csv",
+        "train/part-00000-6f1c2d3e-aa-c000.csv train/part-00001-6f1c2d3e-aa-c000.csv test/0.csv",
     ],
 )
 def test_tables_in_parts(make, tmp_path, names):
@@ -553,3 +556,17 @@ def test_a_row_for_each_box_of_an_image(make):
     make("1.png", "2.png")
     rows = [("filename", "class"), ("1.png", "a"), ("1.png", "b"), ("2.png", "a")]
     assert len(read(make("a.csv", rows=rows), "name the same image: 1.png.")) == 3
+
+
+def test_a_missing_part_is_noticed(make, tmp_path):
+    make("train-0-of-3.csv", "train-2-of-3.csv", rows=[("text", "label"), *ROWS])
+    assert len(read(tmp_path, "only 2 of the 3 parts")) == 48
+
+
+def test_a_sample_submission_is_no_data(make):
+    root = make("train/cat.png", "train/dog.png", "test/1.png")
+    make("sampleSubmission.csv", rows=[("id", "label"), (1, 0)])
+    with pytest.raises(TorchcapsError, match="have no labels"):
+        read(root)
+    make("labels.csv", rows=[("id", "breed"), ("cat", "a"), ("dog", "b")])
+    assert census(read(root)) == "train a 1, train b 1"

@@ -1,6 +1,7 @@
 """Which files of a folder are its training, validation and test tables."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,9 @@ _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "lbl"}
 _LINE_SUFFIXES = {"", ".txt", ".train", ".dev", ".valid", ".test"}
 _LINE_SUFFIXES |= {f".{word}" for word in _INPUT_WORDS | _LABEL_WORDS}
 _MAX_LINE_FILES = 50  # More .txt files than this are documents.
+_SUBMISSION = re.compile(r"sample[-_ ]?submission", re.IGNORECASE)  # Its labels are made up.
+_SPARK_JOB = re.compile(r"(?<=^part-\d{5})-[0-9a-f]{8}-.*")
+_PART_OF = re.compile(r"\d[-_ ]*of[-_ ]*(\d{1,9})")
 
 
 class TableFile(NamedTuple):
@@ -65,6 +69,10 @@ def table_files(path: Path) -> list[TableFile]:
         warn(
             f"Ignoring {some(parts)}. If it is a further part, put the word part before its number."
         )
+    totals = ((one.split, int(of[1])) for one in chosen if (of := _PART_OF.search(_stem(one.path))))
+    for (split, total), count in Counter(totals).items():
+        if count < total:
+            warn(f"{path} has only {count} of the {total} parts of the {split} split.")
     return chosen
 
 
@@ -92,9 +100,12 @@ def _choose(folder: Path) -> list[TableFile]:
     kept = [path for path in tables if path.suffix != ".json" or split_of(path)] or list(tables)
     stems = {_stem(path) for path in kept if path.suffix != ".parquet"}
     kept = [path for path in kept if path.suffix != ".parquet" or _stem(path) not in stems]
+    splits = {path: split_of(path) for path in kept}
+    if {*splits.values()} <= {"test", None}:
+        splits |= {path: "train" for path in kept if "trainval" in "".join(words_of(path.name))}
     chosen = []
     for split in SPLITS:
-        named = [path for path in kept if split_of(path) == split]
+        named = [path for path in kept if splits[path] == split]
         exact = [path for path in named if path.name.lower().partition(".")[0] in SPLIT_WORDS]
         files = named if are_parts([*map(_stem, named)]) else exact or named
         chosen += _in_order(folder, files, split, f"several tables for the {split} split")
@@ -114,13 +125,13 @@ def _in_order(folder: Path, files: list[Path], split: str, problem: str) -> list
 
 
 def _stem(path: Path) -> str:
-    return path.name.lower().removesuffix(".gz").removesuffix(suffix_of(path))
+    return _SPARK_JOB.sub("", path.name.lower().removesuffix(".gz").removesuffix(suffix_of(path)))
 
 
 def _candidates(folder: Path) -> list[Path]:
     """The files that may be tables, by their names."""
     names = [name for name in entries(folder)[0] if not name.endswith((".png", ".jpg"))]
-    files = [folder / name for name in names]
+    files = [folder / name for name in names if not _SUBMISSION.search(name)]
     lines = [file for file in files if suffix_of(file) in _LINE_SUFFIXES | {".ft", ".lst"}]
     if len(lines) > _MAX_LINE_FILES:
         lines = [file for file in lines if split_of(file) or _LABEL_WORDS & {*words_of(file.name)}]
@@ -136,7 +147,7 @@ def _tables_in(folder: Path) -> dict[Path, Path | None]:
 
 
 def _tables_below(folder: Path) -> list[Path]:
-    """The folders that hold the tables, if this one does not: those of the splits, or data/."""
+    """The folders that hold the tables, if this one does not: those of splits, or a wrapper."""
     if any(path.suffix != ".json" or split_of(path) for path in _tables_in(folder)):
         return []
     inner = folders_in(folder)
@@ -145,7 +156,7 @@ def _tables_below(folder: Path) -> list[Path]:
     splits = [one for one in splits if all(map(is_container, folders_in(one))) and _tables_in(one)]
     if splits and (split_of(splits[0]) == "train" or len(splits) == len(inner)):
         return splits
-    wrappers = (one for one in inner if is_container(one) or one.name == "meta")
+    wrappers = (one for one in inner if is_container(one) or one.name == "meta" or not inner[1:])
     return [one for one in wrappers if any(map(split_of, _tables_in(one)))][:1]
 
 
