@@ -570,3 +570,14 @@ def test_a_sample_submission_is_no_data(make):
         read(root)
     make("labels.csv", rows=[("id", "breed"), ("cat", "a"), ("dog", "b")])
     assert census(read(root)) == "train a 1, train b 1"
+
+
+def test_labels_beside_a_table_that_has_none(make, tmp_path):
+    shops = [(n, text, ("Ulm", "Jena")[n % 2]) for n, text in enumerate(TEXTS)]
+    path = make("train.csv", rows=[("id", "text", "shop"), *shops])
+    make("train_labels.csv", rows=[("id", "mood"), *enumerate(MOODS)])
+    dataset = read(tmp_path)
+    assert labels_of(dataset) == labels_of(read(path, hint=dataset.reading)) == MOODS
+    assert read(path, label_column="shop").labels == ("Jena", "Ulm")
+    make("train_labels.csv", rows=[("id", "name"), (0, "Jena"), (1, "Ulm")])
+    assert read(path).labels == ("Jena", "Ulm")

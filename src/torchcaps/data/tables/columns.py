@@ -87,6 +87,9 @@ class Columns:
             found.append(column)
         return list(dict.fromkeys(found))
 
+    def lacks(self, wanted: Sequence[str | int]) -> bool:
+        return all(self._find(one) is None for one in self._listed(wanted))
+
     def hinted(self, hint: Mapping[str, Any], key: str, *, quiet: bool = False) -> list[int]:
         """The columns that an earlier table had under `key`, as far as this one has them."""
         wanted = hint.get(key) or []

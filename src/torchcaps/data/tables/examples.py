@@ -10,8 +10,8 @@ from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
 from torchcaps.data.labels import cased_letters, class_key, encode_labels, label_key
 from torchcaps.data.messages import counted, quoted, some
 from torchcaps.data.tables.cells import SEPARATORS
-from torchcaps.data.tables.columns import split_in_cell
-from torchcaps.data.tables.folder import TableFile, table_files
+from torchcaps.data.tables.columns import Columns, split_in_cell
+from torchcaps.data.tables.folder import TableFile, labels_beside, table_files
 from torchcaps.data.tables.image_paths import image_folders, locate
 from torchcaps.data.tables.label_cells import RowLabels, read_labels
 from torchcaps.data.tables.parallel import read_parallel
@@ -19,7 +19,7 @@ from torchcaps.data.tables.parts import Part, first_part, later_part, other_colu
 from torchcaps.data.tables.pixels import as_images
 from torchcaps.data.tables.table import Table, read_table
 from torchcaps.data.tables.withheld import withheld_rows
-from torchcaps.data.tables.words import name_key
+from torchcaps.data.tables.words import CATEGORY, LABEL, RATING, name_key, says
 from torchcaps.errors import TorchcapsError, logger, option, warn
 
 
@@ -37,11 +37,27 @@ def read_table_files(
         return file.split, read_table(file.path, options, hint)
 
     split, first = read(files[0], hint)
+    if not files[0].labels and _lacks_labels(first, options, hint):
+        files = [file._replace(labels=labels_beside(file.path)) for file in files]
+        split, first = read(files[0], hint)
     alike = {**hint, "sheet": first.sheet}
     if first.header:  # Its names help to find the header of the others.
         alike |= {"header": True, "columns": first.names}
     tables = [(split, first), *(read(file, alike) for file in files[1:])]
     return table_examples(tables, options, hint, source)
+
+
+def _lacks_labels(table: Table, options: DataOptions, hint: Mapping[str, Any]) -> bool:
+    """Whether a file beside it has a label for each row, and no column of its own claims to."""
+    chosen = options.label_column or hint.get("label_columns")
+    if chosen:
+        own = not Columns(table).lacks(chosen)
+    else:
+        own = any(says(name, LABEL | CATEGORY | RATING) for name in table.names)
+    if own or not table.header or not (beside := labels_beside(table.path)):
+        return False
+    labels = read_table(beside, options, hint)
+    return len(labels.at_hand) == len(table.at_hand) and labels.names[-1] not in table.names
 
 
 def table_examples(

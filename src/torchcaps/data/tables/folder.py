@@ -22,6 +22,7 @@ from torchcaps.data.tables.table import has_table_suffix, is_table, suffix_of
 from torchcaps.errors import TorchcapsError, logger, warn
 
 _INPUT_WORDS = {"x", "text", "texts", "sentences", "inputs", "input", "features", "seq", "in"}
+_INPUT_WORDS |= {"values"}
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "lbl"}
 _LINE_SUFFIXES = {"", ".txt", ".train", ".dev", ".valid", ".test"}
 _LINE_SUFFIXES |= {f".{word}" for word in _INPUT_WORDS | _LABEL_WORDS}
@@ -74,6 +75,14 @@ def table_files(path: Path) -> list[TableFile]:
         if count < total:
             warn(f"{path} has only {count} of the {total} parts of the {split} split.")
     return chosen
+
+
+def labels_beside(table: Path) -> Path | None:
+    """Such as train_labels.csv for train.csv, which may or may not have labels of its own."""
+    stem = _stem(table)
+    names = (f"{stem}{end}" for end in ("_labels", "_label", "_targets", "-labels", "labels"))
+    files = {_stem(file): file for file in _candidates(table.parent) if has_table_suffix(file)}
+    return next((files[name] for name in names if name in files), None)
 
 
 def data_tables(folder: Path) -> list[Path]:
