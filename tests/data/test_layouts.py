@@ -581,3 +581,28 @@ def test_labels_beside_a_table_that_has_none(make, tmp_path):
     assert read(path, label_column="shop").labels == ("Jena", "Ulm")
     make("train_labels.csv", rows=[("id", "name"), (0, "Jena"), (1, "Ulm")])
     assert read(path).labels == ("Jena", "Ulm")
+
+
+def test_a_label_column_that_is_named_as_an_index(make):
+    assert read(labelled(make, [1, 2, 3], "Class Index")).labels == ("1", "2", "3")
+
+
+def test_parse_trees_are_not_offered_as_the_text(make):
+    header = ("sentence1", "sentence2", "sentence1_parse", "sentence2_parse", "label")
+    rows = [(text, text, f"(S {text * 3})", f"(S {text * 3})", mood) for text, mood in ROWS]
+    with pytest.raises(TorchcapsError, match="'sentence1,sentence2' joins them"):
+        read(make("a.csv", rows=[header, *rows]))
+
+
+@pytest.mark.parametrize("mark", ";,|")
+def test_splits_in_txt_files_with_other_delimiters(make, tmp_path, mark):
+    make("train.txt", rows=map(mark.join, ROWS[:18]))
+    make("test.txt", rows=map(mark.join, ROWS[18:]))
+    dataset = read(tmp_path)
+    assert (dataset.inputs, labels_of(dataset), len(dataset.splits["test"])) == (TEXTS, MOODS, 6)
+
+
+@pytest.mark.parametrize("rows", [RECORDS, ROWS])
+def test_one_json_value_with_a_list_for_each_split(make, rows):
+    dataset = read(make("a.json", rows=[json.dumps({"train": rows[:18], "test": rows[18:]})]))
+    assert (dataset.inputs, labels_of(dataset), len(dataset.splits["test"])) == (TEXTS, MOODS, 6)

@@ -14,6 +14,8 @@ from torchcaps.data.tables.table import Table
 from torchcaps.data.tables.words import name_key, says
 from torchcaps.errors import TorchcapsError, option, warn
 
+_NUMBERING = frozenset(("index", "idx", "no", "nr"))  # As in "Class Index".
+
 
 class Columns:
     """The columns of a table, judged by the rows at hand. Results are indices.
@@ -192,6 +194,7 @@ class Columns:
         profiles, names = self.profiles, self.names
         exact = [column for column in free if name_key(names[column]) == "text"]
         worded = exact + [c for c in free if profiles[c].kind == "words" and c not in exact]
+        worded = [c for c in worded if not says(names[c], words.DERIVED_TEXT)] or worded
         if not worded and len(free) == 1:
             return free
         if not worded:
@@ -260,6 +263,7 @@ class Columns:
             if says(names[column], words.LABEL | words.CATEGORY)
             and (profiles[column].repeats or few or _has_twins(profiles[column]))
         ]
+        indices = [c for c in named if not says(names[c], words.ASIDE - _NUMBERING)]
         named = [c for c in named if not says(names[c], words.ASIDE - {"id", "name"})]
         varied = [
             column
@@ -290,7 +294,7 @@ class Columns:
             if not self.table.header and 0 in varied and 0 not in candidates:
                 candidates.insert(0, 0)
         else:
-            candidates = ratings or varied
+            candidates = ratings or varied or indices
         if not candidates and len(free) == 1 and not says(names[free[0]], words.ASIDE):
             candidates = free if profiles[free[0]].repeats or few else []
         if not candidates:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from torchcaps.data.file_names import split_of
 from torchcaps.data.images.files import SUFFIXES
 from torchcaps.data.tables import limits
 from torchcaps.data.tables.cells import Row, Unreadable
@@ -83,7 +84,7 @@ def json_document(file: TextFile, lines: list[str]) -> list[Any] | None:
 
 
 def _records(value: Any) -> list[Any]:
-    """In any of the forms that pandas writes, or as the one list of objects within an object."""
+    """In any of the forms that pandas writes, or as an object with one list, or one per split."""
     if isinstance(value, list):
         return [dict(enumerate(one, 1)) if isinstance(one, list) else one for one in value]
     if not isinstance(value, dict) or not value:
@@ -93,6 +94,10 @@ def _records(value: Any) -> list[Any]:
         raise ValueError  # Each record would repeat it.
     parts = list(value.values())
     lists = [one for one in parts if isinstance(one, list) and one]
+    splits = {key: one for key, one in value.items() if split_of(key) and isinstance(one, list)}
+    rows = [(key, row) for key, one in splits.items() for row in _records(one)]
+    if len({*map(split_of, splits)}) > 1 and rows and all(isinstance(r, dict) for _, r in rows):
+        return [row | {"split": key} for key, row in rows]
     if len(nested := [one for one in lists if isinstance(one[0], dict)]) == 1:
         return nested[0]
     with suppress(KeyError, TypeError, ValueError):

@@ -1,5 +1,6 @@
 """A file of any format as named columns and a stream of rows. Nothing here knows of labels."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.file_names import SPLIT_WORDS
 from torchcaps.data.messages import quoted, some
 from torchcaps.data.packing import open_unpacked
 from torchcaps.data.tables import limits
@@ -36,6 +38,7 @@ _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 _SUFFIXES = {".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", *_JSON_SUFFIXES}
 _OTHER_TEXT_SUFFIXES = {"", ".txt", ".ft", ".lst", ".train", ".valid", ".dev", ".test"}
 _HEAD_ROWS = 1000
+_CELL_MARK = re.compile(r"(?<!\d)[;,|](?=\S)|[;,|](?=[^\s\d])")  # Not as in prose or 1,000.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +81,8 @@ def is_table(path: Path) -> bool:
     """Whether a file is a table, rather than one document or an image.
 
     The name decides, except that a .txt file is a table if its lines have fastText's labels,
-    equally many tabs, or a label beside each input.
+    equally many tabs, or a label beside each input. In train.txt and the like, other delimiters
+    count as tabs do.
     """
     if suffix_of(path) not in _OTHER_TEXT_SUFFIXES or not path.is_file():
         return has_table_suffix(path)
@@ -92,9 +96,10 @@ def _has_table_lines(path: Path, *version: int) -> bool:
         lines = _first_lines(TextFile(path, stream=True))
     except TorchcapsError:
         return False
-    tabs = Counter(line.lstrip().count("\t") for line in lines)
-    del tabs[0]
-    even = max(tabs.values(), default=0)
+    widths = Counter(("tabs", line.lstrip().count("\t")) for line in lines)
+    if path.name.lower().partition(".")[0] in SPLIT_WORDS:
+        widths.update(("marks", len(_CELL_MARK.findall(line))) for line in lines)
+    even = max((count for (_, width), count in widths.items() if width), default=0)
     return is_fasttext(lines) or bool(list_form(lines)) or even >= max(2, 0.8 * len(lines))
 
 

@@ -36,6 +36,7 @@ FILE = _words(
     "imagen 图片 图像 文件 路径"
 )
 DERIVED_IMAGE = _words("mask masks segmentation seg thumbnail thumb preview annotation")
+DERIVED_TEXT = _words("parse")
 PAIRS = (
     {"premise", "hypothesis"}, {"claim", "evidence"}, {"context", "response"},
     {"question", "sentence"}, {"question", "passage"}, {"question", "context"},
