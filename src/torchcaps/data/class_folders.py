@@ -328,7 +328,7 @@ def _masks(folders: list[Path]) -> tuple[Path, Path] | None:
     images = [one for one in images if _rest(one) <= {"tr", "ts", "original", "input"}]
     if images and masks:
         return images[0], masks[0]
-    # Beside frames/, masks/ is a class unless its files or folders are named after those.
+    # Beside frames/, masks/ is a class unless it has the same splits, or files named after those.
     for mask in (one for one in masks if names[one] <= MASK_WORDS | {"ground", "fine", "coarse"}):
         if names[mask] in ({"mask"}, {"truth"}) or _has_opposite(
             mask.name, (f.name for f in names)
@@ -337,7 +337,7 @@ def _masks(folders: list[Path]) -> tuple[Path, Path] | None:
         files, inner = entries(mask)
         stems = [name.partition(".")[0] for name in files[:20]]
         for other in (one for one in folders if one not in masks):
-            if inner and inner == entries(other)[1]:
+            if any(map(split_of, inner)) and inner == entries(other)[1]:
                 return other, mask
             known = {name.partition(".")[0] for name in entries(other)[0]}
             if stems and all(stem in known or stem.rpartition("_")[0] in known for stem in stems):

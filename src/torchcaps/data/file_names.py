@@ -21,7 +21,8 @@ LIST_FOLDERS = ("meta", "lists", "splits", "annotations", "labels")
 
 _STRAYS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _BORDER = re.compile(
-    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images|annot|mask))"
+    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images))"
+    r"|(?<=[a-z])(?=annot$)"
 )
 _NUMBERED = re.compile(
     r"(?P<stem>.*?)[-_. ]*(?P<mark>(?<![a-z])(?:part|shard|batch|chunk|vol)[-_. ]*|\((?=\d\)))?"
