@@ -386,6 +386,7 @@ def test_listed_images_in_numbered_folders(make):
         ("{}.txt", "{}.labels"),
         ("{}/seq.in", "{}/label"),
         ("X_{}.csv", "y_{}.csv"),
+        ("{}_values.csv", "{}_labels.csv"),
     ],
 )
 def test_texts_and_labels_in_parallel_files(make, tmp_path, texts, labels):
@@ -550,6 +551,8 @@ def test_columns_of_plus_and_minus_one(make):
     assert labels((1, -1), (1, 1), (-1, -1)) == [["bald"], ["bald", "young"], []]
     with pytest.raises(TorchcapsError, match="'-1' in the column 'bald'"):
         labels((1, -1), (0, 1), (-1, 0))
+    with pytest.raises(TorchcapsError, match="'-1' in the column 'bald'"):
+        labels((-1, -1), (-1, -1), (-1, -1))
 
 
 def test_a_row_for_each_box_of_an_image(make):

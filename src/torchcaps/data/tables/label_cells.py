@@ -48,7 +48,7 @@ def read_labels(
         keys = {cell: label_key(cell) for cells in columns.values() for cell in set(cells)}
         if "-1" in (used := {*keys.values()}) and used <= {"1", "-1", "0", ""}:
             expected = True
-            if used <= {"1", "-1"}:  # Beside 0 or blanks, -1 is rather "unsure" or "withheld".
+            if used == {"1", "-1"}:  # Beside 0 or blanks, -1 is rather "unsure" or "withheld".
                 columns = {
                     name: ["0" if keys[cell] == "-1" else cell for cell in cells]
                     for name, cells in columns.items()
