@@ -609,3 +609,9 @@ def test_splits_in_txt_files_with_other_delimiters(make, tmp_path, mark):
 def test_one_json_value_with_a_list_for_each_split(make, rows):
     dataset = read(make("a.json", rows=[json.dumps({"train": rows[:18], "test": rows[18:]})]))
     assert (dataset.inputs, labels_of(dataset), len(dataset.splits["test"])) == (TEXTS, MOODS, 6)
+
+
+def test_commas_do_not_part_texts_from_their_file_of_labels(make):
+    make("train.labels", rows=MOODS)
+    dataset = read(make("train.txt", rows=[f"well,{text}" for text in TEXTS]))
+    assert labels_of(dataset) == MOODS

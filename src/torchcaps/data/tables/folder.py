@@ -184,7 +184,9 @@ def _label_files(files: list[Path]) -> dict[Path, Path]:
         if len(labels) != 1:
             continue
         inputs = [file for role, file in group if role == "inputs"]
-        inputs = inputs or [file for role, file in group if not role and not is_table(file)]
+        inputs = inputs or [
+            file for role, file in group if not (role or is_table(file, marks=False))
+        ]
         if len(inputs) == 1:
             pairs[inputs[0]] = labels[0]
     return pairs

@@ -77,27 +77,28 @@ def has_table_suffix(path: Path) -> bool:
     return suffix_of(path) in _SUFFIXES and path.is_file()
 
 
-def is_table(path: Path) -> bool:
+def is_table(path: Path, *, marks: bool = True) -> bool:
     """Whether a file is a table, rather than one document or an image.
 
     The name decides, except that a .txt file is a table if its lines have fastText's labels,
     equally many tabs, or a label beside each input. In train.txt and the like, other delimiters
-    count as tabs do.
+    count as tabs do, unless `marks` is false.
     """
     if suffix_of(path) not in _OTHER_TEXT_SUFFIXES or not path.is_file():
         return has_table_suffix(path)
     about = path.stat()
-    return _has_table_lines(path.absolute(), about.st_mtime_ns, about.st_size)
+    marks = marks and path.name.lower().partition(".")[0] in SPLIT_WORDS
+    return _has_table_lines(path.absolute(), marks, about.st_mtime_ns, about.st_size)
 
 
 @lru_cache(64)  # Several readers ask, and the answer takes a pass over the file.
-def _has_table_lines(path: Path, *version: int) -> bool:
+def _has_table_lines(path: Path, marks: bool, *version: int) -> bool:
     try:
         lines = _first_lines(TextFile(path, stream=True))
     except TorchcapsError:
         return False
     widths = Counter(("tabs", line.lstrip().count("\t")) for line in lines)
-    if path.name.lower().partition(".")[0] in SPLIT_WORDS:
+    if marks:
         widths.update(("marks", len(_CELL_MARK.findall(line))) for line in lines)
     even = max((count for (_, width), count in widths.items() if width), default=0)
     return is_fasttext(lines) or bool(list_form(lines)) or even >= max(2, 0.8 * len(lines))
