@@ -615,3 +615,17 @@ def test_commas_do_not_part_texts_from_their_file_of_labels(make):
     make("train.labels", rows=MOODS)
     dataset = read(make("train.txt", rows=[f"well,{text}" for text in TEXTS]))
     assert labels_of(dataset) == MOODS
+
+
+@pytest.mark.parametrize("names", ["color grayscale segmented", "Augmented_Set Original_Set"])
+def test_versions_of_one_set_can_mean_two_things(make, names):
+    root = make(*(f"{name}/{label}/1.png" for name in names.split() for label in "ab"))
+    with pytest.raises(TorchcapsError, match=r"folders='classes'.*as DATA"):
+        read(root)
+    assert list(read(root, folders="classes").labels) == names.split()
+
+
+def test_classes_that_all_hold_the_same_folders(make):
+    root = make(*(f"{patient}/{label}/1.png" for patient in (8863, 9022) for label in "01"))
+    assert read(root, "each holds the folders 0, 1").labels == ("8863", "9022")
+    assert census(read(root, folders="parts")) == "train 0 2, train 1 2"

@@ -30,6 +30,8 @@ _UNLABELLED = {*_NO_LABELS, "pred", "predict", "inference", "prediction", "predi
 _GRADES = {"class", "label", "category", "grade", "stage", "level", "type", "digit", "sample"}
 _GRADES |= {"subject", "person", "group", "cluster"}
 _BACKUP_WORDS = {"backup", "bak", "old", "copy", "tmp", "unused"}
+_VERSION_WORDS = {"original", "augmented", "processed", "preprocessed", "resized", "cropped"}
+_VERSION_WORDS |= {"segmented", "color", "colour", "grayscale", "greyscale", "rgb"}
 _MAX_DEPTH = 8
 _MAX_NOTES = 3  # Files beside the folders of classes.
 
@@ -119,6 +121,13 @@ class FolderLayout:
                 f"Taking {some(twins)} as different classes. If they are parts of one, give "
                 f"{option('folders', 'parts')}."
             )
+        if shared := _shared_folders(classes):
+            alike = len({numbered(label).stem for label in labels}) == 1
+            way = option("folders", "parts") if alike else "one of those as DATA"
+            warn(
+                f"Taking {some(labels)} as the classes, though each holds the folders "
+                f"{some(shared)}. If these are the classes, give {way}."
+            )
         if len(named := [label for label in labels if label.lower() in SPLIT_WORDS]) > 1:
             warn(
                 f"Taking {' and '.join(named)} as classes of {self.root.name}. If they are splits, "
@@ -166,6 +175,7 @@ def find_classes(
         layout.bare_splits.pop(one.split, None)
     layout.doubt = _masks_doubt(layout) or (None if mode == "parts" else _numbers_doubt(layout))
     layout.splits_within = _hold_splits(layout)
+    layout.doubt = layout.doubt or _versions_doubt(layout)
     if copy := _copy_of_the_set(layout.classes):
         layout.classes.remove(copy)
         if not mode:
@@ -353,6 +363,30 @@ def _masks_doubt(layout: FolderLayout) -> str | None:
         f"In {layout.root}, {masks} seems to hold the masks or annotations of {images}, and "
         "neither to be a class. To classify the images, give a table of their paths and labels as "
         f"DATA. If the folders are classes after all, give {option('folders', 'classes')}."
+    )
+
+
+def _shared_folders(classes: list[ClassFolder]) -> list[str]:
+    """Those that all classes hold alike, if they could be classes themselves."""
+    if len({one.label for one in classes}) < 2:
+        return []
+    shared = entries(classes[0].path)[1]
+    plain = {*SPLIT_WORDS, *CONTAINER_WORDS, *MASK_WORDS}
+    if sum(name.lower() not in plain for name in shared) < 2:
+        return []
+    return shared if all(entries(one.path)[1] == shared for one in classes) else []
+
+
+def _versions_doubt(layout: FolderLayout) -> str | None:
+    labels = sorted({one.label for one in layout.classes})
+    named = all({*words_of(one)} & (_VERSION_WORDS | CONTAINER_WORDS) for one in labels)
+    versions = named and any(_VERSION_WORDS & {*words_of(one)} for one in labels)
+    if not (versions and (shared := _shared_folders(layout.classes))):
+        return None
+    return (
+        f"In {layout.root}, {some(labels)} can be classes, or versions of one set with the classes "
+        f"{some(shared)}. Give {option('folders', 'classes')} for the first, or one of the "
+        "folders as DATA for the second."
     )
 
 
