@@ -629,3 +629,10 @@ def test_classes_that_all_hold_the_same_folders(make):
     root = make(*(f"{patient}/{label}/1.png" for patient in (8863, 9022) for label in "01"))
     assert read(root, "each holds the folders 0, 1").labels == ("8863", "9022")
     assert census(read(root, folders="parts")) == "train 0 2, train 1 2"
+
+
+def test_lists_of_scores_are_no_labels(make):
+    path = labelled(make, ["[0.9, 0.1]", "[0.5, 0.5]"])
+    with pytest.raises(TorchcapsError, match=r"score for each class.*label_separator=','"):
+        read(path)
+    assert read(path, label_separator=",").labels == ("0.1", "0.5", "0.9")

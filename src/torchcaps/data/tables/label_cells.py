@@ -15,6 +15,7 @@ from torchcaps.data.tables.words import says
 from torchcaps.errors import TorchcapsError, logger, option
 
 _ZERO_OR_ONE = re.compile(r"[01](?:\.0*)?|[Tt]rue|[Ff]alse")
+_SCORE = re.compile(r"[01](?:\.\d*)?|\d(?:\.\d*)?e-\d+")
 _BRACKETED = re.compile(r"\s*\[(.*)\]\s*")
 _PLURALS = frozenset(("tags", "genres", "topics", "keywords", "categories", "attributes"))
 
@@ -71,6 +72,8 @@ def read_labels(
             }
             declared = [str(number) for number in range(width)]
             return RowLabels([ones.get(cell) for cell in cells], declared, indicators=True)
+    if separator is None and not hint.get("label_columns"):
+        _refuse_scores(lists)
     bracketed = {cell: _BRACKETED.fullmatch(cell) for cell in lists if cell.strip()}
     if separator is None and all(bracketed.values()) and any("," in cell for cell in bracketed):
         for cell, match in bracketed.items():  # Lists without quotes, such as [a, b].
@@ -114,6 +117,21 @@ def _indicators(lists: Mapping[str, list[str] | None]) -> dict[str, list[bool]] 
     # 0,0 and 1,0 alone are numbers with a decimal comma.
     decimal = all(re.fullmatch(r"\s*[01],0\s*", cell) for cell in vectors)
     return vectors if len(widths) == 1 and widths.pop() > 1 and not decimal else None
+
+
+def _refuse_scores(lists: Mapping[str, list[str] | None]) -> None:
+    """Raise if the cells are a probability for each class, such as [0.9, 0.1]."""
+    rows = {cell: items or [] for cell, items in lists.items() if cell.strip()}
+    widths = {*map(len, rows.values())}
+    values = {*chain(*rows.values())}
+    if len(widths) != 1 or widths.pop() < 2 or not all(map(_SCORE.fullmatch, values)):
+        return
+    if max(map(float, values)) <= 1 and any(float(value) % 1 for value in values):
+        raise TorchcapsError(
+            f"A label cell such as {quoted(min(rows))} seems to hold a score for each class. Write "
+            f"the class there, or a 0 or 1 for each. If the numbers are names of classes, give "
+            f"{option('label_separator', ',')}."
+        )
 
 
 def _spaces_divide(cells: Collection[str], names: Collection[str]) -> bool:
