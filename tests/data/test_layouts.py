@@ -631,6 +631,11 @@ def test_classes_that_all_hold_the_same_folders(make):
     assert census(read(root, folders="parts")) == "train 0 2, train 1 2"
 
 
+def test_numbered_folders_within_named_classes_bring_no_warning(make):
+    root = make(*(f"{label}/p{patient}/1.png" for label in "ab" for patient in (1, 2)))
+    assert read(root).labels == ("a", "b")
+
+
 def test_lists_of_scores_are_no_labels(make):
     path = labelled(make, ["[0.9, 0.1]", "[0.5, 0.5]"])
     with pytest.raises(TorchcapsError, match=r"score for each class.*label_separator=','"):

@@ -121,9 +121,11 @@ class FolderLayout:
                 f"Taking {some(twins)} as different classes. If they are parts of one, give "
                 f"{option('folders', 'parts')}."
             )
-        if shared := _shared_folders(classes):
-            alike = len({numbered(label).stem for label in labels}) == 1
-            way = option("folders", "parts") if alike else "one of those as DATA"
+        shared = _shared_folders(classes)
+        series = len({numbered(label).stem for label in labels}) == 1
+        # Within classes that have names, p1 and p2 are patients or takes.
+        if shared and (series or len({numbered(name).stem for name in shared}) > 1):
+            way = option("folders", "parts") if series else "one of those as DATA"
             warn(
                 f"Taking {some(labels)} as the classes, though each holds the folders "
                 f"{some(shared)}. If these are the classes, give {way}."
