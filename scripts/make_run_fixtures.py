@@ -72,6 +72,7 @@ CASES = {
     "image-backbone": _case(IMAGES, "capsule-head", _HEAD, backbone="tiny-vit"),
     "text-backbone": _case(TEXTS, "capsule-head", _HEAD, backbone="tiny-bert"),
     "finetuned": _case(TEXTS, "capsule-head", _HEAD, backbone="tiny-bert", finetune=True),
+    "linear-head": _case(TEXTS, "linear-head", {}, backbone="tiny-bert"),
     # Each stops inside its last epoch. The first trains by Adam, the second by Muon too.
     "unfinished-text": {**_case(TAGS, "capsule-a", _TEXT_CAPSULES), "stop": 7},
     "unfinished-images": {**_case(IMAGES, "cnn", _TRUNK, augment="shift=1"), "stop": 7},

@@ -27,7 +27,7 @@ def test_numpys_numbers_become_plain():
         ("test_fraction", 1, "at least 0 and below 1"),
         ("finetune", "no", "True or False"),
         ("recipe", object(), "a name"),
-        ("folders", "both", "classes or parts"),
+        ("folders", "both", "classes, parts or skip"),
         ("label_separator", "", "what stands between labels"),
         ("out", 3, "a name or a path"),
         ("set", [1], "a dict"),

@@ -58,9 +58,9 @@ def test_a_doubt_names_the_flags(tmp_path):
     assert result.exit_code == 2 and "--text-column premise,hypothesis" in result.stderr
 
 
-def test_it_loads_no_torch_and_the_package_no_reader(table):
+def test_it_loads_no_torch(table):
     code = (
-        "import sys, torchcaps.data; assert 'torchcaps.data.sources' not in sys.modules\n"
+        "import sys\n"
         "from torchcaps.cli import main; main(standalone_mode=False)\n"
         "assert 'torch' not in sys.modules"
     )

@@ -1,6 +1,7 @@
 """The command's threads, in a container and on a busy machine."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -50,7 +51,7 @@ psutil.cpu_percent = lambda **_: [100] * 8
 from torchcaps.cli import main
 main(["train", "no-such-data", "--import", "torch", "--epochs", "0"])
 """
-    plain = {key: value for key, value in os.environ.items() if "MP_" not in key}
+    plain = {key: value for key, value in os.environ.items() if not re.search("MP_|MKL_", key)}
     environment = plain | {"OMP_DISPLAY_ENV": "VERBOSE"}
     said = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
     assert b"GOMP_SPINCOUNT = '3000'" in said.stderr and b"OMP_NUM_THREADS = '2'" in said.stderr

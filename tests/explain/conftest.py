@@ -84,4 +84,4 @@ def noise_folder(write_idx, tmp_path_factory):
 def mff(fit, noise_folder):
     """On colour images that are wider than high."""
     arguments = {"width": 0.125, "blocks": [1, 1, 1], "primary_types": 2, "class_dim": 2}
-    return fit(noise_folder(2, (16, 24, 3)), model="mff-capsnet", set=arguments)
+    return fit(noise_folder(2, (16, 24, 3)), model="mff-capsnet", recipe="small", set=arguments)

@@ -69,7 +69,8 @@ def test_a_linear_head_learns_and_ignores_padding(bert, reviews_csv, tmp_path, f
     options = QUICK | {"model": "linear-head", "set": {"lr_factor": 0.1}, "finetune": finetune}
     torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, **options)
     loaded = torchcaps.load(tmp_path)
-    assert loaded.evaluate()["accuracy"] > 0.8
+    # The mean of a random encoder's positions blurs the one telling word. Chance is a third.
+    assert loaded.evaluate()["accuracy"] > (0.8 if finetune else 0.6)
     beside_a_longer_text = loaded.scores(["so rude", "it was very very salty today"])[0]
     assert loaded.scores(["so rude"])[0].allclose(beside_a_longer_text, atol=1e-4)
 

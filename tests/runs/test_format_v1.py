@@ -37,7 +37,7 @@ def assert_answers(classifier, data, expected, tolerance):
 def test_a_stored_run_loads_evaluates_and_resumes(name, tmp_path):
     assert (FOLDER / name).is_dir(), "Add it with scripts/make_run_fixtures.py, and commit it."
     record = json.loads((FOLDER / f"{name}.json").read_text("utf-8"))
-    if record["options"]["model"] == "capsule-head":
+    if record["options"]["model"].endswith("-head"):
         pytest.importorskip("transformers")
     run = shutil.copytree(FOLDER / name, tmp_path / name)
     assert json.loads((run / "config.json").read_text("utf-8"))["format_version"] == 1

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, cnn. "
     "For text: ngram-capsnet (default), capsule-b, capsule-a, text-cnn, lstm, bilstm. "
-    "With --backbone: capsule-head.",
+    "With --backbone: capsule-head (default), linear-head.",
 )
 @click.option("--out", metavar="RUN", help="The run folder. Default: runs/<name of DATA>.")
 @click.option("--epochs", type=int, metavar="N", help="Default: the recipe's.")

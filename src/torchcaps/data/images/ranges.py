@@ -56,7 +56,7 @@ class Ranges:
         high = 255.0 if low == 0 and _BYTE_LIKE < high < 255 else high
         return cls(value_range=(low, high), bits=bits, dim_images=dim, **others)
 
-    def spans(self, dataset: Dataset) -> np.ndarray:
+    def black_and_white(self, dataset: Dataset) -> np.ndarray:
         """Shape (examples, 2). A file has its own, and the images of an array share one."""
         types, extremes = _survey(dataset.inputs)
         from_files = _from_files(dataset)

@@ -65,7 +65,7 @@ def _named(name: str, size: int) -> tuple[Callable[[], Dataset], Callable[..., D
     return functools.partial(common.read, name, False), functools.partial(_sample, size)
 
 
-_SETS = {
+_SETS: dict[str, tuple[Callable[[], Dataset], Callable[..., Dataset]]] = {
     "CIFAR-10, 500": _named("cifar10", 500),
     "CIFAR-10, 2,000": _named("cifar10", 2000),
     "Fashion-MNIST, 500": _named("fashion-mnist", 500),

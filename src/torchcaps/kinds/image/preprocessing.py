@@ -49,7 +49,7 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
         """Fit to the examples `train`, for a model that takes `size` as (height, width)."""
         images = dataset.inputs
         fitted = cls.of(dataset, train, channels=images.shape[1], height=size[0], width=size[1])
-        spans = fitted.spans(dataset)
+        spans = fitted.black_and_white(dataset)
         ranges.warn_if_flat(dataset, train, spans)
         sample = train[:: len(train) // 1000 + 1]
         borders = [
@@ -91,7 +91,7 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
 
     def encode_dataset(self, dataset: Dataset) -> Store:
         images, everything = dataset.inputs, np.arange(len(dataset))
-        spans = self.spans(dataset)
+        spans = self.black_and_white(dataset)
         self.warn_of_misfits(dataset, spans)
         size = len(images) * math.prod((4, self.channels, self.height, self.width))
         if isinstance(images, StoredImages):
