@@ -39,8 +39,8 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of a capsule head and of a linear one on a fine-tuned MiniLM",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 20 minutes"),
-        "paper": Budget(text.FOLDS, "about 5 hours"),
+        "cpu": Budget(1, "about 40 minutes"),
+        "paper": Budget(text.FOLDS, "about 10 hours"),
     },
     trials=_trials,
     averaged=_SETS,

@@ -48,6 +48,8 @@ _LENGTHS: dict[BudgetName, tuple[float, ...]] = {
     "cpu": (0.4, 3),
     "paper": (0.25, 1, 4, 16, 64),
 }
+# In the `cpu` budget the paper's two networks need this long to come near its 99.2 % when shifted.
+_LONGER = {common.CAPSNET: (10,), common.CNN: (10,)}
 # Each gives the CNN about as many parameters as that budget's CapsNet has without its decoder.
 _CNN_WIDTH = {"cpu": 0.25, "paper": 0.625}
 _VARIANTS = {"smoke": 1, "cpu": 1, "paper": 32}
@@ -183,7 +185,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
     for row, (network, arguments) in _ROWS.items():
         if network == "pooled":
             arguments = {**arguments, "width": _CNN_WIDTH.get(budget, 1)}
-        for length in _LENGTHS[budget]:
+        for length in _LENGTHS[budget] + (_LONGER.get(row, ()) if budget == "cpu" else ()):
             unit, share = ("minute", 1.0) if budget == "cpu" else ("epoch", min(length, 1))
             part = f"{length} {unit}" if length == 1 else f"{length} {unit}s"
             yield Trial(
@@ -210,7 +212,7 @@ EXPERIMENT = Experiment(
     summary="Trained on shifted digits, tested on affine and on shuffled ones (accuracy, %)",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 20 minutes"),
+        "cpu": Budget(1, "about 40 minutes"),
         "paper": Budget(1, "about a week"),
     },
     trials=_trials,

@@ -121,8 +121,8 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of the default model on little data",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(_FOLDS, "about 30 minutes"),
-        "paper": Budget(3 * _FOLDS, "about 2 hours"),
+        "cpu": Budget(_FOLDS, "about an hour"),
+        "paper": Budget(3 * _FOLDS, "about 3 hours"),
     },
     trials=_trials,
     columns=dict.fromkeys((*_OPTIONS, _LINEAR), 1),
