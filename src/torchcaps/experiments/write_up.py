@@ -29,7 +29,8 @@ def write_report(
         cells = [(row, column) for column in experiment.averaged]
         if cells and all(cell in ours for cell in cells):
             ours[row, average] = [mean(mean(ours[cell]) for cell in cells)]
-            published[row, average] = mean(published[cell] for cell in cells)
+            if all(cell in published for cell in cells):
+                published[row, average] = mean(published[cell] for cell in cells)
     if any(column == average for _, column in ours):
         columns.append(average)
     results = Results(rows, columns, dict(ours), published, experiment.columns)
