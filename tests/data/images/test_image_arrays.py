@@ -2,6 +2,7 @@ import io
 import tarfile
 
 import numpy as np
+import psutil
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
@@ -158,6 +159,7 @@ def test_cifar10_from_archive_and_shards(tmp_path, monkeypatch):
     (folder / "test.npz").write_bytes(b"PK\x03\x04")
     with pytest.raises(TorchcapsError, match="damaged"):
         read_dataset("cifar10")
+    assert not [one for one in psutil.Process().open_files() if one.path.endswith("test.npz")]
 
 
 @pytest.mark.parametrize("y", [Y, np.tri(6, 3, dtype=bool)])

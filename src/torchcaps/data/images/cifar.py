@@ -41,7 +41,8 @@ def read_cifar10(folder: Path) -> Dataset:
         images[place], targets[place] = pixels, labels
 
     def keep_shard(place: int) -> None:
-        with np.load(folder / _SHARDS[place]) as shard:
+        # Given a path, NumPy leaves a damaged file open.
+        with (folder / _SHARDS[place]).open("rb") as file, np.load(file) as shard:
             keep(place, np.moveaxis(shard["images"], -1, 1), shard["labels"])
 
     problem = f"The CIFAR-10 in {folder} is damaged"
