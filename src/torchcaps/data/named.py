@@ -122,6 +122,8 @@ def _digits() -> Dataset:
 
 # Sets in which a mirror image is as likely as the image. Nothing else is flipped unasked.
 MIRRORABLE = frozenset({"cifar10"})
+# Sets in which another hand might have turned or bent any example.
+HANDWRITTEN = frozenset({"mnist"})
 NAMED: dict[str, Callable[[], Dataset]] = {
     "digits": _digits,
     "mnist": PublishedIdx(

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load
 
 from torchcaps.data import Dataset, Split
-from torchcaps.data.named import MIRRORABLE
+from torchcaps.data.named import HANDWRITTEN, MIRRORABLE
 from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.inference.device import choose_device
@@ -33,6 +33,7 @@ SMALL_RECIPE_EXAMPLES = 5000
 FEW_EXAMPLES = 2000
 # The most input values for `Model.fit_directly`. Each takes about 60 bytes while it is solved.
 _MOST_SOLVED = 40_000_000
+_ANOTHER_HAND = "rotate=12,scale=0.12,elastic=1.5,unwarped=0.3"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,6 +254,8 @@ def _choose_recipe(
         recipe = replace(recipe, augment="none")
     if adapts and recipe.augment != "none" and dataset.source in MIRRORABLE:
         recipe = replace(recipe, augment=f"{recipe.augment},flip")
+    if variant == "best" and dataset.source in HANDWRITTEN and "rotate" not in recipe.augment:
+        recipe = replace(recipe, augment=f"{recipe.augment},{_ANOTHER_HAND}")
     changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
     given = {key: value for key, value in changes.items() if value is not None}
     return options.recipe or variant, replace(recipe, **given)
