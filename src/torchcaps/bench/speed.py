@@ -109,7 +109,7 @@ def plain_step(
     mixed = precision != torch.float32
     with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
         scores, *_, drawn = network(images, target)
-        error = (drawn - images).square().sum() / len(images)
+        error = (drawn - images[: len(drawn)]).square().sum() / len(drawn)
         loss = margin_loss(scores, target) + 0.0005 * error
     loss.backward()
     optimizer.step()

@@ -1,7 +1,7 @@
 """The transforms of Winograd's F(4, 3) along one axis, unrolled, at the points 0, ±1, ±2 and ∞.
 
 Each is called as `transform(targets, sources, count)` with tuples of pointers, and handles `count`
-consecutive floats behind each, a multiple of `HALF`.
+consecutive floats behind each, a multiple of `LANES`.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from torchcaps.ops.kernels.simd import HALF, emit_load, emit_store
+from torchcaps.ops.kernels.simd import LANES, emit_load, emit_store
 
 WEIGHT = (
     (1 / 4, 0, 0),
@@ -40,7 +40,7 @@ class _Value(NamedTuple):
         return self._emit("fsub", other.vector)
 
     def __rmul__(self, factor: Any) -> Any:
-        return self._emit("fmul", self.vector.type([float(factor)] * HALF))
+        return self._emit("fmul", self.vector.type([float(factor)] * LANES))
 
 
 def _transform(formula: Callable[..., tuple[Any, ...]]) -> Any:
@@ -48,8 +48,8 @@ def _transform(formula: Callable[..., tuple[Any, ...]]) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             outs, ins = (cgutils.unpack_tuple(builder, group) for group in args[:2])
             size = args[2].type
-            with cgutils.for_range_slice(builder, size(0), args[2], size(HALF)) as (at, _):
-                vectors = [emit_load(builder, builder.gep(source, [at]), HALF) for source in ins]
+            with cgutils.for_range_slice(builder, size(0), args[2], size(LANES)) as (at, _):
+                vectors = [emit_load(builder, builder.gep(source, [at]), LANES) for source in ins]
                 results = formula(*(_Value(builder, vector) for vector in vectors))
                 for target, result in zip(outs, results, strict=True):
                     emit_store(builder, builder.gep(target, [at]), result.vector)

@@ -13,9 +13,10 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops.kernels.launch import round_up, typed_subroutine
+from torchcaps.ops.kernels.launch import round_up
 from torchcaps.ops.kernels.matmul import Operands, emit_tile, moved
 from torchcaps.ops.kernels.simd import FLOATS, LANES
+from torchcaps.ops.kernels.subroutines import typed_subroutine
 
 _DEPTH = 256  # rows of a panel that stay in the first-level cache
 _HEIGHTS = (6, 4, 1)  # six rows fill twelve of AVX2's sixteen registers

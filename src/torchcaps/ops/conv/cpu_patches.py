@@ -14,9 +14,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, round_up, subroutine, task_count
+from torchcaps.ops.kernels.launch import Kernel, round_up, task_count
 from torchcaps.ops.kernels.matmul import matmul
 from torchcaps.ops.kernels.simd import LANES, floats, integers, load, maximum, splat, store, where
+from torchcaps.ops.kernels.subroutines import subroutine
 
 _BLOCK = 64  # pixels
 

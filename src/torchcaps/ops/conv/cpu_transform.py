@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, round_up, subroutine, task_count
+from torchcaps.ops.kernels.launch import Kernel, round_up, task_count
 from torchcaps.ops.kernels.simd import LANES, floats, integers, load, splat, store
+from torchcaps.ops.kernels.subroutines import subroutine
 
 
 class Addresses(NamedTuple):

@@ -15,8 +15,9 @@ from torch import Tensor
 from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
 from torchcaps.ops.conv.plan import Axis
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, subroutine, task_count, typed_subroutine
+from torchcaps.ops.kernels.launch import Kernel, task_count
 from torchcaps.ops.kernels.simd import FLOATS, HALF, LANES, floats, load_half, store
+from torchcaps.ops.kernels.subroutines import subroutine, typed_subroutine
 
 _BLOCK = 64  # pixels
 

@@ -18,8 +18,9 @@ from torch import Tensor
 from torchcaps.ops.conv.cpu_lines import WEIGHT, collect, collect_onto, expand, spread
 from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, subroutine, task_count
+from torchcaps.ops.kernels.launch import Kernel, task_count
 from torchcaps.ops.kernels.simd import LANES, floats, splat, store
+from torchcaps.ops.kernels.subroutines import subroutine
 
 _TILES = 24  # in a block, whose planes then fit the second-level cache
 _MANY_CHANNELS = 64  # beyond this the weights do not fit anyway, and longer blocks reread them less

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from torchcaps.ops.em.problem import ABSENT, POSE, SIDE
-from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.simd import (
     LANES,
     exp,
@@ -24,6 +24,7 @@ from torchcaps.ops.kernels.simd import (
     splat,
     store,
 )
+from torchcaps.ops.kernels.subroutines import subroutine
 
 # Positions of the arguments that every kernel takes.
 _POSES, _ACTIVATIONS, _WEIGHT, _COORDINATES, _PLACES, _SLOTS = range(6)

@@ -24,36 +24,12 @@ from numba.core import event
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.ops.kernels.subroutines import OPTIONS
 
 logger = logging.getLogger("torchcaps")
 
 _SIGNATURE = types.void(types.int64, types.int64, types.CPointer(types.int64))
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
 _compiling = threading.Lock()
-
-# For functions that kernels call. Without wrappers for Python they compile sooner.
-subroutine = functools.partial(
-    numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-)
-
-
-def typed_subroutine(signature: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A `subroutine` that is compiled once, for `signature`, however its callers spell constants.
-
-    Given a signature, Numba compiles at import, even when every kernel is in the cache. This
-    waits until a kernel that is being compiled asks for the function's type.
-    """
-
-    class Deferred:
-        def __init__(self, function: Callable[..., Any]) -> None:
-            self._function = function
-
-        @functools.cached_property
-        def _numba_type_(self) -> Any:
-            self._dispatcher = subroutine(signature)(self._function)  # the type does not hold it
-            return numba.typeof(self._dispatcher)
-
-    return Deferred
 
 
 class _Announcer(event.Listener):
@@ -104,10 +80,10 @@ class Kernel:
                 digest = _source_digest(Path(self._function.__code__.co_filename).parent)
                 self._function.__qualname__ = f"{self._function.__name__}_{digest}"
                 try:
-                    jit = numba.cfunc(_SIGNATURE, cache=True, **_OPTIONS)
+                    jit = numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)
                     self._compiled = jit(self._function)
                 except (RuntimeError, OSError):  # no folder is writable, or the disk is full
-                    self._compiled = numba.cfunc(_SIGNATURE, **_OPTIONS)(self._function)
+                    self._compiled = numba.cfunc(_SIGNATURE, **OPTIONS)(self._function)
             return self._compiled
 
 

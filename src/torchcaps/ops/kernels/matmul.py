@@ -8,7 +8,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from torchcaps.ops.kernels.launch import typed_subroutine
 from torchcaps.ops.kernels.simd import (
     FLOAT,
     FLOATS,
@@ -19,6 +18,7 @@ from torchcaps.ops.kernels.simd import (
     emit_splat,
     emit_store,
 )
+from torchcaps.ops.kernels.subroutines import typed_subroutine
 
 _SIZE = types.int64
 _ROWS = types.Tuple([FLOATS, _SIZE])

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, typed_subroutine
+from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.simd import (
     FLOATS,
     HALF,
@@ -20,6 +20,7 @@ from torchcaps.ops.kernels.simd import (
     splat,
     store,
 )
+from torchcaps.ops.kernels.subroutines import typed_subroutine
 
 # Each round pairs rows this far apart and picks these lanes: one x86 instruction apiece.
 _ROUNDS = (

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.simd import (
     HALF,
     floats,
@@ -26,6 +26,7 @@ from torchcaps.ops.kernels.simd import (
     store,
     where,
 )
+from torchcaps.ops.kernels.subroutines import subroutine
 
 _ROW = 128  # floats, at least, if the pixels divide evenly
 _RUN = 256  # rows

@@ -13,9 +13,10 @@ computes them again.
 
 from typing import Any
 
-from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.matmul import matmul
 from torchcaps.ops.kernels.simd import HALF, LANES, floats, integers, load, splat, store
+from torchcaps.ops.kernels.subroutines import subroutine
 from torchcaps.ops.kernels.transpose import transpose
 from torchcaps.ops.routing.cpu_softmax import softmax, softmax_backward
 

@@ -8,7 +8,7 @@ recomputes the couplings.
 
 from typing import Any
 
-from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.matmul import matmul
 from torchcaps.ops.kernels.simd import (
     HALF,
@@ -21,6 +21,7 @@ from torchcaps.ops.kernels.simd import (
     splat_half,
     store,
 )
+from torchcaps.ops.kernels.subroutines import subroutine
 from torchcaps.ops.routing.cpu_softmax import softmax, softmax_backward
 
 CHUNK = 6 * LANES  # children whose logits are in the first-level cache together

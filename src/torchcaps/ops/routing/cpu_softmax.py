@@ -5,8 +5,8 @@ Parent j's lanes start `stride` floats after parent j - 1's.
 
 from typing import Any
 
-from torchcaps.ops.kernels.launch import subroutine
 from torchcaps.ops.kernels.simd import exp, load, maximum, splat, store
+from torchcaps.ops.kernels.subroutines import subroutine
 
 
 @subroutine(forceinline=True)

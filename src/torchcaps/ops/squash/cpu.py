@@ -10,8 +10,9 @@ from typing import Any
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel, subroutine
+from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.simd import HALF, floats, lane_sum, load_half, real, splat_half, store
+from torchcaps.ops.kernels.subroutines import subroutine
 
 _RUN = 1024  # capsules in a task
 
