@@ -92,10 +92,13 @@ class Model(nn.Module, ABC):
         kind: The input that it reads, such as `image` or `text`. `any` leaves that to a backbone.
         takes_backbone: Whether it is built on a pretrained encoder.
         convolves_rows: Whether it takes a signal as an image of height 1.
+        convolves_volumes: Whether it also takes (channels, depth, height, width).
+        segments: Whether it scores each pixel, and not the whole input.
         fits_directly: Whether it has a part for `fit_directly`.
         recipes: Ways to train it, by name. There is always a `default`. Without pretrained
             vectors, a recipe called `scratch` takes its place; with under 5,000 training
-            examples, `few-images` or else `small` does; and when fine-tuning, `finetune`.
+            examples, `few-images` or else `small` does; when fine-tuning, `finetune`; and
+            before those two, one that is named after the kind of input, such as `volume`.
             `best-scratch` and `best-small` likewise take the place of `best`.
         size_options: The options of `train` that make it smaller, for when it would not fit.
         smaller_setting: An argument and a value that do so too.
@@ -105,6 +108,8 @@ class Model(nn.Module, ABC):
     kind: ClassVar[str]
     takes_backbone: ClassVar[bool] = False
     convolves_rows: ClassVar[bool] = False
+    convolves_volumes: ClassVar[bool] = False
+    segments: ClassVar[bool] = False
     fits_directly: ClassVar[bool] = False
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(lr=3e-3, batch_size=32, epochs=10, min_steps=500)
@@ -170,7 +175,8 @@ class Model(nn.Module, ABC):
 
         Args:
             batches: The training inputs, on the CPU.
-            present: Their classes, as bool (examples, classes).
+            present: Their classes, as bool (examples, classes). In regression, the two scores
+                that each should get, as floats.
             keep: Build on the present weights, which an earlier run found on other data.
         """
         raise NotImplementedError

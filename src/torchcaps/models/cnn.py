@@ -18,7 +18,9 @@ from torchcaps.models.residual import (
     FEW_IMAGES_RECIPE,
     IMAGE_SIDES,
     RECIPE,
+    SIGNAL_RECIPE,
     SMALL_RECIPE,
+    VOLUME_RECIPE,
     NormReLU,
     Trunk,
     scaled,
@@ -44,7 +46,7 @@ class CNN(ImageModel, Baseline):
 
     Args:
         num_classes: The number of scores.
-        input_shape: (channels, height, width).
+        input_shape: (channels, height, width), with a depth after the channels for volumes.
         preset: Other defaults: the baselines of Sabour et al. for MNIST and for MultiMNIST.
         layout: `residual` is the trunk of MFF-CapsNet. `plain` has neither shortcuts nor
             normalisation, and flattens its last map.
@@ -59,7 +61,7 @@ class CNN(ImageModel, Baseline):
         multi_label: Score each class on its own.
     """
 
-    convolves_rows = True
+    convolves_rows = convolves_volumes = True
     smaller_setting = ("width", 0.5)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "sabour-mnist": {"layout": "plain", **_MNIST, "dropout": 0.5},
@@ -69,6 +71,8 @@ class CNN(ImageModel, Baseline):
         "default": RECIPE,
         "small": SMALL_RECIPE,
         "few-images": FEW_IMAGES_RECIPE,
+        "signal": SIGNAL_RECIPE,
+        "volume": VOLUME_RECIPE,
         "best": replace(BEST_RECIPE, arguments=_BEST),
         "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
         "paper": Recipe(
@@ -108,7 +112,10 @@ class CNN(ImageModel, Baseline):
         layers: list[nn.Module]
         if layout == "residual":
             self.trunk = Trunk(input_shape, channels, blocks, halvings)
-            layers, features = [NormReLU(channels[-1]), nn.AdaptiveAvgPool2d(1)], channels[-1]
+            average = nn.AdaptiveAvgPool3d if len(input_shape) == 4 else nn.AdaptiveAvgPool2d
+            layers, features = [NormReLU(channels[-1]), average(1)], channels[-1]
+        elif len(input_shape) == 4:
+            raise TorchcapsError("layout must be residual for volumes")
         else:
             layers, features = self._plain(channels, kernel_sizes, pool)
         layers.append(nn.Flatten())

@@ -21,7 +21,10 @@ class ImageModel(Model):
     def __init__(self, input_shape: Sequence[int]) -> None:
         super().__init__()
         self.input_shape = tuple(input_shape)
-        if len(self.input_shape) != 3 or min(self.input_shape) < 1:
+        if (
+            not 3 <= len(self.input_shape) <= 3 + self.convolves_volumes
+            or min(self.input_shape) < 1
+        ):
             raise TorchcapsError(
                 f"input_shape must be (channels, height, width); got {input_shape}"
             )
@@ -34,7 +37,8 @@ class ImageModel(Model):
                 f"(batch, {str(self.input_shape)[1:-1]}); got {inputs.dtype} {tuple(inputs.shape)}"
             )
         dtype = next(self.parameters()).dtype
-        if inputs.is_cuda:  # Tensor cores read channels-last, and each layer passes the layout on.
+        # Tensor cores read channels-last, and each layer passes the layout on.
+        if inputs.is_cuda and inputs.ndim == 4:
             return torch.empty_like(inputs, dtype=dtype, memory_format=torch.channels_last).copy_(
                 inputs
             )

@@ -22,13 +22,15 @@ from torchcaps.models.residual import (
     FEW_IMAGES_RECIPE,
     IMAGE_SIDES,
     RECIPE,
+    SIGNAL_RECIPE,
     SMALL_RECIPE,
+    VOLUME_RECIPE,
     NormReLU,
     Trunk,
     scaled,
 )
 from torchcaps.models.routings import RoutingName, make_routing
-from torchcaps.nn import DenseCaps, PrimaryCaps2d
+from torchcaps.nn import DenseCaps, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.ops.sizes import check_positive
 
 _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.
@@ -60,13 +62,14 @@ class _Branch(nn.Module):
     """One stage's map to class capsules D_k and their weight a_k."""
 
     def __init__(
-        self, primary: PrimaryCaps2d, classes: DenseCaps, se: bool, pool: tuple[int, int]
+        self, primary: PrimaryCaps2d | PrimaryCaps3d, classes: DenseCaps, se: bool, pool: Any
     ) -> None:
         super().__init__()
         channels = primary.in_channels
         self.norm, self.primary, self.classes = NormReLU(channels), primary, classes
         hidden = max(4, channels // _SE_REDUCTION)
-        self.pool = nn.AvgPool2d(pool) if max(pool) > 1 else nn.Identity()
+        average = nn.AvgPool3d if len(pool) == 3 else nn.AvgPool2d
+        self.pool = average(pool) if max(pool) > 1 else nn.Identity()
         self.se = None
         if se:
             self.se = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, 1))
@@ -77,7 +80,7 @@ class _Branch(nn.Module):
         if self.se is None:
             return self.primary(features), features.new_ones(features.shape[0], 1)
         # The gradient of `mean` would not be channels-last, and is slow to add to the other.
-        average = features.sum((2, 3)) / math.prod(features.shape[2:])
+        average = features.sum(tuple(range(2, features.ndim))) / math.prod(features.shape[2:])
         return self.primary(features), self.se(average).sigmoid()
 
 
@@ -89,7 +92,8 @@ class MFFCapsNet(ReconstructingModel):
 
     Args:
         num_classes: The number of class capsules.
-        input_shape: (channels, height, width), or (channels, 1, length) for signals.
+        input_shape: (channels, height, width), (channels, 1, length) for signals, or
+            (channels, depth, height, width) for volumes, which have no decoder.
         channels: Of the three stages.
         width: Multiplies the channels of the trunk and the decoder.
         blocks: Residual blocks in each of the three stages.
@@ -112,12 +116,14 @@ class MFFCapsNet(ReconstructingModel):
             primary capsules from saturating at a high learning rate. `paper` does neither.
     """
 
-    convolves_rows = True
+    convolves_rows = convolves_volumes = True
     smaller_setting = ("width", 0.25)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": replace(RECIPE, arguments=_NARROW),
         "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
         "few-images": replace(FEW_IMAGES_RECIPE, arguments=_FEW_IMAGES),
+        "signal": replace(SIGNAL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
+        "volume": replace(VOLUME_RECIPE, arguments={**_FEW_IMAGES, "shared": False}),
         "best": replace(BEST_RECIPE, arguments=_BEST),
         "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **_FEW_IMAGES}),
         "paper": Recipe(
@@ -176,8 +182,8 @@ class MFFCapsNet(ReconstructingModel):
         self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
         # With weights for each place, it would learn by heart where in a signal an event lay. So
         # there a branch averages over each step, and all places share their matrices.
-        row = self.trunk.row
-        axes = 1 if row else 2
+        axes = self.trunk.axes
+        row, grid = axes == 1, PrimaryCaps3d if axes == 3 else PrimaryCaps2d
         children = math.prod(self.trunk.maps[0]) // _PRIMARY_KERNELS[0] ** axes * primary_types
         self.branches = nn.ModuleList()
         for count, step in list(zip(channels, _PRIMARY_KERNELS, strict=True))[
@@ -185,10 +191,9 @@ class MFFCapsNet(ReconstructingModel):
         ]:
             pool, kernel = (step, 1) if row or pooled else (1, step)
             # Adam moves every weight alike, so a kernel's output moves with its number of terms.
-            scale = (
-                1.0 if init == "paper" else min(1.0, _PRIMARY_GAIN / math.sqrt(count * kernel**2))
-            )
-            primary = PrimaryCaps2d(count, primary_types, primary_dim, kernel, kernel, scale=scale)
+            terms = count * kernel**axes
+            scale = 1.0 if init == "paper" else min(1.0, _PRIMARY_GAIN / math.sqrt(terms))
+            primary = grid(count, primary_types, primary_dim, kernel, kernel, scale=scale)
             classes = DenseCaps(
                 None if row or shared else children,
                 primary_dim,
@@ -200,9 +205,12 @@ class MFFCapsNet(ReconstructingModel):
             )
             if init == "paper" and not classes.weight.is_meta:
                 nn.init.normal_(classes.weight, std=0.1)
-            self.branches.append(_Branch(primary, classes, se, (1 if row else pool, pool)))
+            self.branches.append(
+                _Branch(primary, classes, se, (1, pool) if row else (pool,) * axes)
+            )
         self.reconstruction_weight, self.decoder = reconstruction_weight, None
         joined = class_dim * len(self.branches)
+        decoder = decoder and axes < 3
         if decoder and decoder_layers == "dense":
             self.decoder = DenseDecoder(num_classes, joined, _DENSE_DECODER, input_shape)
         elif decoder:

@@ -15,6 +15,7 @@ from torchcaps.errors import TorchcapsError
 # lost as much, and doubled the time.
 _BAYES_SHARE = 1 / 3
 _BAYES_CLASSES = 20
+_NUMBER_SHARE = 0.8  # The routed votes bring the rest of a predicted number.
 
 
 class NgramVote(nn.Module):
@@ -68,6 +69,9 @@ class NgramVote(nn.Module):
             stored = (weights.double().numpy(), ngrams.int().numpy(), ends)
             parts.append(sparse.csr_matrix(stored, shape=(len(batch), size)))
         matrix = sparse.vstack(parts, format="csr")
+        if present.dtype != bool:
+            self._fit_numbers(matrix, present[:, 1])
+            return
         solutions = torch.cat([self.weight, self.bias[None]]).T.numpy(force=True)
         for solution, wanted in zip(solutions, present.T, strict=True):
             if wanted.all() or not wanted.any():
@@ -82,6 +86,14 @@ class NgramVote(nn.Module):
             solution[:] = found
         self.weight.copy_(torch.from_numpy(solutions.T[:-1]))
         self.bias.copy_(torch.from_numpy(solutions.T[-1]))
+
+    def _fit_numbers(self, matrix: Any, higher: np.ndarray) -> None:
+        """Ridge regression, to margins at which the second of two scores is `higher`."""
+        from sklearn.linear_model import Ridge
+
+        ridge = Ridge(random_state=0).fit(matrix, _NUMBER_SHARE * np.arctanh(2 * higher - 1))
+        self.weight.copy_(torch.from_numpy(np.outer(ridge.coef_, (-1, 1))))
+        self.bias.copy_(torch.from_numpy(ridge.intercept_ * np.array([-1, 1])))
 
 
 def _solve(

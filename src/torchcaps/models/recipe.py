@@ -17,7 +17,7 @@ class Recipe:
             `steps` divides the rate by ten at each of `drops`, which are shares of the budget.
         warmup: Share of the budget over which the rate rises, for `linear` and `cosine`.
         betas: Adam's two decay rates.
-        muon: Train 2-D convolutions by Muon, at this multiple of the rate. 0 leaves them to Adam.
+        muon: Train 2-D and 3-D convolutions by Muon, at this multiple of the rate. 0: by Adam.
         muon_primary: Whether those include the convolutions of primary capsules.
         weight_decay: On parameters with more than one axis.
         decoupled: False adds the decay to Adam's gradient, as older papers do.

@@ -12,6 +12,7 @@ from torchcaps.models.base import Model
 from torchcaps.models.capsnet import CapsNet
 from torchcaps.models.capsule_head import CapsuleHeadModel
 from torchcaps.models.cnn import CNN
+from torchcaps.models.deepcaps import DeepCaps
 from torchcaps.models.efficient_capsnet import EfficientCapsNet
 from torchcaps.models.linear_head import LinearHead
 from torchcaps.models.lstm import LSTM, BiLSTM
@@ -20,8 +21,11 @@ from torchcaps.models.memory import refuse_if_too_large
 from torchcaps.models.mff_capsnet import MFFCapsNet
 from torchcaps.models.ngram_capsnet import NgramCapsNet
 from torchcaps.models.pretrained import fetch_backbone
+from torchcaps.models.segcaps import SegCaps
 from torchcaps.models.text_capsules import CapsuleA, CapsuleB
 from torchcaps.models.text_cnn import TextCNN
+from torchcaps.models.ucaps import UCaps
+from torchcaps.models.unet import UNet
 from torchcaps.models.user import check_class, defined_models, is_built_in
 
 _Class = TypeVar("_Class", bound=type[Model])
@@ -32,13 +36,17 @@ _MODELS: dict[str, type[Model]] = {
     "capsule-b": CapsuleB,
     "capsule-head": CapsuleHeadModel,
     "cnn": CNN,
+    "deepcaps": DeepCaps,
     "efficient-capsnet": EfficientCapsNet,
     "linear-head": LinearHead,
     "lstm": LSTM,
     "matrix-capsnet": MatrixCapsNet,
     "mff-capsnet": MFFCapsNet,
     "ngram-capsnet": NgramCapsNet,
+    "segcaps": SegCaps,
     "text-cnn": TextCNN,
+    "ucaps": UCaps,
+    "unet": UNet,
 }
 HOW_TO_IMPORT = (
     "For a model of your own, first import the module that registers it (on the command line, "

@@ -11,11 +11,12 @@ from torch.nn.functional import pad
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.recipe import Recipe
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.norm import norm_relu
 from torchcaps.ops.sizes import check_positive
 
 # The stem halves larger images, so that the cost and the number of capsules stay bounded.
-_LONGEST_SIDE = 48
+_LONGEST_SIDE = {1: 48, 2: 48, 3: 16}  # by the number of axes
 # Smaller images train enlarged to the second size: the recipes' shifts would be most of them.
 IMAGE_SIDES = (16, 24)
 RECIPE = Recipe(
@@ -45,6 +46,10 @@ FEW_IMAGES_RECIPE = replace(
     augment="shift=3,rotate=10,scale=0.15,unwarped=0.3",
     augment_if_suited=("flip", "vflip", "brightness=0.1,contrast=0.2"),
     prefer_last=True,
+)
+SIGNAL_RECIPE = replace(SMALL_RECIPE, min_steps=600, weight_decay=0.1, prefer_last=True)
+VOLUME_RECIPE = replace(
+    SMALL_RECIPE, batch_size=16, epochs=8, weight_decay=0.1, augment="shift=2", prefer_last=True
 )
 BEST_SMALL_RECIPE = replace(FEW_IMAGES_RECIPE, epochs=60, min_steps=2000)
 
@@ -78,10 +83,35 @@ class Conv(nn.Conv2d):
         return conv2d(x, self.weight, None, self.stride, padding, addend=addend)
 
 
+class VolumeConv(nn.Conv3d):
+    """`Conv` for volumes."""
+
+    def reset_parameters(self) -> None:
+        if not self.weight.is_meta:
+            nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
+
+    def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        return conv3d(x, self.weight, self.stride, [k // 2 for k in self.kernel_size], addend)
+
+
+def make_conv(
+    axes: int, before: int, after: int, kernel_size: int, stride: int = 1, *, dilation: int = 1
+) -> nn.Module:
+    """A padded convolution without a bias: of a signal as one row, of an image, or of a volume."""
+    if dilation > 1:
+        plain, edge = nn.Conv3d if axes == 3 else nn.Conv2d, kernel_size // 2 * dilation
+        return plain(before, after, kernel_size, stride, edge, dilation, bias=False)
+    if axes == 3:
+        return VolumeConv(before, after, kernel_size, stride, kernel_size // 2, bias=False)
+    return Conv(before, after, kernel_size, stride, row=axes == 1)
+
+
 class NormReLU(nn.BatchNorm2d):
     """Batch normalisation, then a ReLU. Given a `shift`, the norm of relu(x + shift)."""
 
     def forward(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
+        if x.ndim == 5:  # A volume's slices, one below the other, are an image.
+            return self.forward(x.flatten(2, 3), shift).unflatten(2, x.shape[2:4])
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
         usual = self.affine and self.track_running_stats and x.ndim == 4
         if not usual or self.momentum is None or mean is None or variance is None:
@@ -97,13 +127,13 @@ class NormReLU(nn.BatchNorm2d):
 class Block(nn.Module):
     """(norm, ReLU, 3x3 convolution) twice, added to the input if `residual`."""
 
-    def __init__(self, before: int, after: int, stride: int, residual: bool, row: bool) -> None:
+    def __init__(self, before: int, after: int, stride: int, residual: bool, axes: int) -> None:
         super().__init__()
         self.residual = residual
-        self.norm1, self.conv1 = NormReLU(before), Conv(before, after, 3, stride, row=row)
-        self.norm2, self.conv2 = NormReLU(after), Conv(after, after, 3, row=row)
+        self.norm1, self.conv1 = NormReLU(before), make_conv(axes, before, after, 3, stride)
+        self.norm2, self.conv2 = NormReLU(after), make_conv(axes, after, after, 3)
         reshapes = residual and (before != after or stride != 1)
-        self.shortcut = Conv(before, after, 1, stride, row=row) if reshapes else None
+        self.shortcut = make_conv(axes, before, after, 1, stride) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
         active = self.norm1(x)
@@ -118,13 +148,15 @@ class Trunk(nn.Module):
 
     Args:
         input_shape: (channels, height, width). A height of 1 is a signal, and stays 1.
+            A volume has its depth before them.
         channels: Of each stage.
         blocks: In each stage.
-        halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
+        halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48, or
+            16 in a volume.
         residual: False removes the shortcuts.
 
     Attributes:
-        row: Whether the input is a signal.
+        axes: 1 for a signal, 2 for an image and 3 for a volume.
         shrink: The factor by which the stem reduces each side.
         maps: The (height, width) of each stage's output.
     """
@@ -143,10 +175,11 @@ class Trunk(nn.Module):
         if len(blocks) != len(channels):
             raise TorchcapsError(f"blocks must be {len(channels)} numbers; got {list(blocks)}")
         check_positive(**{f"blocks[{i}]": count for i, count in enumerate(blocks)})
-        self.row = row = input_shape[1] == 1
+        row = len(input_shape) == 3 and input_shape[1] == 1
         sides = input_shape[2:] if row else input_shape[1:]
+        self.axes = axes = len(sides)
         if halvings is None:
-            halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE)))
+            halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE[axes])))
         if not 0 <= halvings <= math.log2(max(sides)):
             raise TorchcapsError(
                 f"halvings must be from 0 to {int(math.log2(max(sides)))} for these images; "
@@ -163,15 +196,15 @@ class Trunk(nn.Module):
         ]
 
         before = self._STEM_CHANNELS
-        stem: list[nn.Module] = [Conv(input_shape[0], before, 3, 2 if halvings else 1, row=row)]
+        stem: list[nn.Module] = [make_conv(axes, input_shape[0], before, 3, 2 if halvings else 1)]
         for _ in range(1, halvings):
-            stem += [NormReLU(before), Conv(before, before, 3, 2, row=row)]
+            stem += [NormReLU(before), make_conv(axes, before, before, 3, 2)]
         self.stem = nn.Sequential(*stem)
         self.stages = nn.ModuleList()
         for stage, (after, count) in enumerate(zip(channels, blocks, strict=True)):
-            rest = (Block(after, after, 1, residual, row) for _ in range(count - 1))
+            rest = (Block(after, after, 1, residual, axes) for _ in range(count - 1))
             self.stages.append(
-                nn.Sequential(Block(before, after, 2 if stage else 1, residual, row), *rest)
+                nn.Sequential(Block(before, after, 2 if stage else 1, residual, axes), *rest)
             )
             before = after
         self._floats = math.prod(first) * self._STEM_CHANNELS * self.shrink ** len(sides) + sum(
@@ -182,8 +215,8 @@ class Trunk(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         if any(self._padding):
             images = pad(images, self._padding)
-        images = images.contiguous(memory_format=torch.channels_last)
-        x = self.stem(images).contiguous(memory_format=torch.channels_last)
+        layout = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
+        x = self.stem(images.contiguous(memory_format=layout)).contiguous(memory_format=layout)
         return [x := stage(x) for stage in self.stages]
 
     def working_bytes(self, batch_size: int) -> int:

@@ -1,7 +1,7 @@
 """Capsule layers, routings and losses."""
 
 from torchcaps.nn.controls import RandomRouting, UniformRouting
-from torchcaps.nn.conv import ConvCaps1d, ConvCaps2d
+from torchcaps.nn.conv import ConvCaps1d, ConvCaps2d, ConvCaps3d
 from torchcaps.nn.dense import DenseCaps
 from torchcaps.nn.dynamic import DynamicRouting
 from torchcaps.nn.head import CapsuleHead
@@ -16,12 +16,19 @@ from torchcaps.nn.matrix import (
 from torchcaps.nn.primary import PrimaryCaps1d, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.nn.routing import Routing
 from torchcaps.nn.self_attention import SelfAttentionRouting
+from torchcaps.nn.type_conv import (
+    TypeConvCaps2d,
+    TypeConvCaps3d,
+    TypeConvTransposeCaps2d,
+    TypeConvTransposeCaps3d,
+)
 
 __all__ = [
     "CapsuleHead",
     "ClassMatrixCaps",
     "ConvCaps1d",
     "ConvCaps2d",
+    "ConvCaps3d",
     "ConvMatrixCaps2d",
     "DenseCaps",
     "DynamicRouting",
@@ -36,5 +43,9 @@ __all__ = [
     "Routing",
     "SelfAttentionRouting",
     "SpreadLoss",
+    "TypeConvCaps2d",
+    "TypeConvCaps3d",
+    "TypeConvTransposeCaps2d",
+    "TypeConvTransposeCaps3d",
     "UniformRouting",
 ]

@@ -10,7 +10,8 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.nn._routed import INITIAL_LENGTH, RoutedLayer
 from torchcaps.nn.routing import Routing
 from torchcaps.ops.routing.checks import check_floating, full_mask
-from torchcaps.ops.sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
+from torchcaps.ops.routing.windows import Window
+from torchcaps.ops.sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window, per_axis
 
 
 class _ConvCaps(RoutedLayer):
@@ -27,6 +28,7 @@ class _ConvCaps(RoutedLayer):
         kernel_size: As for a convolution.
         stride: As for a convolution.
         padding: Empty positions on each side. They cast no votes.
+        dilation: As for a convolution. Above 1, the windows' children are copied first.
         shared: One matrix per parent type, or else one per child and parent type.
         routing: By default `DynamicRouting(iterations=3)`. The layer keeps a copy.
         vote_bias: Learn a bias for the votes.
@@ -35,6 +37,7 @@ class _ConvCaps(RoutedLayer):
     """
 
     _axes: ClassVar[int]
+    dilation: tuple[int, ...] = ()  # Release 0.1.0 pickled none.
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class _ConvCaps(RoutedLayer):
         stride: Size = 1,
         padding: Size = 0,
         *,
+        dilation: Size = 1,
         shared: bool = True,
         routing: Routing | None = None,
         vote_bias: bool = False,
@@ -59,12 +63,15 @@ class _ConvCaps(RoutedLayer):
         super().__init__(shape, children, routing, vote_bias, bias, initial_length)
         self.in_types, self.in_dim = in_types, in_dim
         self.out_types, self.out_dim, self.shared = out_types, out_dim, shared
-        self.kernel_size, self.stride, self.padding = self._window = window
+        self.kernel_size, self.stride, self.padding = window
+        self.dilation = per_axis(self._axes, "dilation", dilation, 1)
+        spans = ((size - 1) * gap + 1 for size, gap in zip(window[0], self.dilation, strict=True))
+        self._window = window._replace(kernel_size=tuple(spans))
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` is boolean over the leading axes of `x`, true for real capsules."""
-        mask = self._checked(x, mask)
-        return self.routing.over_windows(x, self.weight, self._window, mask, **self._biases())
+        x, window, mask = self._undilated(x, self._checked(x, mask))
+        return self.routing.over_windows(x, self.weight, window, mask, **self._biases())
 
     def output_mask(self, mask: Tensor) -> Tensor:
         """The windows that each example would have without its padding, as (batch, *space).
@@ -81,10 +88,23 @@ class _ConvCaps(RoutedLayer):
 
     def couplings(self, x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         """The couplings of each iteration, as (batch, *space, children, out_types)."""
-        children, mask = self._window.children(x, self._checked(x, mask))
+        dense, window, mask = self._undilated(x, self._checked(x, mask))
+        children, mask = window.children(dense, mask)
         found = self.routing.couplings(children, self.weight, mask=mask, **self._biases())
         grid = (x.shape[0], *self._window.output_size(x.shape[1:-2]))
         return [coupling.unflatten(0, grid) for coupling in found]
+
+    def _undilated(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Window, Tensor | None]:
+        """An input, a window without gaps, and a mask that give the same children."""
+        window = self._window
+        if window.kernel_size == self.kernel_size:
+            return x, window, mask
+        if (mask := window.padded_mask(x, mask)) is not None:
+            mask = window.thinned(mask, self.dilation)
+        axes = zip(self.kernel_size, self.stride, self.dilation, strict=True)
+        stride = tuple(size if gap > 1 else step for size, step, gap in axes)
+        dense = Window(self.kernel_size, stride, (0,) * self._axes)
+        return window.thinned(window.pad(x), self.dilation), dense, mask
 
     def _checked(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
         if x.ndim != 3 + self._axes or x.shape[-2:] != (self.in_types, self.in_dim):
@@ -100,7 +120,8 @@ class _ConvCaps(RoutedLayer):
         return (
             f"{self.in_types}, {self.in_dim}, {self.out_types}, {self.out_dim}, "
             f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, "
-            f"shared={self.shared}"
+            + (f"dilation={self.dilation}, " if max(self.dilation, default=1) > 1 else "")
+            + f"shared={self.shared}"
         )
 
 
@@ -112,3 +133,8 @@ class ConvCaps1d(_ConvCaps):
 class ConvCaps2d(_ConvCaps):
     __doc__ = f"Convolutional capsules over images.\n\n    {_ConvCaps.__doc__}"
     _axes = 2
+
+
+class ConvCaps3d(_ConvCaps):
+    __doc__ = f"Convolutional capsules over volumes.\n\n    {_ConvCaps.__doc__}"
+    _axes = 3

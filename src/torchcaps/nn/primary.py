@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import squash
 from torchcaps.ops.conv import conv2d
+from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.sizes import AXIS_NAMES, Size, check_fits, check_positive, make_window
 from torchcaps.ops.squash import Squash, check_own_squash
 from torchcaps.ops.squash.reference import own_squash
@@ -93,7 +94,7 @@ class _PrimaryCaps(nn.Module):
 
     def _convolve(self, x: Tensor) -> Tensor:
         if self._axes == 3:
-            return torch.conv3d(x, self.weight, None, self.stride, self.padding)
+            return conv3d(x, self.weight, self.stride, self.padding)
         if self._axes == 2:
             return conv2d(x, self.weight, None, self.stride, self.padding)
         row, weight = x[:, :, None], self.weight[:, :, None]

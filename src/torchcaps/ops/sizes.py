@@ -16,21 +16,21 @@ def check_positive(**sizes: int) -> None:
             raise TorchcapsError(f"{name} must be a positive integer; got {size!r}")
 
 
+def per_axis(axes: int, name: str, size: Size, least: int) -> tuple[int, ...]:
+    """From one integer for all axes, or one for each."""
+    sizes = tuple(size) if isinstance(size, Sequence) else (size,) * axes
+    if len(sizes) != axes or not all(isinstance(n, Integral) and n >= least for n in sizes):
+        raise TorchcapsError(
+            f"{name} must be an integer of at least {least}, or {axes} of them; got {size!r}"
+        )
+    return tuple(int(n) for n in sizes)
+
+
 def make_window(axes: int, kernel_size: Size, stride: Size, padding: Size) -> Window:
-    """Each argument is one integer for all axes, or one for each."""
-
-    def per_axis(name: str, size: Size, least: int) -> tuple[int, ...]:
-        sizes = tuple(size) if isinstance(size, Sequence) else (size,) * axes
-        if len(sizes) != axes or not all(isinstance(n, Integral) and n >= least for n in sizes):
-            raise TorchcapsError(
-                f"{name} must be an integer of at least {least}, or {axes} of them; got {size!r}"
-            )
-        return tuple(int(n) for n in sizes)
-
     return Window(
-        per_axis("kernel_size", kernel_size, 1),
-        per_axis("stride", stride, 1),
-        per_axis("padding", padding, 0),
+        per_axis(axes, "kernel_size", kernel_size, 1),
+        per_axis(axes, "stride", stride, 1),
+        per_axis(axes, "padding", padding, 0),
     )
 
 

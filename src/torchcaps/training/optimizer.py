@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torchcaps.models import Recipe
 from torchcaps.nn import PrimaryCaps2d
+from torchcaps.nn.type_conv import TypeConv
 from torchcaps.training.muon import Muon
 
 
@@ -24,7 +25,7 @@ class Optimizer:
         device = next(model.parameters()).device
         members: dict[tuple[bool, float, float], list[Tensor]] = defaultdict(list)
         for parameter, owner, factor in _trained(model, 1.0, set()):
-            muon = recipe.muon > 0 and parameter.ndim > 1 and _takes_muon(owner, recipe)
+            muon = recipe.muon > 0 and parameter.ndim > 2 and _takes_muon(owner, recipe)
             decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
             members[muon, decay, factor * (recipe.muon if muon else 1)].append(parameter)
         on_gpu = device.type == "cuda"
@@ -99,8 +100,10 @@ class Optimizer:
 
 
 def _takes_muon(module: nn.Module, recipe: Recipe) -> bool:
-    if isinstance(module, nn.Conv2d):
+    if isinstance(module, nn.Conv2d | nn.Conv3d):
         return module.groups == 1
+    if isinstance(module, TypeConv):
+        return True
     return recipe.muon_primary and isinstance(module, PrimaryCaps2d)
 
 

@@ -114,9 +114,10 @@ def round_up(size: int, multiple: int) -> int:
 
 @functools.cache
 def _source_digest(folder: Path) -> str:
-    """A hash of all that a kernel in `folder` may call. Any operation may use squash's lanes."""
+    """A hash of all that a kernel in `folder` may call. Any may use squash or the softmax."""
     ops = Path(__file__).parents[1]
-    sources = sorted({*ops.glob("kernels/*.py"), *ops.glob("squash/cpu*"), *folder.glob("cpu*.py")})
+    shared = {*ops.glob("kernels/*.py"), *ops.glob("squash/cpu*"), ops / "routing/cpu_softmax.py"}
+    sources = sorted({*shared, *folder.glob("cpu*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 

@@ -48,6 +48,17 @@ class Window(NamedTuple):
         mask = self.padded_mask(capsules, mask)
         return self.unfold(self.pad(capsules)), None if mask is None else self.unfold(mask)
 
+    def thinned(self, padded: Tensor, dilation: Sequence[int]) -> Tensor:
+        """Every so many positions of each window, with the windows laid end to end.
+
+        An axis of dilation 1 stays as it is.
+        """
+        for axis, (size, step, gap) in enumerate(zip(*self[:2], dilation, strict=True), 1):
+            if gap > 1:
+                taps = padded.unfold(axis, size, step)[..., ::gap]
+                padded = taps.movedim(-1, axis + 1).flatten(axis, axis + 1)
+        return padded
+
     def output_mask(self, mask: Tensor) -> Tensor:
         """From (batch, *space), the windows that each example would have without batch padding."""
         # The layer's own padding surrounds the real part of each example, wherever that ends.

@@ -1,0 +1,62 @@
+"""SegCaps, UCaps, U-Net and DeepCaps against their papers' sizes, and their losses."""
+
+import pytest
+import torch
+
+from torchcaps import create_model
+from torchcaps.models import model_class, segmenting
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "count"),
+    [
+        ("segcaps", {"decoder": False}, 1_416_112),
+        ("segcaps", {}, 1_425_649),
+        ("ucaps", {"decoder": False}, 6_531_927),
+        ("ucaps", {}, 6_548_632),
+        ("deepcaps", {"decoder": False}, 8_441_920),
+        ("deepcaps", {"decoder": False, "input_shape": (3, 64, 64)}, 13_359_424),
+    ],
+)
+def test_the_papers_parameters(name, arguments, count):
+    with torch.device("meta"):
+        assert sum(map(torch.numel, create_model(name, **arguments).parameters())) == count
+
+
+@pytest.mark.parametrize("name", ["segcaps", "ucaps", "unet"])
+@pytest.mark.parametrize(("space", "classes"), [((13, 18), 2), ((9, 10, 7), 3)])
+def test_any_size_gets_a_score_for_each_pixel(name, space, classes):
+    arguments = {**model_class(name).recipes["default"].arguments}
+    arguments |= {"decoder": True} if name != "unet" else {}
+    shape = (2, *[16] * len(space))
+    model = create_model(name, num_classes=classes, input_shape=shape, **arguments)
+    inputs, target = torch.rand(2, 2, *space), torch.randint(-1, classes, (2, *space))
+    out = model(inputs, target)
+    assert out.scores.shape == (2, classes, *space)
+    model.loss(out, inputs, target).backward()
+    assert all(one.grad.isfinite().all() and one.grad.any() for one in model.parameters())
+
+
+def test_unknown_pixels_cost_nothing():
+    target = torch.tensor([[[0, 1, -1]]])
+    for last in (0.1, 0.9):
+        scores = torch.tensor([[[[1.0, 0.0, last]], [[0.0, 1.0, 1 - last]]]])
+        present = segmenting.one_hot(target, scores)
+        assert (
+            segmenting.cross_entropy(scores, present) == segmenting.dice_loss(scores, present) == 0
+        )
+
+
+def test_doubling_is_a_transposed_convolution():
+    layer, x = segmenting.Doubling(3, 4, 3), torch.randn(2, 2, 3, 4, 3)
+    weight = layer.weight.view(2, 2, 2, 4, 3).permute(4, 3, 0, 1, 2)
+    wanted = torch.conv_transpose3d(x.movedim(-1, 1), weight, layer.bias, 2)
+    torch.testing.assert_close(layer(x).movedim(-1, 1), wanted)
+
+
+def test_deepcaps_decoder_is_not_told_the_class():
+    model = create_model("deepcaps", stem_channels=8, types=(2, 2, 2, 2), num_classes=2).eval()
+    capsules = torch.randn(1, 1, 32).repeat(2, 2, 1)
+    first, second = model.decode(capsules, torch.tensor([0, 1]))
+    assert first.shape == (1, 28, 28)
+    torch.testing.assert_close(first, second)
