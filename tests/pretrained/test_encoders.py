@@ -82,7 +82,7 @@ def test_word_dropout_spares_special_tokens(bert):
 
 @pytest.mark.parametrize("memory", [2**20, 300])
 def test_stored_features(memory, bert, monkeypatch):
-    monkeypatch.setattr("torchcaps.data.images.stored.IN_MEMORY_BYTES", memory)
+    monkeypatch.setattr("torchcaps.data.stored.IN_MEMORY_BYTES", memory)
     encoder, preprocessing = head_on(bert).encoder, subwords(bert)
     inputs = preprocessing.collect([preprocessing.encode("so " * n) for n in (2, 0, 5, 1)])
     store, indices = FeatureStore(encoder, inputs), np.array([3, 0, 2, 3])

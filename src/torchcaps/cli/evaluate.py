@@ -10,7 +10,6 @@ import click
 from torchcaps.cli.messages import printable
 from torchcaps.cli.options import data_options, device_option, threshold_option
 
-_RATES = ("precision", "recall", "f1", "auroc")
 _HEADLINE = {
     "accuracy": "accuracy {:.2%}",
     "exact_match": "exact match {:.2%}",
@@ -18,6 +17,10 @@ _HEADLINE = {
     "recall": "recall {:.4f}",
     "f1": "F1 {:.4f}",
     "macro_f1": "macro-F1 {:.4f}",
+    "r2": "R² {:.4f}",
+    "mae": "MAE {:.4g}",
+    "rmse": "RMSE {:.4g}",
+    "dice": "Dice {:.4f}",
 }
 
 
@@ -46,11 +49,15 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
         click.echo(json.dumps(report))
         return
     click.echo(headline(report["split"], report))
-    judged = classifier.run.task.wording["calibrated"]
-    click.echo(f"calibration error {report['calibration_error']:.4f} ({judged}, 15 bins)\n")
-    table = [["label", *_RATES, "support"]]
+    if judged := classifier.run.task.wording.get("calibrated"):
+        click.echo(f"calibration error {report['calibration_error']:.4f} ({judged}, 15 bins)")
+    if "per_class" not in report:
+        return
+    click.echo()
+    rates = [name for name in next(iter(report["per_class"].values())) if name != "support"]
+    table = [["label", *rates, "support"]]
     for label, row in report["per_class"].items():
-        cells = ["-" if row[name] is None else f"{row[name]:.4f}" for name in _RATES]
+        cells = ["-" if row[name] is None else f"{row[name]:.4f}" for name in rates]
         table.append([printable(label), *cells, str(row["support"])])
     width = max(_columns(label) for label, *_ in table)
     for label, *cells in table:

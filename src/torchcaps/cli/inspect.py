@@ -30,9 +30,11 @@ def inspect(data: str, as_json: bool, **options: Any) -> None:
         click.echo(json.dumps(found))
         return
     lines = [
-        f"examples  {found['examples']:,}, of the kind {found['kind']}",
+        f"examples  {found['examples']:,}, of the kind {found['kind']}, to {found['task']}",
         f"splits    {_counts(found['splits'])}",
-        f"classes   {len(found['classes']):,}, {found['labels_per_example']} per example: "
+        "values    from {:g} to {:g}".format(*found["range"])
+        if "range" in found
+        else f"classes   {len(found['classes']):,}, {found['labels_per_example']} per example: "
         + _counts(found["classes"]),
         "samples",
     ]

@@ -70,8 +70,8 @@ training_options = _together(
     click.option(
         "--recipe",
         metavar="NAME",
-        help="How to train: default, best, paper, or another of the model's, which a wrong name "
-        "lists. Default: chosen to suit the data.",
+        help="How to train: default, small, best, paper, a paper-* such as paper-cifar10, or "
+        "another of the model's, which a wrong name lists. Default: chosen to suit the data.",
     ),
     click.option("--batch-size", type=int, metavar="N", help="Default: the recipe's."),
     click.option(
@@ -99,7 +99,8 @@ training_options = _together(
         "--augment",
         metavar="LIST",
         help="none; for images any of shift=2, rotate=10, scale=0.1, elastic=1, brightness=0.2, "
-        "contrast=0.2 and flip, joined by commas; for text dropout=0.1.",
+        "contrast=0.2 and flip, joined by commas; for text dropout=0.1; for signals shift=2, "
+        "scale=0.1, noise=0.1 and roll.",
     ),
     click.option(
         "--balance",
@@ -175,6 +176,22 @@ layout_options = _together(
         type=click.Choice(["classes", "parts", "skip"]),
         help="Take each folder as a class; join those whose names differ by a number; or skip one "
         "such as test/ beside the classes.",
+    ),
+    click.option(
+        "--kind",
+        type=click.Choice(["image", "text", "signal", "volume"]),
+        help="What the examples are, where their shape could mean two things.",
+    ),
+    click.option(
+        "--task",
+        type=click.Choice(["classify", "regress", "segment"]),
+        help="Predict classes, a number or masks. Default: as the labels suggest.",
+    ),
+    click.option(
+        "--window",
+        type=int,
+        metavar="N",
+        help="Cut recordings into windows of N samples. To segment, the side of a patch.",
     ),
 )
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torchcaps.data import Item
 
 
-@click.command(short_help="Classify new images or texts with a run.")
+@click.command(short_help="Give a run's answers for new inputs.")
 @click.argument("run")
 @inputs_argument
 @click.option("--text", "texts", multiple=True, help="A text to classify. May be repeated.")
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 @click.option("--top-k", type=int, metavar="N", help="Give the N likeliest labels.")
 @click.option(
     "--out",
-    metavar="FILE",
-    help="Write the answers to this .csv or .jsonl file, beside all columns of a table.",
+    metavar="PATH",
+    help="Write the answers to this .csv or .jsonl file, beside all columns of a table. To "
+    "segment, the folder for the masks.",
 )
 @click.option(
     "--min-probability",
@@ -45,7 +46,7 @@ def predict(
     device: str,
     **options: Any,
 ) -> None:
-    """Classify images, texts, .txt files, rows of tables or arrays, or all that is in a folder.
+    """Answer for images, texts, recordings, scans, rows of tables or arrays, or a folder of them.
 
     An INPUT of - reads lines from standard input: texts for a text run, otherwise paths. A file
     that cannot be read gets an error line, the rest go on, and the exit status is 2.
@@ -58,7 +59,6 @@ def predict(
         from torchcaps.inference import load
         from torchcaps.inference.chunks import PAUSE
         from torchcaps.inference.predictions import as_cells, as_object
-        from torchcaps.inference.results import save_predictions
 
         classifier = load(run, device=device)
     given = classifier.preprocessing.text_items(texts)
@@ -77,7 +77,7 @@ def predict(
     if out is None:
         predictions = classifier.predict_files(expand(), **options)
     else:
-        predictions = save_predictions(classifier, expand(), out, named=inputs, **options)
+        predictions = classifier.save_predictions(expand(), out, named=inputs, **options)
     printing, failed = as_json or out is None, False
     for prediction in tqdm(predictions, unit="ex", leave=False, delay=1, disable=printing or None):
         if prediction.error is not None:

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 @click.option(
     "--model",
     metavar="NAME",
-    help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, cnn. "
+    help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, "
+    "deepcaps, cnn. For signals and volumes: mff-capsnet (default), cnn. For masks: ucaps (default), "
+    "segcaps, unet. "
     "For text: ngram-capsnet (default), capsule-b, capsule-a, text-cnn, lstm, bilstm. "
     "With --backbone: capsule-head (default), linear-head.",
 )
@@ -39,11 +41,11 @@ if TYPE_CHECKING:
 @training_options
 @data_options
 def train(data: str, **options: Any) -> None:
-    """Train a classifier and save it in a run folder.
+    """Train a model and save it in a run folder.
 
-    DATA is a folder per class of images or .txt files; a table of labels with texts or image paths
-    (CSV, TSV, xlsx, JSON Lines, fastText); .npz, .npy or idx arrays; or a name such as digits,
-    mnist, cifar10 or trec.
+    DATA is a folder per class of images, .txt files, recordings or scans; images/ beside masks/; a
+    table of labels or numbers with texts, paths or signals (CSV, TSV, xlsx, JSON Lines, fastText,
+    .ts); .npz, .npy or idx arrays; or a name such as digits, mnist, cifar10 or trec.
     """
     started = monotonic()
     from torchcaps.training import TrainOptions, run_training
@@ -62,15 +64,17 @@ def train(data: str, **options: Any) -> None:
 
 def _hold_against_baseline(data: str, outcome: "Outcome") -> None:
     from torchcaps.comparison.baseline import quick_baseline
+    from torchcaps.report.comparison import METRICS
 
     plan = outcome.plan
     if (baseline := quick_baseline(plan.dataset, plan.split, plan.fitted.store)) is None:
         return
     say(headline(f"baseline, {baseline.name}", baseline.figures))
-    behind = baseline.figures["macro_f1"] - outcome.figures["test"]["macro_f1"]
+    metric = "macro_f1" if "macro_f1" in baseline.figures else plan.criterion
+    behind = baseline.figures[metric] - outcome.figures["test"][metric]
     if behind >= 0.0005:
         say(
-            f"The baseline is ahead by {100 * behind:.1f} points of macro-F1 on these test "
+            f"The baseline is ahead by {100 * behind:.1f} points of {METRICS[metric]} on these test "
             f"examples. Try next: {_next_command(data, outcome)}"
         )
 

@@ -86,6 +86,7 @@ def compare(
     amounts = {"degrees": DISTORTIONS["rotated"].rotate, "scale": DISTORTIONS["scaled"].scale}
     result = {
         "data": dataset.source,
+        "task": dataset.task,
         "labels": list(dataset.labels),
         "examples": _sizes(splits),
         "groups": None if groups is None else sample.units,
@@ -176,7 +177,7 @@ def _findings(
     metric = plans[CAPSULE].criterion
     models = {
         name: {
-            "model": plans[name].config.model if name in plans else "logistic regression",
+            "model": plans[name].config.model if name in plans else sample.task.linear_name,
             "routing": plans[name].config.arguments.get("routing") if name in plans else None,
             **summary.quality(folds, sample),
             **summary.costs(folds),
@@ -184,7 +185,7 @@ def _findings(
         for name, folds in results.items()
     }
     figures = {name: entry[metric] for name, entry in models.items()}
-    guessing = sample.estimates([verdict.constant_answer(targets)])[metric].value
+    guessing = sample.estimates([sample.task.constant_answer(targets)])[metric].value
     flag = option("epochs") if options.epochs else option("minutes")
     late = verdict.budget_obstacles(results, figures, guessing, flag)
     verdict.announce(late)

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, adaptive_avg_pool3d
 
 from torchcaps.data import Dataset, Split
 from torchcaps.data.targets import multi_hot
@@ -14,8 +14,8 @@ from torchcaps.tasks import task_of
 # Each limit keeps it to some ten seconds. The first two count characters.
 _MOST_SPELLED, _MOST_READ = 2_000_000, 20_000_000
 _MOST_VALUES = 50_000_000
-_LARGEST_SIDE = 32
-_BATCH = 256
+_LARGEST_SIDE, _VOLUME_SIDE = 32, 12
+_BATCH_VALUES = 2**20
 
 
 class Baseline(NamedTuple):
@@ -31,11 +31,15 @@ def quick_baseline(data: Dataset, split: Split, store: Store) -> Baseline | None
     if not len(test):
         return None
     if store.has_one_shape():
-        name, answers = "logistic regression on the inputs", _logistic_answers(data, split, store)
+        name, answers = (
+            f"{task_of(data).linear_name} on the inputs",
+            _logistic_answers(data, split, store),
+        )
     elif all(isinstance(text, str) for text in data.inputs):
         size = sum(map(len, data.inputs))
         characters = size <= _MOST_SPELLED
-        name = f"linear SVM on TF-IDF of words{' and characters' if characters else ''}"
+        model = "linear SVM" if data.task == "classify" else task_of(data).linear_name
+        name = f"{model} on TF-IDF of words{' and characters' if characters else ''}"
         answers = svm_answers(data, split, characters=characters) if size <= _MOST_READ else None
     else:
         return None
@@ -46,6 +50,8 @@ def quick_baseline(data: Dataset, split: Split, store: Store) -> Baseline | None
 
 def judge(answers: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, float]:
     """The figures of answers for these rows, which have the form of their targets."""
+    if data.task != "classify":
+        return task_of(data).judge(answers, data.targets[rows])
     scores = multi_hot(answers, len(data.labels)).astype(np.float32)
     return task_of(data).summarise(scores, data.targets[rows])
 
@@ -53,7 +59,6 @@ def judge(answers: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, flo
 def svm_answers(data: Dataset, split: Split, *, characters: bool = True) -> np.ndarray:
     """For the test texts, from TF-IDF of word 1- and 2-grams and of character 1- to 5-grams."""
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.multiclass import OneVsRestClassifier
     from sklearn.pipeline import make_pipeline, make_union
     from sklearn.svm import LinearSVC
 
@@ -62,7 +67,7 @@ def svm_answers(data: Dataset, split: Split, *, characters: bool = True) -> np.n
         parts += [
             TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), min_df=2, sublinear_tf=True)
         ]
-    machines = OneVsRestClassifier(LinearSVC(C=0.5, class_weight="balanced", random_state=0))
+    machines = task_of(data).one_by_one(LinearSVC(C=0.5, class_weight="balanced", random_state=0))
     texts = np.array(data.inputs, dtype=object)
     return _answers(make_pipeline(make_union(*parts), machines), texts, data, split)
 
@@ -74,12 +79,17 @@ def _logistic_answers(data: Dataset, split: Split, store: Store) -> np.ndarray |
         batch = store.batch(rows).float()
         if batch.ndim == 4 and min(batch.shape[2:]) > _LARGEST_SIDE:
             batch = adaptive_avg_pool2d(batch, _LARGEST_SIDE)
+        if batch.ndim == 5:
+            batch = adaptive_avg_pool3d(
+                batch, [min(side, _VOLUME_SIDE) for side in batch.shape[2:]]
+            )
         return batch.flatten(1).numpy()
 
     rows = np.arange(len(data))
     if len(rows) * values(rows[:1]).size > _MOST_VALUES:
         return None
-    matrix = np.concatenate([values(rows[start : start + _BATCH]) for start in rows[::_BATCH]])
+    count = max(1, _BATCH_VALUES // store.batch(rows[:1]).numel())
+    matrix = np.concatenate([values(rows[start : start + count]) for start in rows[::count]])
     matrix -= matrix[split["train"]].mean(0)
     matrix /= max(matrix[split["train"]].std(), 1e-12)
     model = LogisticRegression(C=0.05)  # Like scikit-learn's default on pixels from 0 to 1.

@@ -23,6 +23,7 @@ _WARMING_STEPS, _TIMED_STEPS = 4, 20
 
 def steps_per_epoch(plan: Plan) -> int:
     batch_size, examples = plan.settings.recipe.batch_size, len(plan.split["train"])
+    examples *= plan.store.visits
     lone = batch_size > 1 and examples % batch_size == 1  # It joins the batch before.
     return max(1, math.ceil(examples / batch_size) - lone)
 
@@ -78,13 +79,13 @@ def _warm_up(plan: Plan, options: TrainOptions) -> None:
     """
     batch_size = plan.settings.recipe.batch_size
     train, held = plan.split["train"], plan.split["validation"]
-    steps = _WARMING_STEPS * batch_size + len(train) % batch_size
+    steps = max(1, _WARMING_STEPS * batch_size // plan.store.visits) + len(train) % batch_size
     _rehearse(plan, options, _some(train, steps), _some(held, BATCH_SIZE + len(held) % BATCH_SIZE))
 
 
 def _epoch_seconds(plan: Plan, options: TrainOptions) -> float:
     train, batch_size = plan.split["train"], plan.settings.recipe.batch_size
-    timed = _some(train, _TIMED_STEPS * batch_size)
+    timed = _some(train, math.ceil(_TIMED_STEPS * batch_size / plan.store.visits))
     epochs = math.ceil(_TIMED_STEPS / steps_per_epoch(plan))
     state = _rehearse(plan, options, timed, train[:0], epochs)
     step_seconds = state.history[-1]["seconds"] / (state.step - 1)  # The first is not timed.

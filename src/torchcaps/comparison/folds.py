@@ -88,8 +88,9 @@ def _warn_of_flaws(
     dataset: Dataset, options: DataOptions, fold: np.ndarray, splits: list[Split]
 ) -> None:
     classes = len(dataset.labels)
-    trained = np.min([class_counts(dataset.targets[one["train"]], classes) for one in splits], 0)
-    if len(unseen := np.flatnonzero(trained == 0)):
+    counts = (class_counts(dataset.targets[one["train"]], classes) for one in splits)
+    unseen = [] if dataset.task == "regress" else np.flatnonzero(np.min(list(counts), 0) == 0)
+    if len(unseen):
         warn(
             f"Some fold trains on no example of {some([repr(dataset.labels[n]) for n in unseen])}, "
             "so every model gets those wrong there."

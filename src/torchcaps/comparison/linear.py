@@ -38,6 +38,8 @@ class Linear:
 
     def matrix_scores(self, matrix: Any) -> np.ndarray:
         """The same from `features(inputs)`. A class that training lacked scores zero."""
+        if not hasattr(self.estimator, "predict_proba"):  # A number is the second's lead.
+            return self.estimator.predict(matrix)[:, None] * (0, 1)
         found, classes = self.estimator.predict_proba(matrix), len(self.task.labels)
         if found.shape[1] >= classes:  # A single column of labels counts as two classes.
             return found[:, -classes:]
@@ -48,7 +50,9 @@ class Linear:
     @property
     def parameters(self) -> int:
         parts = getattr(self.estimator, "estimators_", [self.estimator])
-        return sum(one.coef_.size + one.intercept_.size for one in parts if hasattr(one, "coef_"))
+        return sum(
+            one.coef_.size + np.size(one.intercept_) for one in parts if hasattr(one, "coef_")
+        )
 
 
 def pooled_rows(pooled: Pooled, rows: np.ndarray) -> Pooled:
@@ -70,7 +74,6 @@ def fit_tfidf(
     """
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
-    from sklearn.multiclass import OneVsRestClassifier
 
     train, held = ([data.inputs[row] for row in split[name]] for name in ("train", "validation"))
     cutting = {"tokenizer": tokeniser, "token_pattern": None} if tokeniser else {}
@@ -81,11 +84,15 @@ def fit_tfidf(
             tfidf = TfidfVectorizer(ngram_range=(1, longest), sublinear_tf=True, **cutting)
             matrix, held_matrix = tfidf.fit_transform(train), held and tfidf.transform(held)
             for strength in _TFIDF_STRENGTHS if held else [10]:
-                model = OneVsRestClassifier(
-                    LogisticRegression(
-                        C=strength, solver="liblinear", class_weight=weights, random_state=0
+                model = (
+                    task_of(data)
+                    .one_by_one(
+                        LogisticRegression(
+                            C=strength, solver="liblinear", class_weight=weights, random_state=0
+                        )
                     )
-                ).fit(matrix, data.targets[split["train"]])
+                    .fit(matrix, data.targets[split["train"]])
+                )
                 settings = {"ngrams": longest, "C": strength}
                 yield Linear(tfidf.transform, model, task_of(data), settings), held_matrix
 

@@ -11,7 +11,7 @@ import torch
 from torchcaps.comparison.budget import recipe_epochs, steps_per_epoch
 from torchcaps.comparison.entrants import Duration, train_plan
 from torchcaps.comparison.linear import Linear, fit_probe, fit_tfidf, pooled_rows
-from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.stored import StoredArrays
 from torchcaps.explain.routing import evenness
 from torchcaps.explain.scored import plain_inference
 from torchcaps.inference.device import choose_device
@@ -58,7 +58,7 @@ def distorted_tests(plan: Plan, options: TrainOptions) -> dict[str, Store]:
     """
     test, stores = plan.split["test"], {}
     for name, distort in plan.preprocessing.distortions().items():
-        arrays, generator = StoredImages(), torch.Generator().manual_seed(int(test[0]))
+        arrays, generator = StoredArrays(), torch.Generator().manual_seed(int(test[0]))
         for start in range(0, len(test), _DISTORTED_AT_ONCE):
             batch = plan.fitted.store.batch(test[start : start + _DISTORTED_AT_ONCE])
             for example in distort(batch, generator).numpy():

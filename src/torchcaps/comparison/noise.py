@@ -15,13 +15,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 
-from torchcaps.data.targets import multi_hot
 from torchcaps.tasks import Task
+from torchcaps.tasks.classification import Classification
 from torchcaps.tasks.one_label import wilson_interval
 
 LEVEL = 0.95
 # More groups than this are left out several at a time, which bounds the time and the memory.
 _MOST_BLOCKS = 2000
+_WIDEST = 1e30  # JSON has no infinity.
 
 
 class Estimate(NamedTuple):
@@ -63,26 +64,28 @@ class Sample:
         self.examples, self.units = count, int(units.max()) + 1
         block = np.random.default_rng(0).permutation(self.units)[units] % _MOST_BLOCKS
         self._blocks = sparse.csr_array((np.ones(count), (block, np.arange(count))))
-        self.task, self._truth = task, multi_hot(targets, len(task.labels))
+        self.task, self._targets = task, targets
 
     def estimates(self, decisions: Sequence[np.ndarray]) -> dict[str, Estimate]:
         """Figures as `Task.summarise` defines them, from each seed's decisions."""
-        found = [self._figures(one) for one in decisions]
+        found = [self.task.tallied(one, self._targets, self._totals) for one in decisions]
         stacked = {name: np.stack([one[name] for one in found]) for name in found[0]}
         return {name: Estimate(one[:, 0], one[:, 1:].mean(0)) for name, one in stacked.items()}
 
-    def class_f1(self, decisions: Sequence[np.ndarray]) -> np.ndarray:
-        """Each class's F1, averaged over the seeds."""
-        predicted = [multi_hot(one, self._truth.shape[1]) for one in decisions]
-        support = self._truth.sum(0)
-        return np.mean([_f1((p & self._truth).sum(0), p.sum(0) + support) for p in predicted], 0)
+    def by_class(self, decisions: Sequence[np.ndarray]) -> dict[str, float]:
+        """Each class's figure, averaged over the seeds."""
+        found = [self.task.by_class(one, self._targets) for one in decisions]
+        return {label: float(np.mean([one[label] for one in found])) for label in found[0]}
 
     def interval(self, estimate: Estimate) -> list[float]:
-        """Around a figure from 0 to 1.
+        """Around a figure.
 
-        It is Wilson's, for as many independent examples as would be this noisy. So it stays within
-        bounds, and keeps a width where a model makes no mistake.
+        For a share of examples it is Wilson's, for as many independent ones as would be this noisy.
+        So it stays within bounds, and keeps a width where a model makes no mistake.
         """
+        if not isinstance(self.task, Classification):
+            margin = min(estimate.margin(LEVEL), _WIDEST)
+            return [estimate.value - margin, estimate.value + margin]
         share, z = estimate.value, stats.norm.ppf((1 + LEVEL) / 2)
         spread, margin = share * (1 - share), estimate.margin(LEVEL)
         if math.isinf(margin):
@@ -97,27 +100,13 @@ class Sample:
         level = 1 - (1 - LEVEL) / comparisons
         paired = Estimate(first.seeds - second.seeds, first.left_out - second.left_out)
         # Where models disagree on a handful of examples, the next sample may hold one more.
-        margin = math.hypot(paired.margin(level), stats.norm.ppf((1 + level) / 2) / self.examples)
-        return paired.value, [max(-1.0, paired.value - margin), min(1.0, paired.value + margin)]
-
-    def _figures(self, decided: np.ndarray) -> dict[str, np.ndarray]:
-        """Each figure on all examples, and then without each block. Shape (1 + blocks,)."""
-        predicted = multi_hot(decided, self._truth.shape[1])
-        right = self._totals((predicted == self._truth).all(1))
-        share = right / np.maximum(self._totals(np.ones(self.examples)), 1)
-        hits = self._totals(predicted & self._truth)  # (1 + blocks, classes)
-        claims = self._totals(predicted) + self._totals(self._truth)
-        macro_f1 = _f1(hits, claims).sum(1) / np.maximum((claims > 0).sum(1), 1)
-        f1 = _f1(hits.sum(1), claims.sum(1))
-        found = {"accuracy": share, "exact_match": share, "f1": f1, "macro_f1": macro_f1}
-        return {name: found[name] for name in self.task.figures if name in found}
+        shares = isinstance(self.task, Classification)
+        one_more = shares * stats.norm.ppf((1 + level) / 2) / self.examples
+        margin, most = math.hypot(paired.margin(level), one_more), 1.0 if shares else _WIDEST
+        return paired.value, [max(-most, paired.value - margin), min(most, paired.value + margin)]
 
     def _totals(self, values: np.ndarray) -> np.ndarray:
+        """The sum over all examples, and then without each block. Shape (1 + blocks, ...)."""
         by_block = self._blocks @ values
         whole = by_block.sum(0, keepdims=True)
         return np.concatenate([whole, whole - by_block])
-
-
-def _f1(hits: np.ndarray, claims: np.ndarray) -> np.ndarray:
-    """`claims` counts a class's predictions and its examples."""
-    return 2 * hits / np.maximum(claims, 1)

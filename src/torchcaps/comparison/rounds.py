@@ -16,6 +16,7 @@ from torchcaps.comparison.measure import (
 )
 from torchcaps.data import Split
 from torchcaps.errors import logger
+from torchcaps.report.comparison import METRICS
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
 from torchcaps.training.plan import Plan, plan_run
@@ -79,9 +80,8 @@ def _frozen_plan(capsule: Plan, options: TrainOptions) -> Plan:
 
 
 def _log(measured: Measured, plan: Plan) -> None:
-    right = measured.decisions[PLAIN] == plan.dataset.targets[plan.split["test"]]
-    share = right.reshape(len(right), -1).all(1).mean()
+    figures = plan.task.judge(measured.decisions[PLAIN], plan.dataset.targets[plan.split["test"]])
     logger.info(
         f"  {measured.epochs:.1f} epochs in {measured.train_seconds:.1f} s; "
-        f"{share:.1%} of the test examples right"
+        f"{METRICS[plan.criterion]} {figures[plan.criterion]:.1%} on the test examples"
     )

@@ -30,10 +30,10 @@ def quality(folds: Folds, sample: Sample) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     for name, estimate in shown.items():
         entry |= {name: estimate.value, f"{name}_interval": sample.interval(estimate)}
-    class_f1 = zip(sample.task.labels, sample.class_f1(plain).tolist(), strict=True)
+    by_class = sample.by_class(plain).items()
     return entry | {
         "per_seed": {name: estimate.seeds.tolist() for name, estimate in estimates.items()},
-        "per_class": {label: {"f1": f1} for label, f1 in class_f1},
+        "per_class": {label: {sample.task.class_figure: one} for label, one in by_class},
     }
 
 

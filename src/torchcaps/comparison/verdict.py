@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from statistics import mean
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from torchcaps.comparison.entrants import UNIFORM
 from torchcaps.comparison.noise import Sample
 from torchcaps.comparison.summary import Folds
@@ -71,12 +69,6 @@ def budget_obstacles(
     *others, last = unlearned
     names = f"{', '.join(others)} and {last}" if others else last
     return [Obstacle(f"the budget was too short for {names} to learn", f"Give more {flag}.")]
-
-
-def constant_answer(targets: np.ndarray) -> np.ndarray:
-    """Decisions that give every example the commonest answer."""
-    answers, counts = np.unique(targets, axis=0, return_counts=True)
-    return np.repeat(answers[counts.argmax()][None], len(targets), axis=0)
 
 
 def announce(obstacles: Sequence[Obstacle]) -> None:

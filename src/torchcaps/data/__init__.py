@@ -22,7 +22,7 @@ __all__ = [
 _HOMES = {
     "ImagePreprocessing": "kinds.image.preprocessing",
     "Preprocessing": "kinds",
-    "SignalPreprocessing": "kinds.signal",
+    "SignalPreprocessing": "kinds.signal.preprocessing",
     "Store": "kinds",
     "TextPreprocessing": "kinds.text.preprocessing",
     "draw_split": "tasks.splits",

@@ -363,7 +363,8 @@ def _masks_doubt(layout: FolderLayout) -> str | None:
     images, masks = (one.relative_to(layout.root) for one in pair)
     return (
         f"In {layout.root}, {masks} seems to hold the masks or annotations of {images}, and "
-        "neither to be a class. To classify the images, give a table of their paths and labels as "
+        "neither to be a class. To segment, call them images/ and masks/, with a picture of the "
+        "classes for each image. To classify the images, give a table of their paths and labels as "
         f"DATA. If the folders are classes after all, give {option('folders', 'classes')}."
     )
 

@@ -13,11 +13,17 @@ import numpy as np
 from msgspec import Meta
 
 from torchcaps.errors import TorchcapsError, option, reporting
-from torchcaps.validation import Share, check_options
+from torchcaps.validation import Count, Share, check_options
 
 _Separator = Annotated[str, Meta(min_length=1, description="what stands between labels, or none")]
 _Folders = Annotated[
     Literal["classes", "parts", "skip"], Meta(description="classes, parts or skip")
+]
+_Kind = Annotated[
+    Literal["image", "text", "signal", "volume"], Meta(description="image, text, signal or volume")
+]
+_Task = Annotated[
+    Literal["classify", "regress", "segment"], Meta(description="classify, regress or segment")
 ]
 IN_MEMORY = "the data in memory"
 """The `Dataset.source` of what no file holds."""
@@ -43,6 +49,9 @@ class DataOptions:
         missing_label: The label that stands for none, such as -1. "none" makes every label a class.
         folders: "classes" takes each folder as the class that it is named. "skip" leaves out
             a test/ beside the classes, and "parts" also joins those that differ by a number.
+        kind: What the examples are, where their shape could mean two things.
+        task: Whether the targets are classes, numbers or masks.
+        window: The samples into which recordings are cut, or the side of segmentation's patches.
     """
 
     SPLITTING: ClassVar[tuple[str, ...]] = (
@@ -64,6 +73,9 @@ class DataOptions:
     group_pattern: str | None = None
     missing_label: str | None = None
     folders: _Folders | None = None
+    kind: _Kind | None = None
+    task: _Task | None = None
+    window: Count | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text_column", _columns(self.text_column, "text_column"))
@@ -117,17 +129,21 @@ class Dataset:
         kind: The kind of input, which selects the preprocessing and the models.
         source: What reads it again: an absolute path, or the name of a data set.
         inputs: One raw input per example. Images in one array are
-            (examples, channels, height, width); users' files and arrays are a `StoredImages`,
-            which is indexed alike. Signals are (examples, channels, length), and texts a list of
-            strings.
+            (examples, channels, height, width); users' files and arrays are a `StoredArrays`,
+            which is indexed alike. Signals are (examples, channels, length), volumes
+            (examples, channels, depth, height, width), and texts a list of strings.
         targets: With one label each, int64 indices into `labels`, of shape (examples,).
-            With several, booleans of shape (examples, classes).
-        labels: The names of the classes.
+            With several, booleans of shape (examples, classes), and likewise the classes that
+            each mask holds. In regression, float64 of shape (examples,).
+        labels: The names of the classes, or the name of the number.
         splits: The examples of each split that the data brings. Unsplit data is all `train`.
         names: What the user calls each example. None where examples have only a position.
         columns: Further values per example, by column name, that can define groups.
         reading: What the reader chose, such as a table's columns, in values fit for JSON.
             Given as `hint`, it makes a reader choose the same in another file.
+        task: `classify`, `regress` or `segment`.
+        masks: To segment, the `Masks`.
+        groups: A number that examples share if they must share a split, as a recording's windows.
     """
 
     kind: str
@@ -139,11 +155,14 @@ class Dataset:
     names: Sequence[str] | None = None
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     reading: Mapping[str, Any] = field(default_factory=dict)
+    task: str = "classify"
+    masks: Any = None
+    groups: np.ndarray | None = None
 
     @property
     def multi_label(self) -> bool:
         """Whether an example may have any number of labels."""
-        return self.targets.ndim == 2
+        return self.targets.ndim == 2 and self.task == "classify"
 
     @property
     def lists_files(self) -> bool:
@@ -175,7 +194,10 @@ class Dataset:
         outline = [self.kind, self.labels, [(name, len(self.splits[name])) for name in splits]]
         digest = hashlib.sha256(json.dumps(outline).encode())
         digest.update(self.digests.tobytes())
-        for indices in (self.targets, *(self.splits[name] for name in splits)):
+        if self.masks is not None:
+            digest.update(self.masks.stored.digests.tobytes())
+        targets = self.targets.view("<i8") if self.task == "regress" else self.targets
+        for indices in (targets, *(self.splits[name] for name in splits)):
             digest.update(indices.astype("<i8").tobytes())
         return digest.hexdigest()
 

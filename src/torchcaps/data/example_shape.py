@@ -1,4 +1,4 @@
-"""Whether the examples in an array are signals or images, and where their channels are."""
+"""Whether the examples in an array are signals, images or volumes, and where their channels are."""
 
 import math
 from dataclasses import dataclass
@@ -7,11 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from torchcaps.data.file_kinds import is_narrow, kind_of_shape
 from torchcaps.data.images.array_files import has_channels_last
 from torchcaps.errors import TorchcapsError
-
-# From this ratio of its two axes on, an example is taken for channels of a signal, and no image.
-_SIGNAL_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -40,19 +38,23 @@ class ExampleShape:
                 raise TorchcapsError("input_shape is for numbers, but X holds texts. Leave it out.")
             return cls("text")
         given = examples.shape[1:]
-        if examples.size == 0 or not 1 <= len(given) <= 3:
+        if examples.size == 0 or not 1 <= len(given) <= 4:
             raise TorchcapsError(
-                "Each example of X must be a row, a signal or an image, with one to three axes and "
-                f"at least one value; got X of shape {examples.shape}."
+                "Each example of X must be a row, a signal, an image or a volume, with one to four "
+                f"axes and at least one value; got X of shape {examples.shape}."
             )
         shape = given if input_shape is None else _checked_shape(input_shape, given)
         if len(shape) == 1:
             return cls("signal", given, (1, *shape))
-        narrow = min(shape) == 1 or max(shape) >= _SIGNAL_RATIO * min(shape)
+        narrow = is_narrow(shape)
         if len(shape) == 2 and (kind == "signal" if kind else narrow):
             return cls("signal", given, shape, narrow and shape[1] < shape[0])
         if len(shape) == 2:
             return cls("image", given, (1, *shape))
+        if len(shape) == 4:
+            return cls("volume", given, shape, shape[3] < shape[0])
+        if input_shape is None and kind_of_shape(shape, kind) == "volume":
+            return cls("volume", given, (1, *shape))
         if shape[1] == 1:
             return cls("signal", given, shape[::2])
         return cls("image", given, shape, has_channels_last(shape))

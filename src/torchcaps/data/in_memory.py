@@ -1,5 +1,6 @@
 """Data that a program holds: `(X, y)`, a data frame, a torch Dataset, or splits of these."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,13 +12,17 @@ from PIL import Image
 
 from torchcaps.data.dataset import IN_MEMORY, SPLITS, DataOptions, Dataset, members_of_splits
 from torchcaps.data.example_shape import ExampleShape
+from torchcaps.data.file_kinds import has_input_suffix, kind_of_shape
 from torchcaps.data.file_names import SPLIT_WORDS
 from torchcaps.data.images.array_files import has_channels_last
 from torchcaps.data.images.decoding import decode_image
-from torchcaps.data.images.files import has_image_suffix
-from torchcaps.data.images.stored import StoredImages
 from torchcaps.data.labels import label_key
 from torchcaps.data.messages import counted, some
+from torchcaps.data.scans.masks import Pair, kind_of_mask, read_pairs
+from torchcaps.data.scans.volumes import stored_volumes
+from torchcaps.data.signals.files import by_channel, without_gaps
+from torchcaps.data.signals.recordings import stored_signals
+from torchcaps.data.stored import StoredArrays
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.examples import table_examples
 from torchcaps.data.tables.profile import profile
@@ -32,6 +37,10 @@ _FORMS = "a name, a path, (X, y), a data frame, a torch Dataset of pairs, or a d
 
 def read_in_memory(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """Any form of data but a path or a name."""
+    hint = {**hint, "kind": options.kind} if options.kind else hint
+    parts = data if isinstance(data, Mapping) else {"train": data}
+    if parts and all(map(_has_masks, parts.values())):
+        return _read_masks(parts, options, hint)
     if isinstance(data, Mapping):
         return _read_splits(data, options, hint)
     if hasattr(data, "columns"):
@@ -42,7 +51,26 @@ def read_in_memory(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> 
         raise TorchcapsError(f"Got a {type(data).__name__} where {_FORMS} is needed. Give (X, y).")
     if not (hasattr(data, "__getitem__") or isinstance(data, Iterable)):
         raise TorchcapsError(f"DATA must be {_FORMS}; got {type(data).__name__}.")
-    return _read_pairs(data, hint)
+    return _read_pairs(data, options, hint)
+
+
+def _has_masks(data: Any) -> bool:
+    """Whether it is (X, y) with a mask for each example."""
+    y = data[1] if isinstance(data, tuple | list) and len(data) == 2 else None
+    if isinstance(y, list | tuple):
+        return bool(y) and _is_picture(y[0]) and np.size(as_array(y[0])) > 1
+    return getattr(y, "ndim", 0) > 2
+
+
+def _read_masks(data: Mapping[Any, Any], options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
+    pairs = []
+    for split, (X, y) in _by_split(data).items():
+        if len(X) != len(y) or not len(y):
+            raise TorchcapsError(f"X has {len(X):,} examples, and y has {len(y):,} masks.")
+        prefix = f"{split} " * (len(data) > 1)
+        pairs += [Pair(split, f"{prefix}X[{n}]", X[n], as_array(y[n])) for n in range(len(y))]
+    kind = kind_of_mask(np.shape(pairs[0].mask), hint.get("kind"))
+    return read_pairs(pairs, kind, IN_MEMORY, options, hint)
 
 
 def read_pair(
@@ -108,9 +136,10 @@ def _inputs(X: Any, input_shape: Any, hint: Mapping[str, Any]) -> tuple[str, Any
     if getattr(X, "ndim", None) == 1 or isinstance(X, list | tuple):
         X = [os.fspath(one) if isinstance(one, os.PathLike) else as_array(one) for one in X]
         sizes = {getattr(one, "shape", ()) for one in X}
-        unequal = len(sizes) > 1 and min(map(len, sizes)) > 1
-        if unequal or any(isinstance(one, Image.Image) for one in X):
+        if any(isinstance(one, Image.Image) for one in X):
             return "image", _stored(X), {}
+        if len(sizes) > 1 and min(map(len, sizes)) > 0:
+            return *_unequal(X, kind_of_shape(max(sizes, key=math.prod), hint.get("kind"))), {}
     examples: Any = as_texts(X)
     if examples is None:
         try:
@@ -122,9 +151,11 @@ def _inputs(X: Any, input_shape: Any, hint: Mapping[str, Any]) -> tuple[str, Any
             ) from error
         if input_shape is None and hint.get("given_shape") == [*examples.shape[1:]]:
             input_shape = hint.get("input_shape")
-    elif hint.get("kind") != "text" and all(map(has_image_suffix, examples)):
+    elif hint.get("kind") != "text" and all(map(has_input_suffix, examples)):
         return "image", [str(Path(one).expanduser().absolute()) for one in examples], {}
     shape = ExampleShape.of(examples, input_shape, hint.get("kind"))
+    if input_shape is None and shape.kind != "text" and 1 not in shape.given[1:2]:
+        kind_of_shape(shape.given, hint.get("kind"), "X")  # For the log.
     reading: dict[str, Any] = {"fixed_range": True} if shape.kind == "image" else {}
     if input_shape is not None:
         sides = [int(side) for side in np.atleast_1d(input_shape)]
@@ -132,8 +163,20 @@ def _inputs(X: Any, input_shape: Any, hint: Mapping[str, Any]) -> tuple[str, Any
     return shape.kind, shape.arrange(examples), reading
 
 
-def _stored(images: Iterable[Any]) -> StoredImages:
-    stored = StoredImages()
+def _unequal(X: list[Any], kind: str) -> tuple[str, StoredArrays]:
+    if kind != "signal":
+        return kind, _stored(X) if kind == "image" else stored_volumes(X)
+    names = [f"X[{row}]" for row in range(len(X))]
+    first = {one.shape[0] for one in X if one.ndim == 2}
+    # The axis that all have alike is the channels.
+    turned = (
+        one if len(first) == 1 else one.T if one.ndim == 2 else by_channel(one, "X") for one in X
+    )
+    return kind, stored_signals(map(without_gaps, turned, names), names)
+
+
+def _stored(images: Iterable[Any]) -> StoredArrays:
+    stored = StoredArrays()
     for image in images:
         stored.has_alpha |= isinstance(image, Image.Image)
         last = getattr(image, "ndim", 0) != 3 or has_channels_last(np.shape(image))
@@ -173,17 +216,17 @@ def _targets(y: Any) -> tuple[tuple[str, ...], np.ndarray]:
 def _classes(labels: Sequence[Any]) -> tuple[tuple[str, ...], np.ndarray]:
     texts = bool(labels) and isinstance(labels[0], str)
     for label in labels:
-        whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
-        if not (isinstance(label, str) if texts else whole):
+        number = isinstance(label, int) or (isinstance(label, float) and math.isfinite(label))
+        if not (isinstance(label, str) if texts else number):
             raise TorchcapsError(
-                "The labels in y must be all strings or all whole numbers, with none missing; got "
+                "The labels in y must be all strings or all numbers, with none missing; got "
                 f"{label!r:.40} as label {[one is label for one in labels].index(True)}."
             )
     classes, numbers = np.unique(np.array(labels), return_inverse=True)
     return tuple(map(str, classes)), numbers.astype(np.int64)
 
 
-def _read_pairs(data: Any, hint: Mapping[str, Any]) -> Dataset:
+def _read_pairs(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     """A torch Dataset. Each example is taken once, and `classes` names the numbers."""
     if hasattr(data, "batch_sampler"):
         raise TorchcapsError("A DataLoader gives batches. Give its .dataset instead.")
@@ -197,6 +240,8 @@ def _read_pairs(data: Any, hint: Mapping[str, Any]) -> Dataset:
             )
         X.append(pair[0])
         y.append(pair[1])
+    if _has_masks((X, y)):
+        return _read_masks({"train": (X, y)}, options, hint)
     dataset = read_pair(X, y, hint=hint)
     while not hasattr(data, "classes") and hasattr(data, "dataset"):  # A Subset.
         data = data.dataset
@@ -259,21 +304,27 @@ def _is_picture(value: Any) -> bool:
     return isinstance(value, Image.Image) or getattr(value, "ndim", 0) > 1
 
 
-def _read_splits(data: Mapping[Any, Any], options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
+def _by_split(data: Mapping[Any, Any]) -> dict[str, Any]:
     given = {SPLIT_WORDS.get(str(key).lower()): value for key, value in data.items()}
     if not given or None in given or len(given) < len(data):
         raise TorchcapsError(
             "A dict of data holds splits: train, and if you like validation and test, each once; "
             f"got {some([repr(key) for key in data]) or 'no keys'}. For one set, give (X, y)."
         )
+    return {split: given[split] for split in SPLITS if split in given}
+
+
+def _read_splits(data: Mapping[Any, Any], options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
     parts: dict[str, Dataset] = {}
-    for split in (split for split in SPLITS if split in given):
+    for split, given in _by_split(data).items():
         try:
-            part = parts[split] = read_in_memory(given[split], options, hint)
+            part = parts[split] = read_in_memory(given, options, hint)
         except TorchcapsError as error:
             raise TorchcapsError(f"In the {split} split: {error}") from error
         if len(parts) == 1:
             hint = {**hint, **part.reading, "kind": part.kind}
+    if any(part.masks is not None for part in parts.values()):
+        raise TorchcapsError("With masks, give every split as (X, y).")
     return _joined(parts)
 
 
@@ -316,10 +367,17 @@ def _joined_inputs(splits: Mapping[str, Dataset]) -> Any:
         split: f"{part.kind}s" if isinstance(one, list) else f"{part.kind}s of {one.shape[1:]}"
         for (split, part), one in zip(splits.items(), inputs, strict=True)
     }
-    if all(part.kind == "image" and not part.lists_files for part in splits.values()) and (
-        len({*forms.values()}) > 1 or any(isinstance(one, StoredImages) for one in inputs)
+    kinds = {part.kind for part in splits.values()}
+    arrays = not any(isinstance(one, list) for one in inputs)
+    alike = kinds == {"image"} or (
+        arrays and len({one.shape[1] for one in inputs}) == len(kinds) == 1
+    )
+    if (
+        arrays
+        and alike
+        and (len({*forms.values()}) > 1 or any(isinstance(one, StoredArrays) for one in inputs))
     ):
-        stored = StoredImages()
+        stored = StoredArrays()
         stored.has_alpha = any(getattr(one, "has_alpha", False) for one in inputs)
         for image in (image for one in inputs for image in one):
             stored.append(image)

@@ -25,15 +25,23 @@ def inspect_data(data: Any, options: DataOptions) -> dict[str, Any]:
         if dataset.lists_files:
             dataset = glance_at_images(dataset)
         _warn_of_flaws(dataset)
-    counts = class_counts(dataset.targets, len(dataset.labels))
+    if dataset.task == "regress":
+        order = dataset.targets.argsort()
+        chosen = sorted({*order[np.linspace(0, len(order) - 1, _SAMPLES, dtype=int)].tolist()})
+        least, most = dataset.targets[order[[0, -1]]].tolist()
+        targets: dict[str, Any] = {"classes": {}, "range": [least, most]}
+    else:
+        counts = class_counts(dataset.targets, len(dataset.labels))
+        chosen = _spread(dataset, counts)
+        targets = {"classes": dict(zip(dataset.labels, counts.tolist(), strict=True))}
     return {
         "kind": dataset.kind,
-        "task": "classify",
-        "labels_per_example": "any number" if dataset.multi_label else "one",
+        "task": dataset.task,
+        "labels_per_example": "any number" if dataset.targets.ndim == 2 else "one",
         "examples": len(dataset),
         "splits": {split: len(members) for split, members in dataset.splits.items()},
-        "classes": dict(zip(dataset.labels, counts.tolist(), strict=True)),
-        "samples": [_sample(dataset, index) for index in _spread(dataset, counts)],
+        **targets,
+        "samples": [_sample(dataset, index) for index in chosen],
         "warnings": [str(one.message) for one in caught if one.category is TorchcapsWarning],
     }
 
@@ -41,10 +49,11 @@ def inspect_data(data: Any, options: DataOptions) -> dict[str, Any]:
 def _warn_of_flaws(dataset: Dataset) -> None:
     """Those that `train` would find when it splits."""
     train = dataset.targets[dataset.splits.get("train", np.arange(0))]
-    unseen = np.flatnonzero(class_counts(train, len(dataset.labels)) == 0)
+    numbers = dataset.task == "regress"
+    unseen = [] if numbers else np.flatnonzero(class_counts(train, len(dataset.labels)) == 0)
     if not len(train):
         warn("There is no training split, so this data serves only to evaluate.")
-    elif (train == train[0]).all():
+    elif dataset.task == "classify" and (train == train[0]).all():
         warn("All training examples are labelled alike. A classifier needs at least two classes.")
     elif len(unseen):
         warn(
@@ -63,10 +72,13 @@ def _spread(dataset: Dataset, counts: np.ndarray) -> list[int]:
 
 
 def _sample(dataset: Dataset, index: int) -> dict[str, Any]:
+    target = dataset.targets[index]
     sample = {
         "name": dataset.name(index),
         "split": next(split for split, members in dataset.splits.items() if index in members),
-        "labels": np.atleast_1d(np.array(dataset.labels)[dataset.targets[index]]).tolist(),
+        "labels": [f"{target:g}"]
+        if dataset.task == "regress"
+        else np.atleast_1d(np.array(dataset.labels)[target]).tolist(),
     }
     raw = dataset.inputs[index]
     if dataset.lists_files:

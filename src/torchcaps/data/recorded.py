@@ -10,7 +10,7 @@ from torchcaps.data.dataset import IN_MEMORY, DataOptions, Dataset
 from torchcaps.data.messages import some
 from torchcaps.data.named import NAMED, read_named
 from torchcaps.data.paths import as_path
-from torchcaps.data.sources import read_dataset
+from torchcaps.data.sources import read_dataset, settled
 from torchcaps.data.tables.decoding import ENCODINGS
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, warn
 
@@ -31,7 +31,7 @@ def read_recorded(
     if source in (IN_MEMORY, "the data given to fit"):
         raise TorchcapsError("The run was fitted to data in memory, which it does not keep.")
     if source in NAMED:
-        return read_named(source, options, hint)
+        return settled(read_named(source, options, hint), options, {"version": 1, **(hint or {})})
     return read_again(Path(source), options, hint or {}, fingerprint)
 
 

@@ -23,8 +23,8 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
     """Write a run as an ONNX file, once ONNX Runtime has given PyTorch's answers with it.
 
     The file takes what `classifier.model` takes, at any batch size and text length. Its outputs are
-    `scores`, `capsules` if the model has any, and `probabilities`. Its metadata holds the labels
-    and the preprocessing. If anything fails, nothing is written.
+    `scores`, `capsules` if the model has any, and `probabilities`, or in regression `values`. Its
+    metadata holds the labels and the preprocessing. If anything fails, nothing is written.
 
     Args:
         run: A run folder, or a classifier from `torchcaps.load` or `torchcaps.train`.
@@ -73,7 +73,7 @@ class _Outputs(nn.Module):
         found = {
             "scores": out.scores,
             "capsules": out.capsules,
-            "probabilities": self.calibration(out.scores),
+            self.calibration.output: self.calibration(out.scores),
         }
         return {name: value for name, value in found.items() if value is not None}
 

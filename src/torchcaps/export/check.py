@@ -36,7 +36,8 @@ def largest_difference(
             expected = [*module(batch)[:-1], calibration(torch.from_numpy(result[0]))]
         for output, found, wanted in zip(session.get_outputs(), result, expected, strict=True):
             alike = found.shape == wanted.shape
-            difference = float(np.abs(found - wanted.numpy()).max()) if alike else np.inf
+            size = max(1.0, float(wanted.abs().max())) if output.name == "values" else 1.0
+            difference = float(np.abs(found - wanted.numpy()).max()) / size if alike else np.inf
             if not difference <= TOLERANCE:  # NaN too
                 raise _failure(
                     f"its {output.name} differ from PyTorch's by {difference:.2g} on an input of "

@@ -18,6 +18,7 @@ def describe(classifier: Classifier) -> dict[str, str]:
         "format_version": FORMAT_VERSION,
         "torchcaps_version": __version__,
         "model": classifier.run.config.model,
+        "task": classifier.run.task.name,
         "labels": classifier.labels,
         "thresholds": thresholds and [thresholds[label] for label in classifier.labels],
         **inputs,

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import Item
-from torchcaps.errors import TorchcapsError, logger, option, renamed_options, warn
+from torchcaps.errors import TorchcapsError, logger, option, renamed_options
 from torchcaps.inference.chunks import chunks
-from torchcaps.inference.device import choose_device
 from torchcaps.inference.inputs import read_inputs
 from torchcaps.inference.predictions import Prediction
 from torchcaps.inference.scoring import apply_model
@@ -22,6 +21,7 @@ from torchcaps.models import Model
 from torchcaps.runs import Run
 from torchcaps.runs.saving import save_run
 from torchcaps.tasks import Task
+from torchcaps.tasks.calibration import Calibration
 
 _Path = str | os.PathLike[str]
 _Output = Literal["scores", "capsules"]
@@ -32,6 +32,7 @@ class Classifier:
 
     Its methods take several inputs or just one, and always answer with one entry per input.
     Images may be paths, PIL images, arrays or tensors, of any size. Texts are strings.
+    Signals and volumes may be paths, arrays or tensors.
 
     Attributes:
         calibration: A PyTorch module from scores to probabilities, on the CPU.
@@ -71,7 +72,7 @@ class Classifier:
             threshold: Give every label whose score reaches this, in place of the run's own rule.
             min_probability: Give None for a label that is less probable, or leave it out of a list.
         """
-        task, least = self._task(threshold), _share("min_probability", min_probability or 0)
+        task, least = self._settle(threshold, None, min_probability)
         scores = self.scores(inputs)
         sure = self.calibration(scores).numpy() >= least if least else None
         return task.answers(scores.numpy(), sure)
@@ -82,7 +83,7 @@ class Classifier:
         It runs from 0 to 1, but MFF-CapsNet's may exceed 1. Matrix capsules give activations.
         """
         parts = self._apply(inputs, "scores")
-        return torch.cat(parts) if parts else torch.empty(0, len(self.labels))
+        return torch.cat(parts) if parts else torch.empty(0, len(self.run.task.outputs))
 
     def probabilities(self, inputs: Any) -> Tensor:
         """Each class's probability, calibrated on the validation split. Shape (inputs, classes).
@@ -94,13 +95,14 @@ class Classifier:
     def top_k(self, inputs: Any, k: int) -> list[list[tuple[str, float]]]:
         """The `k` likeliest labels of each input with their probabilities, best first."""
         _check_top_k(k)
+        self._settle(None, k, None)
         scores = self.scores(inputs)
         return self._rank(scores, self.calibration(scores), k)
 
     def capsules(self, inputs: Any) -> Tensor:
         """The class capsules. Shape (inputs, classes, dim)."""
         parts = self._apply(inputs, "capsules")
-        return torch.cat(parts) if parts else torch.empty(0, len(self.labels), 0)
+        return torch.cat(parts) if parts else torch.empty(0, len(self.run.task.outputs), 0)
 
     def predict_files(
         self,
@@ -126,6 +128,14 @@ class Classifier:
         """
         answers = self._answer_files(paths, threshold, top_k, min_probability, options)
         return (answer for _, answer in answers)
+
+    def save_predictions(
+        self, inputs: Iterable[str | Item], out: _Path, *, named: Sequence[str] = (), **options: Any
+    ) -> Iterator[Prediction]:
+        """`predict_files`, whose answers go to `out` as by the command's `--out`."""
+        from torchcaps.inference.results import save_predictions
+
+        return save_predictions(self, inputs, out, named=named, **options)
 
     def evaluate(
         self,
@@ -155,7 +165,7 @@ class Classifier:
         scores = apply_model(self.model, store, indices, progress=True).numpy()
         if threshold is None:
             task.warn_if_collapsed(scores, targets, bool(self.run.config.training.get("balance")))
-        if not self.calibration.examples:
+        if isinstance(self.calibration, Calibration) and not self.calibration.examples:
             logger.info("The run stores no calibration, so its probabilities are rough.")
         return {"split": split, **task.report(scores, targets, self.calibration)}
 
@@ -187,6 +197,16 @@ class Classifier:
             values = [_share("threshold", threshold)] * len(self.labels)
         return self.run.task.with_thresholds(values)
 
+    def _settle(
+        self, threshold: float | None, top_k: int | None, min_probability: float | None
+    ) -> tuple[Task, float]:
+        """The task and the least probability, once these options have been checked."""
+        if top_k is not None:
+            _check_top_k(top_k)
+        if (top_k or min_probability) and not isinstance(self.calibration, Calibration):
+            self.run.task.refuse(option("top_k" if top_k else "min_probability"))
+        return self._task(threshold), _share("min_probability", min_probability or 0)
+
     def _rank(self, scores: Tensor, probabilities: Tensor, k: int) -> list[list[tuple[str, float]]]:
         merits = self.run.task.ranking(scores, probabilities)
         order = merits.argsort(dim=1, descending=True, stable=True)[:, :k]
@@ -204,9 +224,7 @@ class Classifier:
         options: dict[str, Any],
     ) -> Iterator[tuple[Item, Prediction]]:
         """No generator itself, so that mistakes show before the first answer is asked for."""
-        task, least = self._task(threshold), _share("min_probability", min_probability or 0)
-        if top_k is not None:
-            _check_top_k(top_k)
+        task, least = self._settle(threshold, top_k, min_probability)
         encoded = read_inputs(self.run, self.preprocessing, paths, options)
         return (
             pair
@@ -250,7 +268,7 @@ class Classifier:
         total, truncated, first = 0, 0, ""
         for chunk in chunks(encoded, self.preprocessing.chunk_size):
             usable = [(item, one) for item, one in chunk if item.error is None]
-            result = torch.empty(0, len(self.labels))
+            result = torch.empty(0, len(self.run.task.outputs))
             if usable:
                 store = self.preprocessing.collect([one for _, one in usable])
                 indices = np.arange(len(store))
@@ -262,19 +280,6 @@ class Classifier:
             yield [item for item, _ in chunk], result
         if truncated:
             self.preprocessing.warn_of_truncation(truncated, total, first)
-
-
-def load(run: str | os.PathLike[str], *, device: str | torch.device | None = "cpu") -> Classifier:
-    """Load the best epoch of a run folder. Reads nothing else, and executes nothing in it."""
-    folder = Run(run)
-    weights, thresholds, finished, calibration = folder.published()
-    if not finished:
-        warn(
-            f"{folder.path} has not finished training; these are its best weights so far. "
-            f"Training again with {option('resume', True)} finishes it."
-        )
-    model = folder.model(weights).to(choose_device(device))
-    return Classifier(folder, model, thresholds, calibration)
 
 
 def _check_top_k(k: object) -> None:

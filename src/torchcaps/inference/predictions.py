@@ -14,6 +14,9 @@ class Prediction(NamedTuple):
         row: Where the input is a table, the row.
         probabilities: The calibrated probability of each class.
         top: With `top_k`, the likeliest labels and their probabilities, best first.
+        value: In regression, the number.
+        pixels: In segmentation, how many each class has.
+        mask: The file to which that mask was written.
     """
 
     input: str
@@ -24,11 +27,29 @@ class Prediction(NamedTuple):
     row: int | None = None
     probabilities: dict[str, float] | None = None
     top: list[tuple[str, float]] | None = None
+    value: float | None = None
+    pixels: dict[str, int] | None = None
+    mask: str | None = None
+
+    @property
+    def answered(self) -> bool:
+        return (self.scores, self.value, self.pixels) != (None, None, None)
 
 
 def as_object(prediction: Prediction) -> dict[str, Any]:
     """What `predict --json` prints."""
-    keys = ("input", "row", "label", "labels", "scores", "probabilities", "error")
+    keys = (
+        "input",
+        "row",
+        "label",
+        "labels",
+        "scores",
+        "probabilities",
+        "value",
+        "mask",
+        "pixels",
+        "error",
+    )
     single = prediction.scores is not None and prediction.labels is None
     values = {key: getattr(prediction, key) for key in keys}
     content = {k: v for k, v in values.items() if v is not None or (single and k == "label")}
@@ -39,6 +60,11 @@ def as_object(prediction: Prediction) -> dict[str, Any]:
 
 def as_cells(prediction: Prediction) -> list[str]:
     """The label and its probability, or several of each joined by |; then the pairs of `top`."""
+    if prediction.value is not None:
+        return [f"{prediction.value:.7g}"]
+    if prediction.pixels is not None:
+        counts = [f"{label}: {count}" for label, count in prediction.pixels.items()]
+        return [*filter(None, [prediction.mask]), *counts]
     shares, top = prediction.probabilities or {}, prediction.top or []
     if prediction.labels is not None:
         labels = prediction.labels

@@ -1,6 +1,7 @@
 """Running a model over stored inputs, without training it."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.kinds import Store
+from torchcaps.kinds.store import Run, Store
 from torchcaps.models import Model
 from torchcaps.ops.backend import use_backend
 
@@ -31,27 +32,34 @@ def apply_model(
 
     With `progress`, a terminal shows a bar once the work takes a second.
     """
-    device = next(model.parameters()).device
     batch_size = BATCH_SIZE
     while (
         batch_size > 1 and model.working_bytes(batch_size) - model.working_bytes(1) > _BATCH_BYTES
     ):
         batch_size //= 2
-    batches = store.arrange(indices, batch_size)
-    results = []
-    was_training = model.training
-    model.eval()
-    backend = use_backend("reference") if len(indices) <= FEW_INPUTS else nullcontext()
-    hidden = None if progress else True
+    order, results, hidden = [], [], None if progress else True
     bar = tqdm(total=len(indices), unit="ex", leave=False, disable=hidden, delay=1)
+    with evaluating(model, output, few=len(indices) <= FEW_INPUTS and not store.costly) as run, bar:
+        for positions, result in store.outputs(run, indices, batch_size):
+            order.append(positions)
+            results.append(result)
+            bar.update(len(positions))
+    return torch.cat(results).cpu()[np.argsort(np.concatenate(order))]
+
+
+@contextmanager
+def evaluating(model: Model, output: str, *, few: bool) -> Iterator[Run]:
+    """A function from a batch to one of the model's outputs. With `few`, it loads no kernels."""
+    device, was_training = next(model.parameters()).device, model.training
+
+    def run(batch: Tensor) -> Tensor:
+        if (result := getattr(model(batch.to(device)), output)) is None:
+            raise TorchcapsError(f"This model has no {output}. Train a capsule model.")
+        return result
+
+    model.eval()
     try:
-        with torch.no_grad(), backend, bar:
-            for positions in batches:
-                result = getattr(model(store.batch(indices[positions]).to(device)), output)
-                if result is None:
-                    raise TorchcapsError(f"This model has no {output}. Train a capsule model.")
-                results.append(result)
-                bar.update(len(positions))
+        with torch.no_grad(), use_backend("reference") if few else nullcontext():
+            yield run
     finally:
         model.train(was_training)
-    return torch.cat(results).cpu()[np.argsort(np.concatenate(batches))]

@@ -9,7 +9,9 @@ from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import ImageKind
 from torchcaps.kinds.preprocessing import Augmentation, Preprocessing
 from torchcaps.kinds.pretrained.kind import PretrainedImageKind, PretrainedTextKind
-from torchcaps.kinds.signal import SignalKind
+from torchcaps.kinds.scan.segmented import SegmentedImageKind, SegmentedVolumeKind
+from torchcaps.kinds.scan.volume import VolumeKind
+from torchcaps.kinds.signal.kind import SignalKind
 from torchcaps.kinds.store import ArrayStore, Store
 from torchcaps.kinds.text.kind import TextKind
 
@@ -27,9 +29,10 @@ __all__ = [
 ]
 
 KINDS: dict[str, Kind] = {
-    "image": ImageKind(pretrained=PretrainedImageKind()),
+    "image": ImageKind(pretrained=PretrainedImageKind(), segmented=SegmentedImageKind()),
     "signal": SignalKind(),
     "text": TextKind(pretrained=PretrainedTextKind()),
+    "volume": VolumeKind(segmented=SegmentedVolumeKind()),
 }
 
 
@@ -42,8 +45,8 @@ def register_kind(kind: type[Kind]) -> type[Kind]:
     return kind
 
 
-def kind_named(name: str, *, pretrained: bool = False) -> Kind:
-    """The kind of a `Dataset` or of a run; or its form for a pretrained encoder, if it has one."""
+def kind_named(name: str, *, pretrained: bool = False, task: str = "classify") -> Kind:
+    """The kind of a `Dataset` or of a run; or its form for masks or a pretrained encoder, if any."""
     if name not in KINDS:
         raise TorchcapsError(
             f"The kind of input {name!r:.100} is not one of {', '.join(KINDS)}. If it is your own, "
@@ -51,4 +54,6 @@ def kind_named(name: str, *, pretrained: bool = False) -> Kind:
             "of torchcaps."
         )
     kind = KINDS[name]
+    if task == "segment" and kind.segmented:
+        return kind.segmented
     return (kind.pretrained or kind) if pretrained else kind

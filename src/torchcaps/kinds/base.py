@@ -75,7 +75,8 @@ class Kind(ABC):
         augments_unasked: Whether a recipe's augmentation applies to it.
         baseline_model: The ordinary network that `compare` adds.
         linear_rival: The linear model that `compare` adds.
-        pretrained: Its form for a pretrained encoder.
+        segments: Whether this is a form for inputs with masks.
+        pretrained, segmented: Its forms for a pretrained encoder, and for inputs with masks.
     """
 
     name: ClassVar[str]
@@ -86,9 +87,10 @@ class Kind(ABC):
     augments_unasked: ClassVar[bool] = False
     baseline_model: ClassVar[str | None] = None
     linear_rival: ClassVar[str | None] = None
+    segments: ClassVar[bool] = False
 
-    def __init__(self, pretrained: "Kind | None" = None) -> None:
-        self.pretrained = pretrained
+    def __init__(self, pretrained: "Kind | None" = None, segmented: "Kind | None" = None) -> None:
+        self.pretrained, self.segmented = pretrained, segmented
 
     @abstractmethod
     def fit(
@@ -102,11 +104,18 @@ class Kind(ABC):
 
     def is_read_by(self, model: type[Model] | torch.nn.Module) -> bool:
         """Whether a model, or a pretrained encoder, takes this input."""
-        return model.kind in (self.name, *self.other_models, "any")
+        same_task = getattr(model, "segments", False) == self.segments
+        return same_task and model.kind in (self.name, *self.other_models, "any")
 
     def check(self, dataset: Dataset, name: str, model: type[Model], options: InputOptions) -> None:
         """Refuse a model or options that do not suit the data, before any work is done."""
         self._check_backbone(dataset, name, model, options)
+        if model.segments != self.segments:
+            raise TorchcapsError(
+                f"{name} {'predicts' if model.segments else 'does not predict'} masks, but "
+                f"{dataset.source} has {'them' if self.segments else 'none'}. Choose another "
+                f"{option('model')}, such as {self.default_model}."
+            )
         if not self.is_read_by(model):
             raise TorchcapsError(
                 f"{name} reads {model.kind} input, but {dataset.source} is {self.name}. "
@@ -127,7 +136,7 @@ class Kind(ABC):
         if self.pretrained is None:
             raise TorchcapsError(
                 f"Pretrained encoders read images or texts, but {dataset.source} holds "
-                f"{self.name}s. Leave out {option('backbone')}, {option('finetune')} and "
+                f"{'mask' if self.segments else self.name}s. Leave out {option('backbone')}, {option('finetune')} and "
                 f"{option('model')}."
             )
         asking = option("finetune", True) if options.finetune else option("model", name)
@@ -137,6 +146,10 @@ class Kind(ABC):
     def suggested_backbone(self, dataset: Dataset) -> str | None:
         """A pretrained encoder that could read this data."""
         return None
+
+    def unasked_augmentation(self, dataset: Dataset, recipes: str) -> str:
+        """What takes the place of the recipe's, for a user who gives none."""
+        return recipes if self.augments_unasked else "none"
 
     def suited_augmentations(
         self, candidates: Sequence[str], store: Store, train: np.ndarray, present: np.ndarray

@@ -1,17 +1,28 @@
 """Encoded inputs, from which batches are made."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.stored import StoredArrays
+
+Run = Callable[[Tensor], Tensor]
+"""From a batch to one of a model's outputs."""
 
 
 class Store(ABC):
-    """Hands out the model's input for any of its examples."""
+    """Hands out the model's input for any of its examples.
+
+    Attributes:
+        visits: How often an epoch draws each example, of which a batch may hold only a part.
+        costly: Whether even a few examples are worth loading the kernels for.
+    """
+
+    visits = 1
+    costly = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -41,13 +52,20 @@ class Store(ABC):
         positions = np.arange(len(indices))
         return [positions[start : start + batch_size] for start in positions[::batch_size]]
 
+    def outputs(
+        self, run: Run, indices: np.ndarray, batch_size: int
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Positions in `indices` with what the model gives for them, until all have been."""
+        for positions in self.arrange(indices, batch_size):
+            yield positions, run(self.batch(indices[positions]))
+
 
 class ArrayStore(Store):
     """Arrays at their own size and type, converted a batch at a time."""
 
     def __init__(
         self,
-        arrays: np.ndarray | StoredImages,
+        arrays: np.ndarray | StoredArrays,
         convert: Callable[[np.ndarray], Tensor] = torch.from_numpy,
     ) -> None:
         self._arrays = arrays

@@ -13,6 +13,8 @@ METRICS = {
     "exact_match": "exact match",
     "f1": "micro-F1",
     "macro_f1": "macro-F1",
+    "r2": "R²",
+    "dice": "Dice",
 }
 WIDTH = 100
 _OUTCOMES = {
@@ -72,7 +74,7 @@ def setup(result: Result) -> str:
     """What was trained and tested, in a sentence."""
     sizes, seeds = result["examples"], len(result["seeds"])
     parts = [
-        f"{len(result['labels']):,} classes",
+        f"{len(result['labels']):,} classes" if result["labels"][1:] else "a number to predict",
         f"{sizes['train']:,} training and {sizes['test']:,} test examples"
         + (
             f" in {result['groups']:,} test group{'' if result['groups'] == 1 else 's'}"
@@ -102,7 +104,7 @@ def tables(result: Result) -> dict[str, Table]:
         )
     }
     if amounts := result["distortions"]:
-        main = "accuracy" if "accuracy" in known else "f1"
+        main = next(name for name in known if f"rotated_{name}" in models["capsule"])
         found["distortions"] = shares(
             f"The {METRICS[main]} on distorted test images",
             {

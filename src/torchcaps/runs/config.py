@@ -26,9 +26,14 @@ _READING: dict[str, Any] = {
     "sheet": str | None,
     "encodings": dict[str, str],
     "dialects": dict[str, Any],
-    "kind": str,
+    **dict.fromkeys(("kind", "task"), str),
+    "window": int,
+    "scale": tuple[float, float],
+    **dict.fromkeys(("masks", "recordings"), dict[str, Any]),
     **dict.fromkeys(("folders", "missing_label"), str | None),
 }
+_MASKS = {"colours": bool, "palette": list[int] | None, "values": list[int], "void": int | None}
+_RECORDINGS = {"rate": float | None, "names": list[str], "audio": bool}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +54,8 @@ class RunConfig:
         source: The data's absolute path, or its name.
         fingerprint: A hash of the data's content.
         data_options: How the data was read and split.
-        reading: What the data's reader chose, such as a table's columns.
+        reading: What the data's reader chose, such as a table's columns; and the task, with its
+            settings.
         seed: Of the split, the initial weights, the order of examples and the augmentation.
         training: The budget and the recipe, with the user's changes.
     """
@@ -72,6 +78,10 @@ class RunConfig:
     def checksum(self) -> str:
         """Shows edits, and ties the run's other files to it. The data is free to move."""
         return _checksum(asdict(self))
+
+    @property
+    def task(self) -> str:
+        return self.reading.get("task", "classify")
 
     @property
     def split_seed(self) -> int:
@@ -127,6 +137,14 @@ class RunConfig:
         if not nameable:
             raise damaged(path, "its source is neither a name nor a path")
         check_values(self.reading, {k: _READING[k] for k in _READING if k in self.reading}, path)
+        if self.task == "segment":
+            check_values(self.reading.get("masks", {}), _MASKS, path)
+            if len(self.reading["masks"]["values"]) != len(self.labels):
+                raise damaged(path, "its masks' values do not fit its labels")
+        if "recordings" in self.reading:
+            check_values(self.reading["recordings"], _RECORDINGS, path)
+        if self.reading.get("window", 1) < 1:
+            raise damaged(path, "its window is empty")
         if "" in self.reading.get("label_separators", ()):
             raise damaged(path, "it has an empty label separator")
 

@@ -73,7 +73,8 @@ class Run:
 
     @cached_property
     def kind(self) -> Kind:
-        return kind_named(self.config.kind, pretrained=ENCODER_FILE in self.config.files)
+        config = self.config
+        return kind_named(config.kind, pretrained=ENCODER_FILE in config.files, task=config.task)
 
     @cached_property
     def model_spec(self) -> ModelSpec:
@@ -199,7 +200,7 @@ class Run:
         """
         config, path = self.config, self.path / CONFIG
         arguments, constructor = self.model_spec.arguments, self.model_spec.model_class
-        expected = {"num_classes": len(config.labels), "input_shape": None}
+        expected = {"num_classes": len(self.task.outputs), "input_shape": None}
         for key, value in (expected | self.preprocessing().model_arguments()).items():
             if key in arguments and as_json(arguments[key]) != as_json(value):
                 raise damaged(path, f"the model's {key} does not fit its labels or preprocessing")

@@ -5,6 +5,7 @@ capsules are longer than 1. It holds temperature scaling of a softmax, and Platt
 sigmoid or of a length, as special cases, so one family serves every model.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ class Calibration(nn.Module):
         examples: How many validation examples it was fitted on. 0 if it is a default.
     """
 
+    output = "probabilities"
     weights: Tensor
     biases: Tensor | None
 
@@ -62,6 +64,12 @@ class Calibration(nn.Module):
         sure = logits.softmax(-1) if self.biases is None else (logits + self.biases).sigmoid()
         outcomes = scores.shape[-1] if self.biases is None else max(len(self.biases), 2)
         return sure * (1 - self.doubt) + self.doubt / outcomes
+
+    def evidence(self, scores: Tensor) -> Tensor:
+        """Log-odds. Near 0 and 1 a probability hardly moves, where these still do."""
+        certain = copy.copy(self)
+        certain.doubt = 0
+        return certain(scores.double()).logit(1e-14)
 
     def error(self, scores: np.ndarray, targets: np.ndarray) -> float:
         """The `calibration_error` of the probabilities that it gives these scores."""

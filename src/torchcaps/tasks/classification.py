@@ -1,6 +1,6 @@
 """What the two tasks of labels share: classes to count, to check and to report on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -72,6 +72,31 @@ class Classification(Task):
     def describe(self, targets: np.ndarray) -> str:
         sizes = [f"{x:.40} {n:,}" for x, n in zip(self.labels, self._sizes(targets), strict=True)]
         return f"{len(self.labels)} {self.wording['outputs']} ({some(sizes, 12)})"
+
+    def direct_targets(self, targets: np.ndarray) -> np.ndarray:
+        return multi_hot(targets, len(self.labels))
+
+    def chosen(self, scores: np.ndarray) -> np.ndarray:
+        return multi_hot(self.decide(scores), len(self.labels))
+
+    def tallied(
+        self, decided: np.ndarray, targets: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        predicted, present = map(self.direct_targets, (decided, targets))
+        share = total((predicted == present).all(1)) / np.maximum(total(np.ones(len(targets))), 1)
+        hits, claims = total(predicted & present), total(predicted) + total(present)
+        macro_f1 = _f1(hits, claims).sum(1) / np.maximum((claims > 0).sum(1), 1)
+        f1 = _f1(hits.sum(1), claims.sum(1))
+        found = {"accuracy": share, "exact_match": share, "f1": f1, "macro_f1": macro_f1}
+        return {name: found[name] for name in self.figures if name in found}
+
+    def by_class(self, decided: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        f1 = _rates(_counts(*map(self.direct_targets, (decided, targets))))["f1"]
+        return dict(zip(self.labels, f1.tolist(), strict=True))
+
+    def constant_answer(self, targets: np.ndarray) -> np.ndarray:
+        answers, counts = np.unique(targets, axis=0, return_counts=True)
+        return np.repeat(answers[counts.argmax()][None], len(targets), axis=0)
 
     def fit_calibration(self, model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
         return calibration.fit(model, scores, targets)
@@ -177,5 +202,10 @@ def _rates(counts: np.ndarray) -> dict[str, np.ndarray]:
     return {
         "precision": hits / np.maximum(predicted, 1),
         "recall": hits / np.maximum(support, 1),
-        "f1": 2 * hits / np.maximum(predicted + support, 1),
+        "f1": _f1(hits, predicted + support),
     }
+
+
+def _f1(hits: np.ndarray, claims: np.ndarray) -> np.ndarray:
+    """`claims` counts a class's predictions and its examples."""
+    return 2 * hits / np.maximum(claims, 1)

@@ -143,7 +143,7 @@ def group_numbers(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
     """A group number per example. With a column, the pattern applies to that column."""
     column, pattern = options.group_column, options.group_pattern
     if column is None and pattern is None:
-        return None
+        return dataset.groups
     keys = dataset.names if column is None else _group_cells(dataset, column)
     if keys is None:
         raise TorchcapsError(

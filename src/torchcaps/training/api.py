@@ -17,6 +17,7 @@ from torchcaps.data import read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, logger, option, warn
 from torchcaps.inference import Classifier
 from torchcaps.inference.device import choose_precision, mention_limits
+from torchcaps.inference.loading import classifier_of
 from torchcaps.inference.selection import Data
 from torchcaps.kinds import Store
 from torchcaps.models import Model
@@ -26,7 +27,7 @@ from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SEEN, SPLIT
 from torchcaps.training.distributed.launch import start_team
 from torchcaps.training.distributed.team import Team
 from torchcaps.training.loop import Trainer
-from torchcaps.training.objective import Objective
+from torchcaps.training.objective import Objective, TaskObjective
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import Plan, plan_run
 from torchcaps.training.process import borrowed_rng, flushed_denormals, seed_step
@@ -82,7 +83,6 @@ def run_training(
     Given a `plan` for `data`, it carries that out, and counts the time from the first step's end.
     """
     started = monotonic() if started is None else started
-    objective = objective or Objective()
     if (options.devices or 1) > 1 and not isinstance(data, str | os.PathLike):
         data = read_dataset(data, options.data)  # A user's own classes may not be picklable.
     job = (data, replace(options, callbacks=()), started, objective)
@@ -96,7 +96,7 @@ def train_in_team(
     data: Data,
     options: TrainOptions,
     started: float,
-    objective: Objective,
+    objective: Objective | None,
     planned: Plan | None = None,
 ) -> Outcome:
     """One process's work. The leader opens the run, and the others resume a copy of it."""
@@ -140,7 +140,7 @@ def train_in_team(
                 checkpoint,
                 started=None if planned else started,
                 team=team,
-                objective=objective,
+                objective=objective or TaskObjective(plan.task),
                 precision=precision,
             )
             del checkpoint
@@ -154,7 +154,7 @@ def train_in_team(
                     f"Time ran out at step {state.step}, too soon to learn. Give more "
                     f"{option('minutes')}."
                 )
-        classifier = Classifier(run, model, state.thresholds, state.calibration)
+        classifier = classifier_of(run, model, state.thresholds, state.calibration)
         return Outcome(classifier, state, state.figures, plan.store, team.leads, plan)
 
 

@@ -66,7 +66,7 @@ class EarlierRun(NamedTuple):
     def copy_weights(self, model: Model, fitted: Fitted, labels: Sequence[str]) -> None:
         """Overwrite all of a fresh model's weights that fit. Classes and words go by name."""
         run, state = self.run, model.state_dict()
-        old = {"num_classes": run.config.labels, **run.preprocessing().counted_names()}
+        old = {"num_classes": run.task.outputs, **run.preprocessing().counted_names()}
         new = {"num_classes": labels, **fitted.preprocessing.counted_names()}
         # For each tensor, by axis: the positions in the old one and in the new one.
         moves: dict[str, dict[int, tuple[list[int], list[int]]]] = {name: {} for name in state}

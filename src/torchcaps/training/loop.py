@@ -137,7 +137,8 @@ class Trainer:
             self._model.load_state_dict(self._best)
             self._model.zero_grad()
             try:
-                if state.calibration is None and len(held_out := self._plan.split["validation"]):
+                held_out = self._plan.split["validation"]
+                if state.calibration is None and len(held_out) and not self._store.costly:
                     # The kept epoch comes from a checkpoint that stored no calibration.
                     state.calibration = self._calibrate(self._score(held_out))
                 if self._settings.recipe.last_fit and len(self._plan.split["validation"]):
@@ -169,7 +170,7 @@ class Trainer:
     def _batches(self) -> list[np.ndarray]:
         return epoch_batches(
             self._plan.store,
-            self._plan.split["train"],
+            self._plan.split["train"].repeat(self._plan.store.visits),
             self._strata,
             batch_size=self._settings.recipe.batch_size,
             balance=self._settings.balance,
@@ -192,7 +193,8 @@ class Trainer:
                 self._clock.last_fit_seconds = monotonic() - began
         seed_step(self._plan.config.seed, state.step + 1, self._device)
         inputs = upload(self._store.batch(indices), self._device)
-        target = upload(torch.from_numpy(self._plan.dataset.targets[indices]), self._device)
+        targets = self._plan.task.step_targets(self._plan.dataset.targets[indices])
+        target = upload(torch.from_numpy(targets), self._device)
         state.lr = learning_rate(self._settings.recipe, state.step, self._midpoint)
         self._optimizer.set_rate(state.lr)
         self._unread_loss.add_(self._take_step(inputs, target, self._midpoint), alpha=len(indices))
@@ -216,7 +218,7 @@ class Trainer:
 
     def _score(self, indices: np.ndarray) -> Tensor:
         apply = partial(apply_model, self._model, self._store)
-        return self._team.score(apply, indices, len(self._plan.config.labels))
+        return self._team.score(apply, indices, self._plan.task.score_width)
 
     def _end_epoch(self) -> None:
         state = self.state
@@ -251,7 +253,7 @@ class Trainer:
         if not self._settings.recipe.prefer_last:
             return 0.0
         examples = len(self._plan.split["validation"]) + 4  # Agresti and Coull's, never 0 wide.
-        share = (merit * (examples - 4) + 2) / examples
+        share = (max(merit, 0) * (examples - 4) + 2) / examples
         return 2 * math.sqrt(share * (1 - share) / examples)
 
     def _validate(self) -> tuple[dict[str, float], Task, Tensor | None]:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchcaps.kinds import Preprocessing
 from torchcaps.models import Model
+from torchcaps.tasks import Task
 
 
 class Objective:
@@ -30,3 +31,19 @@ class Objective:
     def figures(self, model: Model, preprocessing: Preprocessing) -> dict[str, float]:
         """Further columns of the history, measured after each epoch. They choose nothing."""
         return {}
+
+
+class TaskObjective(Objective):
+    """The loss as a task has it."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def examples(
+        self, inputs: Tensor, target: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, ...]:
+        return self._task.examples(inputs, target)
+
+    def loss(self, model: Model, examples: tuple[Tensor, ...], progress: float) -> Tensor:
+        inputs, target = examples
+        return self._task.loss(model, inputs, target, progress)

@@ -114,7 +114,7 @@ class Plan:
         if model.takes_backbone:
             model.load_encoder(load(self.fitted.files[ENCODER_FILE]))
         if self.earlier:
-            self.earlier.copy_weights(model, self.fitted, self.config.labels)
+            self.earlier.copy_weights(model, self.fitted, self.task.outputs)
         return model
 
     def fit_directly(self, model: Model, *, last: bool = False) -> None:
@@ -126,7 +126,7 @@ class Plan:
             rows = rows[order[sizes[order].cumsum() <= _MOST_SOLVED]]
             logger.info(f"Solving for the linear part on a sample of {len(rows):,} examples.")
         batches = [rows[positions] for positions in self.store.arrange(rows, BATCH_SIZE)]
-        present = multi_hot(self.dataset.targets[np.concatenate(batches)], len(self.config.labels))
+        present = self.task.direct_targets(self.dataset.targets[np.concatenate(batches)])
         keep = self.settings.init is not None and not self.settings.recipe.last_fit
         model.fit_directly([self.store.batch(batch) for batch in batches], present, keep=keep)
 
@@ -148,7 +148,8 @@ def plan_run(
     early stop, so that all its models have the same examples and the budget that it gives them.
     """
     on_equal_terms = split is not None and earlier is None
-    kind = kind_named(dataset.kind, pretrained=options.backbone is not None)
+    kind = kind_named(dataset.kind, pretrained=options.backbone is not None, task=dataset.task)
+    task = task_of(dataset)
     name = _choose_model(kind, dataset, options)
     recipes, seed = model_class(name).recipes, options.seed or 0
     if (asked := options.recipe or "default") not in recipes:
@@ -162,7 +163,7 @@ def plan_run(
     # A last fit would wipe out what an earlier run has learned from other data.
     if on_equal_terms or (earlier and earlier.knows_more_than(dataset)):
         recipe = replace(recipe, last_fit=False)
-    classes = {"num_classes": len(dataset.labels)}
+    classes = {"num_classes": len(task.outputs)}
     arguments = {**options.model_arguments(), **classes}
     if earlier:
         tuning = {"finetune": True} if options.finetune else {}
@@ -170,6 +171,7 @@ def plan_run(
     else:
         model = ModelSpec.resolve(name, {**recipe.arguments, **arguments})
         fitted = kind.fit(dataset, _fitted_rows(split, recipe.last_fit), model, options)
+    fitted = replace(fitted, model=fitted.model.with_arguments(**task.model_arguments()))
     preprocessing = fitted.preprocessing
     if clash := {*classes, *preprocessing.model_arguments()} & options.set.keys():
         raise TorchcapsError(
@@ -190,7 +192,7 @@ def plan_run(
 
     epochs = options.epochs
     if epochs is None and options.minutes is None:
-        steps_per_epoch = math.ceil(len(train) / recipe.batch_size)
+        steps_per_epoch = math.ceil(len(train) * fitted.store.visits / recipe.batch_size)
         epochs = max(recipe.epochs or 1, math.ceil(recipe.min_steps / steps_per_epoch))
     own_budget = on_equal_terms or options.epochs or options.minutes or options.recipe
     settings = TrainingSettings(
@@ -219,7 +221,7 @@ def plan_run(
         source=dataset.source,
         fingerprint=dataset.fingerprint,
         data_options=as_json(asdict(options.data)),
-        reading=as_json(dataset.reading),
+        reading=as_json({**dataset.reading, **task.settings(dataset.targets[train])}),
         seed=seed,
         training=as_json(asdict(settings)),
     )
@@ -250,11 +252,12 @@ def _choose_recipe(
     adapts = options.recipe in (None, "best")
     variant = _suited_recipe(kind, model, options, examples) if adapts else str(options.recipe)
     recipe = model.recipes[variant]
-    if not kind.augments_unasked:
-        recipe = replace(recipe, augment="none")
+    recipe = replace(recipe, augment=kind.unasked_augmentation(dataset, recipe.augment))
+    if not task_of(dataset).varies_unasked:
+        recipe = replace(recipe, augment="none", augment_if_suited=())
     if adapts and recipe.augment != "none" and dataset.source in MIRRORABLE:
         recipe = replace(recipe, augment=f"{recipe.augment},flip")
-    if variant == "best" and dataset.source in HANDWRITTEN and "rotate" not in recipe.augment:
+    if variant == "best" and dataset.source in HANDWRITTEN and recipe.augment == "shift=2":
         recipe = replace(recipe, augment=f"{recipe.augment},{_ANOTHER_HAND}")
     changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
     given = {key: value for key, value in changes.items() if value is not None}
@@ -266,6 +269,7 @@ def _suited_recipe(kind: Kind, model: type[Model], options: TrainOptions, exampl
     suits = {
         "finetune": bool(options.finetune),
         "scratch": options.vectors is None,
+        kind.name: True,
         "few-images": examples < SMALL_RECIPE_EXAMPLES and kind.augments_unasked,
         "small": examples < SMALL_RECIPE_EXAMPLES,
     }

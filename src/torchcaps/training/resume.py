@@ -98,7 +98,8 @@ def plan_from_earlier(data: Data, options: TrainOptions) -> Plan:
         )
     in_memory = not isinstance(data, str | os.PathLike)  # An array does not say what it holds.
     shapes = {key: run.config.reading.get(key) for key in ("kind", "given_shape", "input_shape")}
-    dataset = read_dataset(data, options.data, hint=shapes if in_memory else None)
+    hint = {**shapes, "version": None} if in_memory else None  # The task is the new data's own.
+    dataset = read_dataset(data, options.data, hint=hint)
     if dataset.kind != run.config.kind:
         raise TorchcapsError(
             f"{run.path} takes {run.config.kind} input, but {dataset.source} is {dataset.kind}."

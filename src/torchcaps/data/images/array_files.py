@@ -83,7 +83,7 @@ class ArrayFile:
             )
         if math.prod(self.shape[1:]) > MAX_PIXELS * min(self.channels, 4):
             raise too_large(f"Each image of {self}")
-        for image in self.read() if self.fortran_order else self._rows():
+        for image in self.rows():
             if image.ndim == 2:
                 yield image[None]
             else:
@@ -97,7 +97,13 @@ class ArrayFile:
     def channels_last(self) -> bool:
         return has_channels_last(self.shape[1:])
 
-    def _rows(self) -> Iterator[np.ndarray]:
+    def rows(self) -> Iterator[np.ndarray]:
+        """The entries along the first axis, read one at a time where that is possible."""
+        if self.fortran_order or self.dtype.hasobject or not self.nbytes:
+            yield from self.read()
+            return
+        if self.nbytes // self.shape[0] > MAX_WHOLE_BYTES:
+            raise TorchcapsError(f"Each example of {self} is beyond the limit of 2 GiB.")
         with _open(self.path, self.member) as file:
             _header(file)
             size = self.nbytes // self.shape[0]

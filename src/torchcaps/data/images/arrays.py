@@ -1,8 +1,8 @@
-"""Images and labels in .npz and .npy files: which array is which, by its name and its shape."""
+"""Examples and their labels or masks in .npz and .npy files: which array is which, by its name and its shape."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,16 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
+from torchcaps.data.file_kinds import is_narrow, kind_of_shape, wanted_kind
 from torchcaps.data.file_names import SPLIT_WORDS, files_in, folders_in
 from torchcaps.data.images.array_files import ArrayFile, is_array_file, list_arrays
-from torchcaps.data.images.stored import StoredImages, check_room
 from torchcaps.data.labels import encode_names, label_key
 from torchcaps.data.messages import counted, some
+from torchcaps.data.scans.masks import Pair, kind_of_mask, read_pairs
+from torchcaps.data.scans.volumes import stored_volumes
+from torchcaps.data.signals.files import without_gaps
+from torchcaps.data.signals.recordings import as_inputs
+from torchcaps.data.stored import StoredArrays, check_room
 from torchcaps.data.tables.folder import holds_tables
 from torchcaps.errors import TorchcapsError, logger, warn
 
 _IMAGES = {"x", "xs", "images", "image", "imgs", "img", "data", "inputs", "features"}
+_IMAGES |= {"signals", "series", "volumes", "scans"}
 _LABELS = {"y", "ys", "labels", "label", "targets", "target", "lbls"}
+_MASKS = {"mask", "masks", "seg", "segmentation", "segmentations"}
 _CLASS_NAMES = {"classes", "class_names", "label_names", "target_names"}
 
 
@@ -46,21 +53,26 @@ def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Da
     """Read an .npz, a folder of arrays, or one array together with those beside it."""
     arrays = _gather(path)
     parts = _parts(arrays, path)
+    wanted, stacks = wanted_kind(options, hint), [part.images for part in parts]
+    if len(parts[0].labels.shape) > 2:
+        kind = kind_of_mask(parts[0].labels.shape[1:], wanted)
+        return read_pairs(_pairs(parts), kind, str(path.resolve()), options, hint)
+    kind = kind_of_shape(stacks[0].shape[1:], wanted, path.name)
     for part in parts:
         axes = ""
-        if len(part.images.shape) == 4:
+        if len(part.images.shape) == 4 and kind == "image":
             side = "last" if part.images.channels_last else "first"
             axes = f", {counted(part.images.channels, 'channel')} {side}"
         images = f"{part.images} {part.images.shape}{axes}"
-        logger.info("Images from %s; labels from %s.", images, part.labels.key)
+        logger.info("%ss from %s; labels from %s.", kind.title(), images, part.labels.key)
     labels, targets = _targets(parts, arrays, path)
     counts = [part.images.shape[0] for part in parts]
     splits = np.repeat([part.split for part in parts], counts)
     shared = sorted(set.intersection(*(set(part.columns) for part in parts)))
     return Dataset(
-        kind="image",
+        kind=kind,
         source=str(path.resolve()),
-        inputs=_store([part.images for part in parts]),
+        inputs={"image": _store, "signal": _signals, "volume": _volumes}[kind](stacks),
         targets=targets,
         labels=labels,
         splits=members_of_splits(splits),
@@ -71,10 +83,35 @@ def read_arrays(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Da
     )
 
 
-def image_arrays(arrays: Sequence[ArrayFile]) -> list[ArrayFile]:
-    """Those that have the axes of images; of these, the ones named so if there are any."""
-    stacks = [one for one in arrays if len(one.shape) > 2]
+def input_arrays(arrays: Sequence[ArrayFile]) -> list[ArrayFile]:
+    """Those that have the axes of examples; of these, the ones named so if there are any."""
+    free = [one for one in arrays if not (_LABELS | _MASKS) & {*_words(one)}]
+    stacks = [one for one in free if len(one.shape) > 2]
+    stacks = stacks or [one for one in free if len(one.shape) == 2 and one.shape[1] > 1]
+    stacks = stacks or [one for one in arrays if len(one.shape) > 2][: len(arrays) == 1]
     return [one for one in stacks if _IMAGES & set(_words(one))] or stacks
+
+
+def _pairs(parts: Sequence[_Part]) -> Iterator[Pair]:
+    for split, images, masks, _ in parts:
+        for row, pair in enumerate(zip(images.rows(), masks.rows(), strict=True)):
+            yield Pair(split, f"{images.key}[{row}]", *pair)
+
+
+def _signals(stacks: Sequence[ArrayFile]) -> Any:
+    signals, names = [], []
+    for one in stacks:
+        if one.dtype.kind not in "buif" or len(one.shape) > 3 or 0 in one.shape:
+            raise TorchcapsError(f"{one} must be numbers of shape (signals, channels, length).")
+        turned = len(one.shape) == 3 and is_narrow(one.shape[1:]) and one.shape[2] < one.shape[1]
+        for row, values in enumerate(one.rows()):
+            names.append(f"{one}[{row}]")
+            signals.append(without_gaps(np.atleast_2d(values.T if turned else values), names[-1]))
+    return as_inputs(signals, names)
+
+
+def _volumes(stacks: Sequence[ArrayFile]) -> StoredArrays:
+    return stored_volumes(volume for one in stacks for volume in one.rows())
 
 
 def _split_words(name: str) -> list[str]:
@@ -94,7 +131,9 @@ def _words(one: ArrayFile) -> list[str]:
 def _collection(path: Path) -> list[str]:
     """What a file's name says beyond split and role."""
     return [
-        word for word in _split_words(path.stem) if word not in {*SPLIT_WORDS, *_IMAGES, *_LABELS}
+        word
+        for word in _split_words(path.stem)
+        if word not in {*SPLIT_WORDS, *_IMAGES, *_LABELS, *_MASKS}
     ]
 
 
@@ -131,11 +170,11 @@ def _parts(arrays: list[ArrayFile], path: Path) -> list[_Part]:
         words = _words(one) + (_split_words(one.path.stem) if path.is_dir() else [])
         split = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
         groups[split, shard].append(one)
-    groups = {key: group for key, group in groups.items() if image_arrays(group)}
+    groups = {key: group for key, group in groups.items() if input_arrays(group)}
     if not groups:
         raise TorchcapsError(
             f"{path} has no array of images, only {_listing(arrays)}. Save numbers of shape "
-            "(images, height, width), with or without channels; reshape flattened images."
+            "(images, height, width), with or without channels, or signals or volumes likewise."
         )
     if len({tuple(_collection(shard)) for _, shard in groups if shard}) > 1:
         shards = sorted({shard.name for _, shard in groups if shard})
@@ -144,27 +183,29 @@ def _parts(arrays: list[ArrayFile], path: Path) -> list[_Part]:
     parts = []
     for (split, _), group in groups.items():
         if split is None and presplit:
-            warn(f"Ignoring {image_arrays(group)[0]}, since other arrays are named as the splits.")
+            warn(f"Ignoring {input_arrays(group)[0]}, since other arrays are named as the splits.")
         elif part := _part(split or "train", group, optional=split == "test" and len(groups) > 1):
             parts.append(part)
     return sorted(parts, key=lambda part: SPLITS.index(part.split))
 
 
 def _part(split: str, group: list[ArrayFile], *, optional: bool) -> _Part | None:
-    images, *rivals = image_arrays(group)
+    images, *rivals = input_arrays(group)
     if rivals:
         raise TorchcapsError(
             f"Besides {images}, {_listing(rivals)} could be the images. "
             "Name only one of them x or images, or give its file as DATA."
         )
-    flat = [one for one in group if len(one.shape) in (1, 2)]
+    flat = [one for one in group if len(one.shape) in (1, 2) and one != images]
     flat = [one for one in flat if "_".join(_words(one)) not in _CLASS_NAMES]
     fitting = [one for one in flat if one.shape[0] == images.shape[0]]
     named = list(filter(_named_labels, flat))
     plain = [one for one in named if set(_words(one)) <= {*_LABELS, *SPLIT_WORDS}]
     # An unnamed array is taken from the images' own file only: beside them it may be anything.
-    candidates = plain or named or [one for one in fitting if one.path == images.path]
-    if not named and optional:
+    masks = [x for x in group if len(x.shape) > 2 and (_LABELS | _MASKS) & {*_words(x)}]
+    masks = [one for one in masks if one != images]
+    candidates = plain or named or masks or [one for one in fitting if one.path == images.path]
+    if not (named or masks) and optional:
         warn(f"Ignoring {images}, which has no labels.")
         return None
     if len(candidates) != 1:
@@ -176,12 +217,12 @@ def _part(split: str, group: list[ArrayFile], *, optional: bool) -> _Part | None
             "for X.npy, or y_train for x_train."
         )
     labels = candidates[0]
-    if labels not in fitting:
+    if labels.shape[0] != images.shape[0]:
         raise TorchcapsError(
             f"{labels} has {counted(labels.shape[0], 'label')}, but {images} has shape "
             f"{images.shape}. The first axis of both must count the images."
         )
-    if optional and labels.dtype.kind in "if" and (labels.read() == -1).all():
+    if optional and labels in flat and labels.dtype.kind in "if" and (labels.read() == -1).all():
         warn(f"Ignoring {images}, whose labels are all -1, and so are withheld.")
         return None
     columns = {
@@ -197,11 +238,11 @@ def _listing(arrays: Sequence[ArrayFile]) -> str:
     return some(shown, 8) or "nothing"
 
 
-def _store(stacks: Sequence[ArrayFile]) -> StoredImages:
+def _store(stacks: Sequence[ArrayFile]) -> StoredArrays:
     if len({one.channels for one in stacks}) > 1:
         raise TorchcapsError(f"All splits must have the same channels; got {_listing(stacks)}.")
     check_room(sum(one.nbytes // (2 if one.dtype == np.float64 else 1) for one in stacks))
-    stored = StoredImages()
+    stored = StoredArrays()
     for one in stacks:
         dtype = np.float32 if one.dtype.kind == "f" else one.dtype.newbyteorder("=")
         for index, image in enumerate(one.images()):
@@ -234,14 +275,13 @@ def _labels(one: ArrayFile, names: Sequence[str]) -> list[tuple[str, ...]]:
     if values.dtype.kind not in "buifUS":
         raise TorchcapsError(f"{one} must hold whole numbers or strings; got {values.dtype}.")
     if values.dtype.kind == "f":
-        whole = (np.abs(values) < 2**53) & (values == values.round())
-        if not whole.all():
-            row = np.argwhere(~whole)[0][0]
+        if not (known := np.isfinite(values)).all():
             raise TorchcapsError(
-                f"{one} has {values[~whole][0]} as the label of image {row}. Labels are whole "
-                "numbers or strings, never NaN or fractions."
+                f"{one} has {values[~known][0]} as the label of example "
+                f"{np.argwhere(~known)[0][0]}. Labels are numbers or strings, never NaN."
             )
-        values = values.astype(np.int64)
+        if ((np.abs(values) < 2**53) & (values == values.round())).all():
+            values = values.astype(np.int64)
     by_number = {str(number): name for number, name in enumerate(names)}
     rows: list[tuple[str, ...]]
     if values.size == len(values):

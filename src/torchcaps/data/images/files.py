@@ -18,8 +18,7 @@ SUFFIXES = (
 )  # fmt: skip
 _RECIPES = {
     "DICOM": "Convert it to 16-bit PNG: `dcm2pnm +on2 in.dcm out.png` (DCMTK), or with pydicom",
-    "NIfTI": "Save the slices that you need as 16-bit PNG or .npz, from nibabel's "
-    "`load(path).get_fdata()`",
+    "NIfTI": "Train on a folder of such volumes for each class, or on images/ beside masks/",
 }
 
 
@@ -47,7 +46,7 @@ def refuse_medical(path: str | Path) -> None:
     else:
         return
     raise TorchcapsError(
-        f"{path} is {kind}, which torchcaps does not read. {_RECIPES[kind]}. "
+        f"{path} is {kind}, which torchcaps does not read as an image. {_RECIPES[kind]}. "
         "docs/guides/images.md has a script for whole folders."
     )
 

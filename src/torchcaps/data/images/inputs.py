@@ -8,11 +8,11 @@ import numpy as np
 
 from torchcaps.data.dataset import DataOptions, Item
 from torchcaps.data.images.array_files import is_array_file, list_arrays
-from torchcaps.data.images.arrays import image_arrays
+from torchcaps.data.images.arrays import input_arrays
 from torchcaps.data.images.decoding import is_one_image
 from torchcaps.data.images.files import find_images, is_image
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables.inputs import listed_images
+from torchcaps.data.tables.inputs import listed_files
 from torchcaps.data.tables.table import is_table
 from torchcaps.errors import TorchcapsError
 
@@ -31,17 +31,16 @@ def gather_images(
     elif is_array_file(path):
         yield from _array_items(argument, path, channels)
     elif not is_image(path) and is_table(path):
-        for row, file in listed_images(path, options, reading):
-            item = Item(argument, file, row.problem, row)
-            missing = file is None and not item.error
-            yield item._replace(error=f"There is no path in {item.place()}.") if missing else item
+        yield from listed_files(argument, path, options, reading)
     else:
         yield Item(argument, path)
 
 
 def _array_items(argument: str, path: Path, channels: int) -> Iterator[Item]:
     arrays = list_arrays(path)
-    chosen = arrays if len(arrays) == 1 else image_arrays(arrays)
+    chosen = (
+        arrays if len(arrays) == 1 else [one for one in input_arrays(arrays) if len(one.shape) > 2]
+    )
     if not chosen:
         raise TorchcapsError(f"{path} has no array of shape (images, height, width).")
     for one in chosen:

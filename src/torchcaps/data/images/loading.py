@@ -23,8 +23,8 @@ from torchcaps.data.images.decoding import (
     warn_of_frames,
 )
 from torchcaps.data.images.files import is_npy, refuse_medical
-from torchcaps.data.images.stored import StoredImages
 from torchcaps.data.messages import counted
+from torchcaps.data.stored import StoredArrays
 from torchcaps.data.targets import class_counts
 from torchcaps.errors import TorchcapsError, logger, warn
 
@@ -53,7 +53,7 @@ def load_images(listed: Dataset) -> Dataset:
     they were never there.
     """
     paths: list[str | bytes] = listed.inputs
-    images, problems = StoredImages(), {}
+    images, problems = StoredArrays(), {}
     stacks: list[Path] = []
     with quiet_pillow():
         load = partial(_load, listed, stacks.append)
@@ -120,7 +120,7 @@ def _readable(listed: Dataset, problems: Mapping[int, str]) -> Dataset:
 def _load(
     listed: Dataset, on_frames: Callable[[Path], None], index: int
 ) -> tuple[np.ndarray, tuple[int, ...], bytes] | str:
-    """The arguments of `StoredImages.append`, or what is wrong with the file."""
+    """The arguments of `StoredArrays.append`, or what is wrong with the file."""
     source = listed.inputs[index]
     content = source if isinstance(source, bytes) else None
     path = Path(listed.name(index) if content else source)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from torchcaps.data.dataset import Dataset
-from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.stored import StoredArrays
 from torchcaps.errors import TorchcapsError, warn
 
 Span = tuple[float, float]
@@ -61,7 +61,7 @@ class Ranges:
         types, extremes = _survey(dataset.inputs)
         from_files = _from_files(dataset)
         arrays = np.zeros(len(dataset), dtype=np.int64)
-        if isinstance(dataset.inputs, StoredImages):  # x_train may be scaled, and x_test not.
+        if isinstance(dataset.inputs, StoredArrays):  # x_train may be scaled, and x_test not.
             for number, members in enumerate(dataset.splits.values()):
                 arrays[members] = number
         spans = np.empty((len(dataset), 2))
@@ -159,9 +159,9 @@ def _from_files(dataset: Dataset) -> bool:
     return bool(getattr(dataset.inputs, "files", None))
 
 
-def _survey(images: np.ndarray | StoredImages) -> tuple[np.ndarray, np.ndarray]:
+def _survey(images: np.ndarray | StoredArrays) -> tuple[np.ndarray, np.ndarray]:
     """The character code of each image's type, and its least and greatest value."""
-    if isinstance(images, StoredImages):
+    if isinstance(images, StoredArrays):
         return images.types, images.extremes
     extremes = np.stack([images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))], axis=1)
     return np.full(len(images), images.dtype.char), extremes.astype(np.float64)

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 
-from torchcaps.data.images.files import has_image_suffix
+from torchcaps.data.file_kinds import has_input_suffix
 
 Row = tuple[int, list[str]]
 """The number that a spreadsheet or an editor shows for a row, and its cells."""
@@ -78,6 +78,6 @@ def kind_of(cell: str) -> str:
             return "number"
     if _ADDRESS.fullmatch(cell):
         return "address"
-    if has_image_suffix(cell):
+    if has_input_suffix(cell):
         return "file"
     return "code" if _CODE.fullmatch(cell) else "words"

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.file_names import split_of, words_of
 from torchcaps.data.messages import quoted, some
+from torchcaps.data.numbers import as_number
 from torchcaps.data.tables import words
 from torchcaps.data.tables.profile import Profile, profile
 from torchcaps.data.tables.table import Table
@@ -71,7 +73,24 @@ class Columns:
         free = [column for column in self.profiles if column not in taken]
         named = {column for column in free if name_key(self.names[column]) in words.LABEL}
         free = [column for column in free if column in named or not self.holds_splits(column)]
-        return self._guess_labels(self._not_stray(free))
+        free = self._not_stray(free)
+        numeric = [column for column in free if self.profiles[column].kind == "number"]
+        numeric = [column for column in numeric if not says(self.names[column], words.ASIDE)]
+        if options.task == "regress":
+            named = {column for column in numeric if says(self.names[column], words.LABEL)}
+            if len(found := sorted(named or numeric)) != 1:
+                problem = "several columns" if found else "no column"
+                raise self.ask(f"has {problem} of numbers that could be the target", "label_column")
+            return found
+        try:
+            return self._guess_labels(free)
+        except TorchcapsError:  # Measurements do not repeat, as classes do.
+            if len(numeric) != 1 or any(self.profiles[column].repeats for column in free):
+                raise
+            steps = {b - a for a, b in pairwise(as_number(c) or 0 for c in self.cells(numeric[0]))}
+            if len(steps) < 2:  # It numbers the rows.
+                raise
+            return numeric
 
     def holds_splits(self, column: int) -> bool:
         """Whether its cells say train, and test or validation, and little else."""
@@ -115,6 +134,9 @@ class Columns:
     def joined(self, cells: list[str], columns: Sequence[int]) -> str:
         """The text of a row."""
         return "\n".join(filter(None, (cells[c].strip() for c in columns if c < len(cells))))
+
+    def picked(self, cells: list[str], columns: Sequence[int]) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for column in columns]
 
     def describe(self, columns: Sequence[int]) -> str:
         names = [self.names[column] for column in columns]

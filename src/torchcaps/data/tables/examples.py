@@ -1,6 +1,7 @@
 """Tables as labelled examples: texts, the paths of images, or their pixels."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 from torchcaps.data.dataset import DataOptions, Dataset, members_of_splits
 from torchcaps.data.labels import cased_letters, class_key, encode_labels, label_key
 from torchcaps.data.messages import counted, quoted, some
+from torchcaps.data.numbers import as_number, decimal_mark, is_number
+from torchcaps.data.regression import are_measurements, wanted_task
+from torchcaps.data.signals.recordings import as_inputs
 from torchcaps.data.tables.cells import SEPARATORS
 from torchcaps.data.tables.columns import Columns, split_in_cell
 from torchcaps.data.tables.folder import TableFile, labels_beside, table_files
@@ -17,6 +21,7 @@ from torchcaps.data.tables.label_cells import RowLabels, read_labels
 from torchcaps.data.tables.parallel import read_parallel
 from torchcaps.data.tables.parts import Part, first_part, later_part, other_columns
 from torchcaps.data.tables.pixels import as_images
+from torchcaps.data.tables.series import as_series
 from torchcaps.data.tables.table import Table, read_table
 from torchcaps.data.tables.withheld import withheld_rows
 from torchcaps.data.tables.words import CATEGORY, LABEL, RATING, name_key, says
@@ -88,8 +93,9 @@ def table_examples(
         name: [cell for part in parts for cell in part.columns.cells(part.labels[place])]
         for place, name in enumerate(reading["label_columns"])
     }
-    found = read_labels(label_cells, places, options.label_separator, hint)
-    missing = options.missing_label or hint.get("missing_label")
+    numbers = _numbers(label_cells, places, wanted_task(options, hint), source)
+    found = numbers or read_labels(label_cells, places, options.label_separator, hint)
+    missing = options.missing_label or hint.get("missing_label") or (numbers and "none")
     withheld, missing = withheld_rows(
         found.rows, splits, missing, ask=not hint.get("label_columns")
     )
@@ -103,6 +109,7 @@ def table_examples(
     if cased is None:
         cased = cased_letters(_spellings(found, part_of))
     noun = "path" if reading["paths"] else "picture" if reading["pixels"] else "text"
+    noun = "signal" if reading.get("series") else noun
     kept = _usable(found, inputs, places, source, noun)
     several = bool(hint.get("multi_label")) or any(
         len({class_key(label, cased) for label in labels}) != 1
@@ -122,13 +129,15 @@ def table_examples(
     labels, targets = encode_labels(
         examples, several=several, source=Path(source).name, also=found.declared, cased=cased
     )
-    logger.info(
-        f"Read {counted(len(kept), noun)} with {counted(len(labels), 'label')}, "
-        f"{'any number' if several else 'one'} per {noun}."
-    )
+    held = f"{counted(len(labels), 'label')}, {'any number' if several else 'one'} per {noun}"
+    logger.info(f"Read {counted(len(kept), noun)} with {'a number each' if numbers else held}.")
 
     raw: Any = [inputs[row] for row in kept]
     names = [places[row] for row in kept]
+    if reading.get("series"):
+        cells = [p.columns.picked(row, p.inputs) for p in parts for _, row in p.columns.table.rows]
+        mark = decimal_mark(chain.from_iterable(cells), source)
+        raw = as_inputs([as_series(cells[row], mark, places[row]) for row in kept], names)
     if reading["pixels"]:
         raw, reading["channels_last"] = as_images(raw, names, hint.get("channels_last"))
     for number, table in enumerate(tables if reading["paths"] else ()):
@@ -140,7 +149,7 @@ def table_examples(
     if reading["paths"]:
         _warn_of_rival_rows(raw, targets, names)
     return Dataset(
-        kind="text" if noun == "text" else "image",
+        kind=noun if noun in ("text", "signal") else "image",
         source=source,
         inputs=raw,
         targets=targets,
@@ -161,6 +170,40 @@ def table_examples(
             "whole_labels": [one for one in labels if any(mark in one for mark in SEPARATORS)],
         },
     )
+
+
+def _numbers(
+    columns: Mapping[str, Sequence[str]], places: Sequence[str], task: str | None, source: str
+) -> RowLabels | None:
+    """The label cells in one spelling, if they are numbers to predict."""
+    cells, *others = columns.values()
+    if others and task == "regress":
+        raise TorchcapsError(
+            f"Regression predicts one number. Choose one {option('label_column')}."
+        )
+    distinct = {*cells}
+    filled = [cell for cell in distinct if is_number(cell)]
+    if (
+        others
+        or task == "classify"
+        or (task is None and len(filled) < max(3, 0.9 * len(distinct) - 1))
+    ):
+        return None
+    if task is None:
+        rough = {as_number(cell) or as_number(cell, ",") or 0 for cell in filled}
+        # 3,5 lists two classes if those also stand alone.
+        parts = [part.strip() for cell in filled if "," in cell for part in cell.split(",")]
+        if (parts and {*parts} <= distinct) or not are_measurements(rough, len(cells)):
+            return None
+    mark = decimal_mark(cells, source)
+    values = [as_number(cell, mark) for cell in cells]
+    if None in values:
+        row = values.index(None)
+        raise TorchcapsError(
+            f"{places[row]} has {quoted(cells[row])} among the numbers to predict. Mend it or "
+            f"leave it blank; or if they are classes, give {option('task', 'classify')}."
+        )
+    return RowLabels([[repr(value)] if value == value else None for value in values])
 
 
 def _warn_of_rival_rows(images: Sequence[Any], targets: np.ndarray, names: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
+from torchcaps.data.file_kinds import has_input_suffix
 from torchcaps.data.file_names import (
     LIST_FOLDERS,
     are_parts,
@@ -17,7 +18,6 @@ from torchcaps.data.file_names import (
     numbered,
     split_of,
 )
-from torchcaps.data.images.files import has_image_suffix
 from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables import words
 from torchcaps.data.tables.columns import Columns
@@ -25,6 +25,7 @@ from torchcaps.errors import TorchcapsError, logger
 
 _OMITTED_SUFFIXES = (
     ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".npy",
+    ".wav", ".nii.gz", ".nii",
 )  # fmt: skip
 _SAMPLE_ROWS = 20
 _MAX_FOLDERS = 50
@@ -60,7 +61,7 @@ def path_column(
         # Names without their extension, or too few files to give the column its kind.
         named = [c for c in profiles if words.says(names[c], words.FILE | {"id"})]
         named += [] if columns.table.header else list(profiles)[:1]
-        named += [c for c in profiles if any(map(has_image_suffix, _sample(columns.cells(c))))]
+        named += [c for c in profiles if any(map(has_input_suffix, _sample(columns.cells(c))))]
         return next(filter(exists, named), None)
     if prose and not expected:  # Reviews may name a photo each, which is not at hand.
         files = list(filter(exists, files))
@@ -143,6 +144,6 @@ def locate(folders: Sequence[Path], cell: str) -> str:
         # macOS decomposes the accents in names, and an ASCII locale does not decode them at all.
         spellings += [unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell)]
         spellings += [os.fsdecode(one.encode(errors="replace")) for one in spellings]
-    ends = ("",) if has_image_suffix(cell) else ("", *_OMITTED_SUFFIXES)
+    ends = ("",) if has_input_suffix(cell) else ("", *_OMITTED_SUFFIXES)
     paths = (str(folder / one) + end for one in spellings for end in ends for folder in folders)
     return next(filter(isfile, paths), str(folders[0] / cell))

@@ -1,17 +1,20 @@
 """The rows of a table that `predict` answers, and the way back from each to the file."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions
+from torchcaps.data.dataset import DataOptions, Item
 from torchcaps.data.messages import counted
+from torchcaps.data.numbers import decimal_mark
 from torchcaps.data.tables.cells import Unreadable
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.image_paths import image_folders, locate, path_column
 from torchcaps.data.tables.pixels import as_images, pixel_columns
+from torchcaps.data.tables.series import as_series, series_columns
 from torchcaps.data.tables.table import Table, stream_table
 from torchcaps.errors import TorchcapsError, logger, option, warn
 
@@ -77,6 +80,39 @@ def listed_images(
     for place, cells in _answered_rows(table):
         cell = columns.joined(cells, [column])
         yield place, (table.images.pop(cell, None) or Path(locate(folders, cell))) if cell else None
+
+
+def listed_files(
+    argument: str, path: Path, options: DataOptions, hint: Mapping[str, Any]
+) -> Iterator[Item]:
+    """`listed_images` as items."""
+    for row, file in listed_images(path, options, hint):
+        item = Item(argument, file, row.problem, row)
+        missing = file is None and not item.error
+        yield item._replace(error=f"There is no path in {item.place()}.") if missing else item
+
+
+def listed_series(
+    path: Path, options: DataOptions, hint: Mapping[str, Any]
+) -> Iterator[tuple[Place, np.ndarray | None]]:
+    """The numbers in each row of a table, with the row's place from 1."""
+    table = stream_table(path, options, hint)
+    if not table.at_hand:
+        return
+    columns = Columns(table)
+    found = series_columns(columns, replace(options, kind="signal"), hint, labelled=False)
+    if not found:
+        raise columns.ask("has no columns of numbers", "text_column")
+    mark = decimal_mark((cell for one in found for cell in columns.cells(one)), path)
+    for place, cells in _answered_rows(table):
+        values = None
+        try:
+            if not place.problem:
+                row = columns.picked(cells, found)
+                values = as_series(row, mark, f"{path.name} row {place.number}")
+        except TorchcapsError as error:
+            place.problem = str(error)
+        yield place, values
 
 
 def _answered_rows(table: Table) -> Iterator[tuple[Place, list[str]]]:

@@ -8,6 +8,7 @@ from torchcaps.data.messages import quoted, some
 from torchcaps.data.tables.columns import Columns
 from torchcaps.data.tables.image_paths import path_column
 from torchcaps.data.tables.pixels import pixel_columns
+from torchcaps.data.tables.series import series_columns, series_labels
 from torchcaps.data.tables.table import Table
 from torchcaps.errors import TorchcapsError, logger, option, warn
 
@@ -26,13 +27,25 @@ def first_part(
 ) -> tuple[Part, dict[str, Any]]:
     """With the choices made, as in `Dataset.reading`."""
     columns = Columns(table)
-    pixels = None if options.text_column else pixel_columns(columns, hint)
-    columns.unjudged = {*(pixels or ())}
-    paths = None if pixels else path_column(columns, options, hint)
-    inputs = pixels or (columns.choose_text(options, hint) if paths is None else [paths])
-    labels = columns.choose_labels(options, hint, inputs)
+    wanted = options.kind or hint.get("kind")
+    pixels = None if options.text_column or wanted == "signal" else pixel_columns(columns, hint)
+    unnamed = pixels and len(pixels) > 1 and table.names[pixels[-1]].isdecimal()
+    if pixels and unnamed and not wanted:  # Bare numbers are pixels only if none is negative.
+        negative = any("-" in row[one][:2] for _, row in table.at_hand[:20] for one in pixels)
+        pixels, other = (None, "image") if negative else (pixels, "signal")
+        logger.info(f"The rows of {table.path.name} could also be {option('kind', other)}.")
+    paths = series = None
+    if not pixels and not (series := series_columns(columns, options, hint)):
+        paths = path_column(columns, options, hint)
+    columns.unjudged = {*(pixels or series or ())}
+    inputs = pixels or series or (columns.choose_text(options, hint) if paths is None else [paths])
+    if not series:
+        labels = columns.choose_labels(options, hint, inputs)
+    elif not (labels := series_labels(columns, options, hint)):
+        raise columns.ask("has no column that looks like labels", "label_column")
+    noun = "signals" if series else "text" if paths is None and not pixels else "images"
     logger.info(
-        f"{table.path.name}: {'text' if paths is None and not pixels else 'images'} from "
+        f"{table.path.name}: {noun} from "
         f"{columns.describe(inputs)}, labels from {columns.describe(labels)}; "
         f"{option('text_column')} and {option('label_column')} override that."
     )
@@ -47,6 +60,7 @@ def first_part(
         "label_columns": [names[column] for column in labels],
         "paths": paths is not None,
         "pixels": bool(pixels),
+        **({"series": True} if series else {}),
     }
     return Part(split, columns, inputs, labels), reading
 

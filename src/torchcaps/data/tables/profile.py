@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchcaps.data.images.files import has_image_suffix
+from torchcaps.data.file_kinds import has_input_suffix
 from torchcaps.data.labels import as_flag, label_key
 from torchcaps.data.tables.cells import SEPARATORS, as_list, kind_of
 
@@ -82,6 +82,6 @@ def parts_of(cell: str) -> list[str]:
     parts = as_list(cell)
     if parts is None:
         parts = _SEPARATOR.split(cell)
-        if any(count_words(part) > 3 for part in parts) or has_image_suffix(cell):
+        if any(count_words(part) > 3 for part in parts) or has_input_suffix(cell):
             parts = [cell]
     return [key for key in map(label_key, parts) if key]

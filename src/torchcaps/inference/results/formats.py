@@ -70,7 +70,7 @@ class JsonResults(Results):
     """The objects of `--json`, errors among them, with a table's row under `columns`."""
 
     def write(self, row: Row | None, prediction: Prediction) -> None:
-        if prediction.scores is None and prediction.error is None:
+        if not prediction.answered and prediction.error is None:
             return
         content = as_object(prediction)
         if row and self._table:
@@ -125,7 +125,7 @@ class CsvResults(Results):
             cells = self._arranged(table, row[1])
         self._rows += 1
         self._numbered |= prediction.row is not None
-        answer = [] if prediction.scores is None else as_cells(prediction)
+        answer = as_cells(prediction) if prediction.answered else []
         self._gather([prediction.input, prediction.row, cells, answer, prediction.error])
 
     def save(self) -> None:

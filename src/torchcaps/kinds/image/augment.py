@@ -12,7 +12,7 @@ from torchcaps.kinds.amounts import parse_amounts
 from torchcaps.kinds.preprocessing import uniform
 
 _KNOTS = 5  # On each side of the grid that `elastic` moves.
-_AMOUNTS = {
+AMOUNTS = {
     "shift": (2, 10_000, "a whole number of pixels"),
     "rotate": (10.0, 180, "0 to 180 degrees"),
     "scale": (0.1, 0.9, "a share from 0 to 0.9"),
@@ -63,7 +63,7 @@ class ImageAugmentation:
             >>> ImageAugmentation.parse("shift,rotate=15") == ImageAugmentation(shift=2, rotate=15)
             True
         """
-        return cls(**parse_amounts(description, _AMOUNTS, "images"))
+        return cls(**parse_amounts(description, AMOUNTS, "images"))
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Vary images of shape (batch, channels, height, width)."""

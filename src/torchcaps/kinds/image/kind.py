@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from torchcaps.data import Dataset
-from torchcaps.data.images.stored import StoredImages
+from torchcaps.data.stored import StoredArrays
 from torchcaps.errors import logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
@@ -105,7 +105,7 @@ def _shown(size: tuple[int, int]) -> str:
 
 def _usual_size(dataset: Dataset, train: np.ndarray) -> tuple[tuple[int, int], bool]:
     """The size with the images' median area and aspect ratio, and whether they all have it."""
-    if not isinstance(dataset.inputs, StoredImages):
+    if not isinstance(dataset.inputs, StoredArrays):
         return dataset.inputs.shape[2:], True
     sizes = dataset.inputs.sizes
     heights, widths = np.log(sizes[train]).T

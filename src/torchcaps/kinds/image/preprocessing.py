@@ -18,7 +18,7 @@ from torchcaps.data.dataset import DataOptions, Dataset
 from torchcaps.data.images import decoding, ranges
 from torchcaps.data.images.inputs import gather_images
 from torchcaps.data.images.loading import in_threads
-from torchcaps.data.images.stored import StoredImages, check_room
+from torchcaps.data.stored import StoredArrays, check_room
 from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.kinds.image.augment import ImageAugmentation
 from torchcaps.kinds.preprocessing import SAMPLE_ROWS, Augmentation, Preprocessing
@@ -94,7 +94,7 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
         spans = self.black_and_white(dataset)
         self.warn_of_misfits(dataset, spans)
         size = len(images) * math.prod((4, self.channels, self.height, self.width))
-        if isinstance(images, StoredImages):
+        if isinstance(images, StoredArrays):
             store = ArrayStore(everything, partial(self._convert_mixed, images, spans))
             if images.files and not self._reduces and images.sizes.max() > decoding.REDUCED_SIDE:
                 # The copies that were kept are too small for this size.
@@ -130,11 +130,7 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
         return image
 
     def separate(self, inputs: Any) -> Iterable[Any]:
-        if isinstance(inputs, np.ndarray | Tensor):
-            if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU":
-                return inputs.reshape(-1)
-            return [inputs] if decoding.is_one_image(inputs.shape, self.channels) else inputs
-        return inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+        return separate_images(inputs, self.channels)
 
     def gather(
         self, argument: str, options: DataOptions, reading: Mapping[str, Any]
@@ -163,7 +159,7 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
         return max(self.height, self.width) <= decoding.REDUCED_SIDE
 
     def _convert_mixed(
-        self, images: StoredImages, spans: np.ndarray, indices: np.ndarray
+        self, images: StoredArrays, spans: np.ndarray, indices: np.ndarray
     ) -> Tensor:
         """Images that may differ in size, type and range. Those that are alike convert together."""
         alike = defaultdict(list)
@@ -209,10 +205,18 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
         return background + torch.where(vanishes[:, None, None, None], alpha * contrast, ink)
 
 
+def separate_images(inputs: Any, channels: int) -> Iterable[Any]:
+    if isinstance(inputs, np.ndarray | Tensor):
+        if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "OU":
+            return inputs.reshape(-1)
+        return [inputs] if decoding.is_one_image(inputs.shape, channels) else inputs
+    return inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+
+
 def _kept(batches: Iterable[Tensor], size: int) -> Store:
     """A store of images that are converted already, and take `size` bytes."""
     check_room(size)
-    images = StoredImages()
+    images = StoredArrays()
     for batch in batches:
         images.append(batch[0].numpy())
     return ArrayStore(images)

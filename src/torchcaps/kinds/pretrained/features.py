@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from torchcaps.data.images.stored import StoredImages, scratch_folder
+from torchcaps.data.stored import StoredArrays, scratch_folder
 from torchcaps.errors import TorchcapsError
 from torchcaps.kinds.store import Store
 from torchcaps.models.pretrained.encoder import Encoder
@@ -22,7 +22,7 @@ class FeatureStore(Store):
     def __init__(self, encoder: Encoder, inputs: Store) -> None:
         """Run `encoder`, on its own device, over all of `inputs`."""
         self._ragged = None if inputs.has_one_shape() else inputs
-        self._stored = StoredImages()  # Each is one channel of (1 + positions, width).
+        self._stored = StoredArrays()  # Each is one channel of (1 + positions, width).
         self._places = np.zeros(len(inputs), dtype=np.int64)
         for index, values in _each_example(encoder, inputs):
             self._places[index] = len(self._stored)

@@ -1,4 +1,4 @@
-"""Decoded images, in memory while they are few and in a temporary file once they are many."""
+"""Decoded examples, in memory while they are few and in a temporary file once they are many."""
 
 import hashlib
 import math
@@ -35,7 +35,7 @@ def check_room(size: int) -> None:
 
 def _no_room(reason: object) -> TorchcapsError:
     return TorchcapsError(
-        f"Cannot keep the decoded images in {scratch_folder()}: {reason}. "
+        f"Cannot keep the decoded examples in {scratch_folder()}: {reason}. "
         "Free some space, or set TMPDIR to a folder on a larger disk."
     )
 
@@ -84,8 +84,8 @@ class _Spool:
             return bytearray(self._file.read(size))
 
 
-class StoredImages:
-    """A sequence of (channels, height, width) arrays, each of its own shape and type.
+class StoredArrays:
+    """A sequence of images, signals or volumes, (channels, *space), each of its own shape and type.
 
     Attributes:
         files: The file of each image, if they come from files. Those of `decoding.reduce`'s
@@ -100,6 +100,7 @@ class StoredImages:
         # Flat arrays, since a tuple per image would take ten times the memory.
         self._offsets = array("q")
         self._shapes = array("i")
+        self._axes = 3
         self._types: list[np.dtype] = []
         self._sizes = array("i")
         self._extremes = array("d")
@@ -109,7 +110,7 @@ class StoredImages:
         self, pixels: np.ndarray, size: tuple[int, ...] | None = None, digest: bytes | None = None
     ) -> None:
         """Add an image, with its size before any reduction and 8 bytes that identify it."""
-        content = pixels.tobytes()
+        content, self._axes = pixels.tobytes(), pixels.ndim
         self._offsets.append(self._spool.size)
         self._spool.append(content)
         self._shapes.extend(pixels.shape)
@@ -137,16 +138,17 @@ class StoredImages:
 
     def layout(self, index: int) -> tuple[tuple[int, ...], np.dtype]:
         """The shape and type of one image."""
-        return tuple(self._shapes[3 * index : 3 * index + 3]), self._types[index]
+        return tuple(self._shapes[self._axes * index : self._axes * (index + 1)]), self._types[
+            index
+        ]
 
     @property
-    def shape(self) -> tuple[int, int, int, int]:
+    def shape(self) -> tuple[int, ...]:
         """As of an array: with the channels that suit all images, and their median size."""
-        channels = np.array(self._shapes[::3]).max()
+        channels = np.array(self._shapes[:: self._axes]).max()
         if self.has_alpha:
             channels = 3 if channels >= 3 else 1
-        height, width = np.median(self.sizes, axis=0).round()
-        return len(self), int(channels), int(height), int(width)
+        return len(self), int(channels), *map(int, np.median(self.sizes, axis=0).round())
 
     @property
     def nbytes(self) -> int:
@@ -159,8 +161,8 @@ class StoredImages:
 
     @property
     def sizes(self) -> np.ndarray:
-        """The original height and width of each image."""
-        return np.array(self._sizes).reshape(-1, 2)
+        """The original sides of each."""
+        return np.array(self._sizes).reshape(-1, self._axes - 1)
 
     @property
     def extremes(self) -> np.ndarray:

@@ -5,8 +5,9 @@ folded into a small square. Either way no value is dropped, rounded or clipped.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,26 +18,23 @@ from torch.nn.functional import pad
 
 from torchcaps.data import Item
 from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.images.array_files import is_array_file, list_arrays
 from torchcaps.data.paths import as_path
-from torchcaps.errors import TorchcapsError, logger, option
-from torchcaps.kinds.amounts import BELOW_ONE, parse_amounts
-from torchcaps.kinds.base import Fitted, InputOptions, Kind
-from torchcaps.kinds.image.kind import enlarged_size
-from torchcaps.kinds.preprocessing import Augmentation, Preprocessing, uniform
+from torchcaps.data.signals.files import Recording, read_recording, without_gaps
+from torchcaps.data.signals.inputs import gather_signals
+from torchcaps.data.stored import StoredArrays
+from torchcaps.errors import TorchcapsError, option
+from torchcaps.kinds.amounts import parse_amounts
+from torchcaps.kinds.preprocessing import Augmentation, Preprocessing
+from torchcaps.kinds.signal import spectrogram
+from torchcaps.kinds.signal.augment import AMOUNTS, SignalAugmentation
+from torchcaps.kinds.signal.store import RecordingStore
 from torchcaps.kinds.store import ArrayStore, Store
-from torchcaps.models import ModelSpec
 
-_LEAST_SIDE = 16  # Of a folded signal, for a model that would take any size.
+_FITTED_TO = 1000  # recordings
 # One channel of up to this many values may well be a table's columns, each in units of its own.
 _MOST_COLUMNS = 100
 # A column that is nearly always the same has a tiny deviation, which would blow up its exceptions.
 _MOST_DEVIATIONS = 4
-_AMOUNTS = {
-    "shift": (2, 1e12, "a whole number of samples"),
-    "scale": (0.1, BELOW_ONE, "a share from 0 to below 1"),
-    "noise": (0.1, 1e12, "a number of standard deviations"),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +44,10 @@ class SignalPreprocessing(Preprocessing):
     Attributes:
         mean, scale: Of the training signals. (channels, 1), or (1, length) for unlike columns.
         side: Of the square into which a signal is folded. None: it stays one row.
+        any_length: Whether shorter signals are padded to `length`, and longer ones scored window
+            by window. Otherwise they are refused.
+        rate, names: The samples a second and the channels to which a recording is brought.
+        audio: Whether `channels` and `length` are the bands and frames of a spectrogram.
     """
 
     drawn_as = "signal"
@@ -55,10 +57,16 @@ class SignalPreprocessing(Preprocessing):
     mean: list[list[float]]
     scale: list[list[float]]
     side: int | None = None
+    any_length: bool = False
+    rate: float | None = None
+    names: list[str] = field(default_factory=list)
+    audio: bool = False
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
         """Fit to the examples `train` of an array (examples, channels, length)."""
+        if isinstance(dataset.inputs, StoredArrays):
+            return cls._fit_recordings(dataset, train, side)
         signals = dataset.inputs[train]
         _, channels, length = signals.shape
         with np.errstate(over="ignore", invalid="ignore"):
@@ -78,13 +86,42 @@ class SignalPreprocessing(Preprocessing):
         )
 
     @classmethod
+    def _fit_recordings(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
+        form = dataset.reading.get("recordings", {})
+        rough = cls(channels=1, length=1, mean=[], scale=[], side=side, any_length=True, **form)
+        lengths = dataset.inputs.sizes[train, 0]
+        # A few long ones should not make all others mostly padding.
+        usual = lengths.max() <= 2 * np.median(lengths)
+        length = int(lengths.max() if usual else np.quantile(lengths, 0.9, method="higher"))
+        sample = train[:: len(train) // _FITTED_TO + 1]
+        parts = (rough._features(dataset.inputs[row].astype(np.float64)) for row in sample)
+        with np.errstate(over="ignore", invalid="ignore"):
+            means, variances = np.stack([(one.mean(1), one.var(1)) for one in parts], 1)
+            mean, scale = means.mean(0), np.sqrt(variances.mean(0) + means.var(0))
+        if not np.isfinite(scale).all():
+            raise TorchcapsError(f"The values of {dataset.source} are too large. Scale them down.")
+        return replace(
+            rough,
+            channels=len(mean),
+            length=rough._features(np.zeros((1, length))).shape[1],
+            mean=mean[:, None].tolist(),
+            scale=np.where(scale > 1e-12 * np.abs(mean), scale, 1.0)[:, None].tolist(),
+        )
+
+    @classmethod
     def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:
         restored = cls(**settings)
         shapes = ((2, restored.channels, 1), (2, 1, restored.length))
         moments = restored._moments
         if moments.shape not in shapes or not np.isfinite(moments).all() or moments[1].min() <= 0:
             raise ValueError("mean and scale do not fit the signals")
+        if (restored.rate or 1) < 0 or (restored.audio and not 1 <= (restored.rate or 0) <= 1e7):
+            raise ValueError("the rate is out of range")
         return restored
+
+    def export_metadata(self) -> dict[str, Any]:
+        more = {"spectrogram": spectrogram.sizes(self.rate or 1)._asdict()} if self.audio else {}
+        return {"preprocessing": self.settings() | more}
 
     def model_arguments(self) -> dict[str, Any]:
         if self.side is None:
@@ -92,24 +129,40 @@ class SignalPreprocessing(Preprocessing):
         return {"input_shape": (self.channels * self._folding[1], self.side, self.side)}
 
     def augmentation(self, description: str) -> Augmentation | None:
-        amounts = parse_amounts(description, _AMOUNTS, "signals")
+        amounts = parse_amounts(description, AMOUNTS, "signals")
         if amounts.get("shift", 0) >= self.length:
             raise TorchcapsError(
                 f"{option('augment')} shift={amounts['shift']} would move signals of "
                 f"{self.length} samples out of sight. Choose a smaller shift."
             )
-        return _Augmentation(self.unfold, self.fold, **amounts) if any(amounts.values()) else None
+        varies = any(amounts.values())
+        return SignalAugmentation(self.unfold, self.fold, **amounts) if varies else None
 
     def encode_dataset(self, dataset: Dataset) -> Store:
-        if (found := dataset.inputs.shape[1:]) != (shape := (self.channels, self.length)):
+        if self.any_length:
+            return self.collect(map(self._encode_recording, dataset.inputs))
+        shape, inputs = (self.channels, self.length), dataset.inputs
+        sizes = inputs.sizes[:, 0] if isinstance(inputs, StoredArrays) else inputs.shape[2:]
+        found = (inputs.shape[1], int(max(sizes, key=lambda size: size != self.length)))
+        if found != shape:
             raise TorchcapsError(
                 f"The run takes signals of the shape (channels, length) = {shape}, but those of "
                 f"{dataset.source} have {found}."
             )
         return ArrayStore(dataset.inputs, self._convert)
 
+    def collect(self, encoded: Iterable[Any]) -> Store:
+        if self.any_length:
+            return RecordingStore(encoded, self.length, self.fold)
+        return super().collect(list(encoded))
+
     def encode(self, raw: Any) -> np.ndarray:
+        if isinstance(raw, str | os.PathLike):
+            recording: Recording = read_recording(as_path(raw, "A recording"))
+            raw = recording.matched(self.names, self.rate, raw)
         values = _numbers(raw)
+        if self.any_length:
+            return self._encode_recording(values)
         shape = (self.channels, self.length)
         if values.shape == shape[::-1] != shape:
             values = values.T
@@ -122,21 +175,44 @@ class SignalPreprocessing(Preprocessing):
             raise TorchcapsError("A signal holds NaN, infinity or a huge value. Replace those.")
         return encoded.numpy()
 
+    def _encode_recording(self, values: np.ndarray) -> np.ndarray:
+        channels, values = 1 if self.audio else self.channels, np.atleast_2d(values)
+        if values.ndim == 2 and len(values) != channels:
+            values = values.T
+        if values.ndim != 2 or len(values) != channels:
+            raise TorchcapsError(
+                f"A signal must have the shape ({channels}, length); got {values.shape[::-1]}."
+            )
+        mean, scale = self._moments
+        with np.errstate(over="ignore"):
+            features = self._features(without_gaps(values, "A signal"))
+            encoded = ((features - mean) / scale).astype(np.float32)
+        if not np.isfinite(encoded).all():
+            raise TorchcapsError("A signal holds a huge value. Replace it.")
+        return encoded
+
+    def _features(self, values: np.ndarray) -> np.ndarray:
+        return spectrogram.log_mel(values[0], self.rate or 1) if self.audio else values
+
     def separate(self, inputs: Any) -> Iterable[Any]:
+        if isinstance(inputs, str | os.PathLike):
+            return [inputs]
+        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+        if isinstance(inputs, list | tuple) and (
+            any(isinstance(one, str | os.PathLike) for one in inputs)
+            or (self.any_length and len({np.shape(one) for one in inputs}) > 1)
+        ):
+            return inputs
         values = _numbers(inputs)
         several = values.ndim > 1 and (values.shape[1:] in self._shapes or values.ndim > 2)
+        if self.any_length and values.ndim == 2:
+            several = (self.audio or self.channels == 1) and values.shape[1] > 1
         return values if several or values.shape == (0,) else [values]
 
     def gather(
         self, argument: str, options: DataOptions, reading: Mapping[str, Any]
     ) -> Iterator[Item]:
-        path = as_path(argument, "INPUT")
-        arrays = list_arrays(path) if is_array_file(path) else []
-        if len(arrays) != 1:
-            problem = "is no file of one array" if path.exists() else "does not exist"
-            raise TorchcapsError(f"{path} {problem}. Save the signals as .npy, one in each row.")
-        for row, signal in enumerate(self.separate(arrays[0].read()), 1):
-            yield Item(argument, signal, row=row)
+        return gather_signals(argument, options, reading, self.separate)
 
     @property
     def _shapes(self) -> set[tuple[int, ...]]:
@@ -176,62 +252,6 @@ class SignalPreprocessing(Preprocessing):
         repeats, depth = self._folding
         line = images.unflatten(1, (self.channels, depth)).movedim(2, 4).flatten(2)
         return line[..., : self.length * repeats : repeats]
-
-
-class SignalKind(Kind):
-    """A signal's samples may be unlike columns, so none is shifted unless the user asks."""
-
-    name = "signal"
-    preprocessing = SignalPreprocessing
-    default_model = "mff-capsnet"
-    other_models = ("image",)
-    baseline_model = "cnn"
-
-    def fit(
-        self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
-    ) -> Fitted:
-        if options.set.get("decoder"):
-            raise TorchcapsError(
-                "A decoder draws values from 0 to 1, and so no signals. "
-                f"Leave it out of {option('set')}."
-            )
-        model, side = model.with_arguments(decoder=False), None
-        if not (model.model_class.convolves_rows or model.model_class.kind == self.name):
-            side, _ = enlarged_size(model, (_LEAST_SIDE, _LEAST_SIDE))
-            logger.info(f"{model.name} takes images only; folding each signal into {side}x{side}.")
-        return Fitted.encode(SignalPreprocessing.fit(dataset, train, side), dataset, train, model)
-
-
-@dataclass(frozen=True)
-class _Augmentation:
-    """Each standardised signal gets its own amounts.
-
-    Attributes:
-        shift: Up to so many samples each way. The gap is filled with the mean.
-        scale: The share by which the amplitude may grow or shrink.
-        noise: The deviation of added Gaussian noise.
-    """
-
-    unfold: Callable[[Tensor], Tensor] = field(compare=False)
-    fold: Callable[[Tensor], Tensor] = field(compare=False)
-    shift: int = 0
-    scale: float = 0.0
-    noise: float = 0.0
-
-    def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        signals = self.unfold(images)
-        batch, _, length = signals.shape
-        draw: dict[str, Any] = {"generator": generator, "device": generator.device}
-        if self.shift:
-            starts = torch.randint(2 * self.shift + 1, (batch,), **draw).to(signals.device)
-            windows = pad(signals, (self.shift, self.shift)).unfold(2, length, 1)
-            signals = windows[torch.arange(batch, device=signals.device), :, starts]
-        if self.scale:
-            gain = uniform((batch, 1, 1), generator, signals) * 2 - 1
-            signals = signals * (1 + gain * self.scale)
-        if self.noise:
-            signals = signals + self.noise * torch.randn(signals.shape, **draw).to(signals)
-        return self.fold(signals)
 
 
 def _numbers(raw: Any) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Volumes, and the masks of pictures and volumes."""

@@ -1,0 +1,103 @@
+"""The formats of the UCR, UEA and Monash archives: .ts, and TSV with the label first."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchcaps.data.dataset import SPLITS, DataOptions, Dataset, members_of_splits
+from torchcaps.data.file_names import files_in, split_of
+from torchcaps.data.labels import encode_labels
+from torchcaps.data.messages import counted, some
+from torchcaps.data.numbers import is_number
+from torchcaps.data.regression import wanted_task, with_task
+from torchcaps.data.signals.files import without_gaps
+from torchcaps.data.signals.recordings import as_inputs
+from torchcaps.data.tables.decoding import TextFile
+from torchcaps.errors import TorchcapsError, logger, reporting
+
+_UCR_NAME = re.compile(r".+_(?:TRAIN|TEST)\.(?:tsv|txt)")
+_BETWEEN = re.compile(r"[\s,]+")
+_LEAST_LENGTH = 8
+
+
+def is_archive_file(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() == ".ts":
+        return path.is_file()
+    if not _UCR_NAME.fullmatch(path.name):
+        return False
+    cells = _BETWEEN.split(next(filter(str.strip, TextFile(path, stream=True).lines()), "").strip())
+    return len(cells) > _LEAST_LENGTH and all(map(is_number, cells[1:_LEAST_LENGTH]))
+
+
+def archive_files(path: Path) -> list[Path]:
+    """The file, or those in the folder. Where it has both formats, .ts."""
+    files = list(filter(is_archive_file, files_in(path) if path.is_dir() else [path]))
+    return [file for file in files if file.suffix.lower() == ".ts"] or files
+
+
+def read_archive(path: Path, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
+    files = archive_files(path)
+    splits = {file: (len(files) > 1 and split_of(file)) or "train" for file in files}
+    if len({*splits.values()}) < len(files):
+        raise TorchcapsError(
+            f"{path} holds several data sets: {some([file.name for file in files])}. Give a folder "
+            "with one set's _TRAIN and _TEST, or one file."
+        )
+    examples, numeric = [], False
+    for file in sorted(files, key=lambda file: SPLITS.index(splits[file])):
+        for name, values, label, is_target in archive_rows(file, options):
+            if label is None:
+                raise TorchcapsError(f"{file} has no labels, and so serves only to predict.")
+            examples.append((splits[file], name, values, [label]))
+            numeric |= is_target
+    in_splits, names, signals, spelled = map(list, zip(*examples, strict=True))
+    labels, targets = encode_labels(spelled, several=False, source=path.name)
+    logger.info(f"Read {counted(len(names), 'signal')} from {some([one.name for one in files])}.")
+    dataset = Dataset(
+        kind="signal",
+        source=str(path.resolve()),
+        inputs=as_inputs(signals, names),
+        targets=targets,
+        labels=labels,
+        splits=members_of_splits(in_splits),
+        names=names,
+    )
+    return with_task(dataset, wanted_task(options, hint) or "regress") if numeric else dataset
+
+
+def archive_rows(
+    path: Path, options: DataOptions
+) -> Iterator[tuple[str, np.ndarray, str | None, bool]]:
+    """Each example's place, its (channels, length), its label, and whether that is a target."""
+    headers, count = dict[str, bool](), 0
+    for number, line in enumerate(TextFile(path, options.encoding, long_lines=True).lines(), 1):
+        line, name = line.strip(), f"{path.name} line {number}"
+        if line.startswith("@"):
+            key, *values = line[1:].lower().split() or [""]
+            headers[key] = values[:1] == ["true"]
+        if not line or line[0] in "#%@":
+            continue
+        if headers.get("timestamps"):
+            raise TorchcapsError(f"{path} has time stamps. Save its series at even steps.")
+        label: str | None
+        if path.suffix.lower() == ".ts":
+            parts = line.split(":")
+            unlabelled = "classlabel" in headers and not headers["classlabel"]
+            label = (
+                None
+                if len(parts) < 2 or (unlabelled and not headers.get("targetlabel"))
+                else parts.pop()
+            )
+            channels = [part.replace("?", "nan").split(",") for part in parts]
+        else:
+            label, *cells = line.split("\t") if "\t" in line else _BETWEEN.split(line)
+            channels = [[cell or "nan" for cell in cells]]
+        with reporting(f"{name} must have equally many numbers in each channel", of=ValueError):
+            signal = np.array(channels, dtype=np.float64)
+        count += 1
+        yield name, without_gaps(signal, name), label, headers.get("targetlabel", False)
+    if not count:
+        raise TorchcapsError(f"{path} holds no series.")

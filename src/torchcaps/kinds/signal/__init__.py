@@ -1,0 +1,1 @@
+"""Signals, recordings and rows of features."""
