@@ -1,6 +1,7 @@
 """Sabour et al. (2017), section 6: telling apart two digits that lie on top of each other."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     common.RESIDUAL: ("residual", {"multi_label": True}),
     common.HEAD: ("head", {}),
 }
-_MINUTES = 10
+_MINUTES, _LONGER = 10, 30
 _PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
 _SHOWN, _SEARCHED = 10, 2000
 
@@ -122,7 +123,9 @@ def _findings(records: Sequence[Record]) -> Findings:
 
 def _trials(setup: Setup) -> Iterator[Trial]:
     budget = setup.budget
-    for row, (network, arguments) in _ROWS.items():
+    lengths = (_MINUTES, _LONGER)[: 1 + (budget == "cpu")]
+    for minutes, (name, (network, arguments)) in itertools.product(lengths, _ROWS.items()):
+        row = name if minutes == _MINUTES else f"{name}, {minutes} minutes"
         paper: dict[str, Any] = {
             "capsnet": {"recipe": "paper-multimnist"},
             "pooled": {"epochs": 1000},
@@ -131,7 +134,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
             setup,
             network,
             arguments,
-            cpu=common.timed(network, _MINUTES),
+            cpu=common.timed(network, minutes),
             paper=paper.get(network, {"epochs": 100}),
             augment="none",
             test_fraction=0,
@@ -153,7 +156,7 @@ EXPERIMENT = Experiment(
     summary="MultiMNIST: naming both of two overlapping digits",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "an hour"),
+        "cpu": Budget(1, "four hours"),
         "paper": Budget(1, "months"),
     },
     trials=_trials,
@@ -162,7 +165,7 @@ EXPERIMENT = Experiment(
     differences=(
         "A pair counts as right if its two highest scores are its two classes.",
         "Training pairs are made anew at every step from 55,000 digits. The `cpu` budget trains "
-        f"for {_MINUTES} minutes; the paper has 60 million pairs.",
+        f"for {_MINUTES} minutes, and again for {_LONGER}; the paper has 60 million pairs.",
         "The test pairs are fixed: 20,000 in the `cpu` budget and 200,000 in `paper`, for the "
         "paper's 10 million. The epoch is chosen by F1 on 5,000 fixed pairs of held-out digits.",
         "In the `cpu` budget the CNN has 3/16 of the paper's width.",

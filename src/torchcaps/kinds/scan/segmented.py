@@ -132,7 +132,7 @@ class SegmentedImageKind(Kind):
         fitted = PatchPreprocessing(
             channels=dataset.inputs.shape[1], patch=patch, shrink=shrink.astype(int).tolist()
         )
-        shrunk = f", after shrinking by {'x'.join(map(str, fitted.shrink))}" * (shrink.max() > 1)
+        shrunk = f", after shrinking by {'x'.join(map(str, fitted.shrink))}" * (max(fitted.shrink) > 1)
         logger.info(
             f"Training on patches of {'x'.join(map(str, patch))}{shrunk}; {option('window')} sets "
             f"their side, and {option('image_size')} the longest side of a whole input."
