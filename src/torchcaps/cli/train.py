@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     "--model",
     metavar="NAME",
     help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, "
-    "deepcaps, cnn. For signals and volumes: mff-capsnet (default), cnn. For masks: ucaps (default), "
-    "segcaps, unet. "
+    "deepcaps, cnn. For signals and volumes: mff-capsnet (default), cnn. For masks: ucaps "
+    "(default), segcaps, unet. "
     "For text: ngram-capsnet (default), capsule-b, capsule-a, text-cnn, lstm, bilstm. "
     "With --backbone: capsule-head (default), linear-head.",
 )
@@ -74,8 +74,8 @@ def _hold_against_baseline(data: str, outcome: "Outcome") -> None:
     behind = baseline.figures[metric] - outcome.figures["test"][metric]
     if behind >= 0.0005:
         say(
-            f"The baseline is ahead by {100 * behind:.1f} points of {METRICS[metric]} on these test "
-            f"examples. Try next: {_next_command(data, outcome)}"
+            f"The baseline is ahead by {100 * behind:.1f} points of {METRICS[metric]} on these "
+            f"test examples. Try next: {_next_command(data, outcome)}"
         )
 
 

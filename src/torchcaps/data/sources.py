@@ -113,7 +113,7 @@ def settled(dataset: Dataset, options: DataOptions, hint: Mapping[str, Any]) -> 
 
 
 def _readers(options: DataOptions, hint: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
-    """Each with its test of a path. Those that the options or an earlier run rule out are left out."""
+    """Each with its test of a path, but for those that the options or an earlier run rule out."""
     by_classes = options.label_column or options.text_column or options.folders == "classes"
     if (wanted_task(options, hint) or ("classify" if by_classes else "segment")) == "segment":
         yield holds_masks, read_mask_folders

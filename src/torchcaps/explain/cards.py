@@ -197,8 +197,14 @@ IMAGE = Style(
     most_labels=3,
 )
 SIGNAL = Style(
-    lambda parts: {"image": pictures.lines_uri(parts.signal)},
+    lambda parts: {"image": pictures.lines_uri(parts.traces)},
     lambda parts, values: _map(_shades(values)[None], _SIGNAL_MAP_SIDE),
     most_labels=3,
 )
 TEXT = Style(lambda parts: words_of(parts.text, parts.spans)[0], _word_shades, most_labels=6)
+VOLUME = Style(
+    IMAGE.content,
+    lambda parts, values: _map(parts.sliced(_shades(values)), 3 * _MAP_SIDE),
+    most_labels=2,
+)
+STYLES: dict[str | None, Style] = {"image": IMAGE, "signal": SIGNAL, "text": TEXT, "volume": VOLUME}

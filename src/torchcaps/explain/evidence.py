@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tqdm import tqdm
@@ -26,7 +27,8 @@ class Importance:
         values: Each part's share in the fall of the label's log-odds when parts are hidden;
             negative where it speaks against the label. The shape is an image's own (height, width)
             or a signal's (length,). A text has one for each of
-            `classifier.preprocessing.spans(text)`.
+            `classifier.preprocessing.spans(text)`, and a volume one for each voxel. In regression,
+            the number itself takes the place of log-odds and probabilities.
         probability: The label's, for the whole input.
         without_top: The same with the quarter hidden that `values` ranks highest.
         without_random: The same with a random quarter hidden, as the mean of four.
@@ -57,7 +59,9 @@ def importance(examples: Examples, label: str | None = None) -> list[Importance]
     found = []
     for row in tqdm(range(len(examples)), unit="ex", leave=False, disable=None, delay=1):
         example = examples[row]
-        predicted = int(np.lexsort((-example.scores[0], ~example.predicted[0]))[0])
+        scores = torch.from_numpy(example.scores)
+        merits = example.classifier.run.task.ranking(scores, example.classifier.calibration(scores))
+        predicted = int(np.lexsort((-merits[0].numpy(), ~example.predicted[0]))[0])
         parts = parts_of(example)
         (one,) = weigh(parts, [predicted if asked is None else asked])
         found.append(replace(one, values=parts.at_own_size(one.values)))

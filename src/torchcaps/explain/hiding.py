@@ -1,6 +1,5 @@
 """For each kind of input: its parts, and how the model scores it with some of them hidden."""
 
-import copy
 import functools
 import warnings
 import zlib
@@ -17,11 +16,13 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from torchcaps.data.images.decoding import decode_image
+from torchcaps.data.scans.files import read_volume
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
 from torchcaps.explain.scored import Examples
 from torchcaps.inference.scoring import apply_model
+from torchcaps.kinds.scan.volume import resized
 from torchcaps.kinds.store import ArrayStore, Store
-from torchcaps.report import plots
+from torchcaps.report import pictures, plots
 
 _REGION_TRIALS = 96
 # A large encoder hardly notices that a third of a photo is gone. So more is hidden until a few
@@ -70,14 +71,9 @@ class Parts(ABC):
         return apply_model(self.classifier.model, self._without(hidden), np.arange(len(hidden)))
 
     def losses(self, hidden: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        """How far each trial lowers each class's log-odds, and the whole input's probabilities.
-
-        Near 0 and 1 a probability hardly moves, where its log-odds still do.
-        """
+        """How far each trial lowers each class's log-odds, and the whole input's probabilities."""
         scores = self.scores(np.concatenate([np.zeros((1, *self.present.shape), bool), hidden]))
-        certain = copy.copy(self.classifier.calibration)
-        certain.doubt = 0
-        odds = certain(scores.double()).logit(1e-14).numpy()
+        odds = self.classifier.calibration.evidence(scores).numpy()
         return np.nan_to_num(odds[0] - odds[1:]), self.classifier.calibration(scores[:1])[0]
 
     def random_values(self, count: int) -> np.ndarray:
@@ -102,7 +98,7 @@ class _Regions(Parts):
     """
 
     contrast: np.ndarray
-    knots: tuple[int, int]
+    knots: tuple[int, ...]
     ridge: ClassVar[float]
 
     def trials(self) -> np.ndarray:
@@ -118,7 +114,9 @@ class _Regions(Parts):
     def _noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
         coarse = torch.from_numpy(rng.standard_normal((count, 1, *self.knots), np.float32))
         size = np.atleast_2d(self.present).shape
-        smooth = interpolate(coarse, size, mode="bicubic", align_corners=True)
+        smooth = interpolate(
+            coarse, size, mode="trilinear" if size[2:] else "bicubic", align_corners=True
+        )
         return smooth.numpy().reshape(count, *self.present.shape)
 
     def share_out(self, hidden: np.ndarray, losses: np.ndarray) -> np.ndarray:
@@ -194,13 +192,56 @@ class Samples(_Regions):
         self.contrast = np.abs(self.signal).mean(0)
         self.present = np.ones(len(self.contrast), bool)
         self.knots = (1, min(len(self.contrast), 64))  # So a table's columns are hidden singly.
+        self.traces = self.signal
+        if self.preprocessing.audio:  # Its loudness, in place of a trace for each band.
+            self.traces = self.signal.mean(0, keepdims=True)
 
     def plot(self, values: np.ndarray, title: str, ax: Axes | None) -> Figure:
-        return plots.values_behind_signal(values, self.signal, title, ax)
+        return plots.values_behind_signal(values, self.traces, title, ax)
 
     def _without(self, hidden: np.ndarray) -> Store:
         fold = self.preprocessing.fold
         return ArrayStore(hidden, lambda some: fold(torch.from_numpy(self.signal * ~some[:, None])))
+
+
+class Voxels(_Regions):
+    """Hidden voxels take the volume's median. Pictures show a slice along each axis."""
+
+    ridge = 3
+    knots = (4, 4, 4)
+
+    def __init__(self, example: Examples) -> None:
+        super().__init__(example)
+        self._example, self._volume = example, self.preprocessing.unfold(self._inputs)[0].numpy()
+        self._fill = np.float32(np.median(self._volume))
+        self.contrast = np.abs(self._volume - self._fill).mean(0)
+        self.present = self.contrast > _INK
+        self._views = pictures.fullest_slices(self.present)
+
+    def sliced(self, values: np.ndarray) -> np.ndarray:
+        """(depth, height, width) as three square slices side by side."""
+        square, planes = [max(values.shape)] * 2, (values[view] for view in self._views)
+        tiles = [interpolate(torch.from_numpy(one.copy())[None, None], square) for one in planes]
+        return torch.cat(tiles, -1)[0, 0].numpy()
+
+    def picture(self) -> np.ndarray:
+        return self.sliced(self._volume.mean(0))[None]
+
+    def at_own_size(self, values: np.ndarray) -> np.ndarray:
+        size = read_volume(self._example.raw[0], self.preprocessing.channels).shape[1:]
+        own = resized(torch.from_numpy(values)[None], size)[0].numpy()
+        return own * (values.size / own.size)
+
+    def plot(self, values: np.ndarray, title: str, ax: Axes | None) -> Figure:
+        working = resized(torch.from_numpy(values)[None], self.present.shape)[0].numpy()
+        return plots.values_over_image(self.sliced(working), self.picture(), title, ax)
+
+    def _without(self, hidden: np.ndarray) -> Store:
+        def batch(some: np.ndarray) -> Tensor:
+            volumes = np.where(some[:, None], self._fill, self._volume)
+            return self.preprocessing.fold(torch.from_numpy(volumes))
+
+        return ArrayStore(hidden, batch)
 
 
 class Tokens(Parts):
@@ -246,7 +287,12 @@ class Tokens(Parts):
         return " ".join(piece.strip(" ") for piece in pieces if piece.strip(" "))
 
 
-_PARTS: dict[str | None, type[Parts]] = {"image": Pixels, "signal": Samples, "text": Tokens}
+_PARTS: dict[str | None, type[Parts]] = {
+    "image": Pixels,
+    "signal": Samples,
+    "text": Tokens,
+    "volume": Voxels,
+}
 
 
 def parts_of(example: Examples) -> Parts:
@@ -254,7 +300,9 @@ def parts_of(example: Examples) -> Parts:
     found = _PARTS.get(example.classifier.preprocessing.drawn_as)
     if found is None:
         name = example.classifier.run.config.kind
-        raise TorchcapsError(f"Importance is for images, texts and signals, and not for {name}s.")
+        raise TorchcapsError(
+            f"Importance is for images, texts, signals and volumes, and not for {name}s."
+        )
     return found(example)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torchcaps.data import Item
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option, warn
-from torchcaps.explain import cards, performance, sections
+from torchcaps.explain import cards, masks, numbers, performance, sections
 from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
     MAX_EXAMPLES,
@@ -17,13 +17,16 @@ from torchcaps.explain.scored import (
     as_classifier,
     check_count,
     from_items,
-    held_out,
+    from_selection,
+    labelled,
     plain_inference,
     raw_items,
+    sampled,
     typical,
 )
 from torchcaps.inference import Classifier
 from torchcaps.inference.inputs import read_inputs
+from torchcaps.inference.segmenter import Segmenter
 from torchcaps.inference.selection import Data
 from torchcaps.report.page import check_writable, save
 from torchcaps.runs.folder import PAGE
@@ -32,6 +35,7 @@ from torchcaps.validation import Positive, check_option
 MOST_INPUTS = 24
 IMPORTANCE_SECONDS = 10
 _NAME = "explain"
+_TEMPLATES = {"regress": "explain_regress", "segment": "explain_segment"}
 _MOST_ERRORS = 10  # listed on the page
 _LABEL_OPTIONS = ("label_column", "label_separator")
 _Path = str | os.PathLike[str]
@@ -87,14 +91,14 @@ def write_page(
     items = classifier.preprocessing.text_items([texts] if isinstance(texts, str) else list(texts))
     paths = _listed(model, inputs)
     notices: list[str] = []
-    given, errors = _read(classifier, [*items, *paths], options, notices)
+    items, encoded, errors = _read(classifier, [*items, *paths], options, notices)
 
     # Beside INPUTs, whose columns may differ, only the options on labels are meant for the data.
     meant = () if data is None else _LABEL_OPTIONS if paths else options
     for_data = {name: value for name, value in options.items() if name in meant}
-    measured = curves = None
+    selection = curves = None
     try:
-        measured = held_out(classifier, data, max_examples=max_examples, **for_data)
+        selection = labelled(classifier, data, None, for_data)
     except TorchcapsError as error:
         if data is not None:
             raise
@@ -113,9 +117,18 @@ def write_page(
     if len(errors) > _MOST_ERRORS:
         notices.append(f"{len(errors) - _MOST_ERRORS:,} more inputs could not be read.")
 
+    if isinstance(classifier, Segmenter):
+        content = masks.sections(
+            classifier, items, encoded, selection and sampled(selection, max_examples)
+        )
+    else:
+        given = from_items(classifier, items, encoded) if items else None
+        measured = selection and from_selection(classifier, selection, max_examples)
+        content = _SECTIONS[run.task.name](given, measured, seconds)
     save(
         path,
         _NAME,
+        template=_TEMPLATES.get(run.task.name),
         run=run.path.resolve().name if model is classifier else type(model).__name__,
         model=run.config.model,
         source=Path(run.config.source).name,
@@ -126,8 +139,8 @@ def write_page(
         more_time=option("importance_seconds"),
         least_probability=option("min_probability"),
         curves=curves,
-        results=sections.results(measured) if measured else None,
-        **_example_sections(given, measured, seconds),
+        split=selection and selection.split,
+        **content,
     )
     return Page(path, errors)
 
@@ -150,7 +163,7 @@ def _notice(notices: list[str], message: str) -> None:
 
 def _read(
     classifier: Classifier, inputs: list[Any], options: dict[str, Any], notices: list[str]
-) -> tuple[Examples | None, list[str]]:
+) -> tuple[list[Item], list[Any], list[str]]:
     items: list[Item] = []
     encoded, errors = [], []
     for item, one in read_inputs(classifier.run, classifier.preprocessing, inputs, options):
@@ -165,7 +178,7 @@ def _read(
     if inputs and not items:
         reasons = [*errors[:_MOST_ERRORS], "There is no input to show, so no page was written."]
         raise TorchcapsError("\n".join(reasons))
-    return (from_items(classifier, items, encoded) if items else None), errors
+    return items, encoded, errors
 
 
 def _example_sections(
@@ -176,6 +189,7 @@ def _example_sections(
         ("cards", "noun", "shape", "drawings", "votes", "branches", "phrases", "capsule_dim")
     )
     content |= {"own_inputs": given is not None, "routing": None, "control": False}
+    content["results"] = sections.results(measured) if measured else None
     if shown is None:
         return content
     with plain_inference():
@@ -186,9 +200,8 @@ def _example_sections(
         content["control"] = content["routing"] in CONTROLS
         content["scores_are_lengths"] = scores.allclose(capsules.norm(dim=-1), atol=1e-4)
     if drawn_as := shown.classifier.preprocessing.drawn_as:
-        style, figures = _DRAWINGS[drawn_as]
-        content |= {"noun": drawn_as} | figures(shown, measured)
-        content |= cards.galleries(style, shown, measured, seconds)
+        content |= {"noun": drawn_as} | _FIGURES[drawn_as](shown, measured)
+        content |= cards.galleries(cards.STYLES[drawn_as], shown, measured, seconds)
     return content
 
 
@@ -205,8 +218,14 @@ def _image_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]
     }
 
 
-_DRAWINGS = {
-    "image": (cards.IMAGE, _image_figures),
-    "signal": (cards.SIGNAL, _image_figures),
-    "text": (cards.TEXT, _text_figures),
+def _volume_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
+    return {"shape": (1, 1, 3), "branches": sections.branches(shown)}
+
+
+_FIGURES = {
+    "image": _image_figures,
+    "signal": _image_figures,
+    "text": _text_figures,
+    "volume": _volume_figures,
 }
+_SECTIONS = {"classify": _example_sections, "regress": numbers.sections}

@@ -22,6 +22,8 @@ _VALIDATION = {
     "val_exact_match": "exact match",
     "val_f1": "F1",
     "val_macro_f1": "macro-F1",
+    "val_r2": "R²",
+    "val_dice": "Dice",
 }
 _LEAST_EPOCHS = 4  # for a trend
 _SUSPECT_FROM = 0.9  # the probability of another label, however weak the model is

@@ -16,7 +16,8 @@ from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError
 from torchcaps.inference import Classifier
 from torchcaps.inference.scoring import apply_model
-from torchcaps.inference.selection import Data, select
+from torchcaps.inference.segmenter import Segmenter
+from torchcaps.inference.selection import Data, Selection, select
 from torchcaps.kinds import Store
 from torchcaps.ops.backend import use_backend
 from torchcaps.tasks import Task
@@ -31,6 +32,7 @@ class Examples:
     Attributes:
         scores: Shape (examples, classes).
         targets: Bool (examples, classes), or None where the true labels are unknown.
+        values: In regression, the true numbers, if they are known.
         split: The split that they come from, or None if they were given.
         available: The examples in that split, of which these may be a sample.
     """
@@ -45,6 +47,7 @@ class Examples:
     _name: Callable[[int], str]
     _raw: Sequence[Any]
     _source: str = ""
+    values: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -55,9 +58,9 @@ class Examples:
     def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Self:
         rows = np.atleast_1d(np.arange(len(self))[which])
         targets = None if self.targets is None else self.targets[rows]
-        return replace(
-            self, scores=self.scores[rows], targets=targets, _indices=self._indices[rows]
-        )
+        values = None if self.values is None else self.values[rows]
+        taken = {"scores": self.scores[rows], "_indices": self._indices[rows]}
+        return replace(self, targets=targets, values=values, **taken)
 
     @property
     def labels(self) -> list[str]:
@@ -99,7 +102,7 @@ class Examples:
     @property
     def predicted(self) -> np.ndarray:
         """Bool (examples, classes)."""
-        return multi_hot(self._task.decide(self.scores), len(self.labels))
+        return self._task.chosen(self.scores)
 
     def named(self, chosen: np.ndarray) -> list[str]:
         """The labels in one row of `targets` or `predicted`."""
@@ -113,6 +116,8 @@ class Examples:
 
     def known_targets(self) -> np.ndarray:
         """`targets`, for a figure that cannot do without."""
+        if self.values is not None:
+            self._task.refuse("This figure")
         if self.targets is None:
             raise TorchcapsError("This figure needs true labels. Take the examples from held_out.")
         return self.targets
@@ -164,6 +169,7 @@ def examples(classifier: Any, inputs: Any) -> Examples:
 
 def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[Any]) -> Examples:
     """Score inputs that have been read and encoded."""
+    _check_one_answer(classifier)
     if not items:
         raise TorchcapsError("There is nothing to explain. Give at least one input.")
     store, indices = classifier.preprocessing.collect(encoded), np.arange(len(items))
@@ -194,26 +200,49 @@ def held_out(
     """
     check_count("max_examples", max_examples)
     classifier = as_classifier(classifier)
-    dataset, split, members = select(classifier.run, data, split, options, fall_back=True)
-    targets = classifier._task().targets_of(dataset, members)
-    rows = _sample(len(members), max_examples)
-    indices, store = members[rows], classifier.preprocessing.encode_dataset(dataset)
+    _check_one_answer(classifier)
+    return from_selection(classifier, labelled(classifier, data, split, options), max_examples)
+
+
+def labelled(
+    classifier: Classifier, data: Data | None, split: str | None, options: dict[str, Any]
+) -> Selection:
+    """The examples of `held_out`, once their targets are known to fit the run."""
+    selection = select(classifier.run, data, split, options, fall_back=True)
+    classifier._task().targets_of(selection.dataset, selection.indices)
+    return selection
+
+
+def sampled(selection: Selection, count: int) -> Selection:
+    return selection._replace(indices=selection.indices[_sample(len(selection.indices), count)])
+
+
+def from_selection(classifier: Classifier, selection: Selection, max_examples: int) -> Examples:
+    dataset, split, indices = sampled(selection, max_examples)
+    targets = classifier._task().targets_of(dataset, indices)
+    store = classifier.preprocessing.encode_dataset(dataset)
     scores = apply_model(classifier.model, store, indices, progress=True).numpy()
-    targets = multi_hot(targets[rows], len(classifier.labels))
+    numeric = targets.dtype.kind == "f"
     # Data that brings no splits is all `train` to its reader, whichever split the run drew.
     unsplit = dataset.names is None and len(dataset.splits) == 1
     return Examples(
         classifier,
         scores,
-        targets,
+        None if numeric else multi_hot(targets, len(classifier.labels)),
         split,
-        len(members),
+        len(selection.indices),
         store,
         indices,
         "index {}".format if unsplit else dataset.name,
         dataset.inputs,
         Path(dataset.source).name,
+        targets if numeric else None,
     )
+
+
+def _check_one_answer(classifier: Classifier) -> None:
+    if isinstance(classifier, Segmenter):
+        raise TorchcapsError("A run that segments has no such figures. Use explain.write_page.")
 
 
 def typical(examples: Examples, count: int = 10) -> Examples:

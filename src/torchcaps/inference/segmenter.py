@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -27,13 +27,15 @@ _Path = str | os.PathLike[str]
 class Segmenter(Classifier):
     """A `Classifier` of each pixel or voxel. Its answers have the sizes of their inputs."""
 
+    preprocessing: PatchPreprocessing
+
     def predict(
         self, inputs: Any, *, threshold: float | None = None, min_probability: float | None = None
     ) -> list[Any]:
         """Each input's mask as an array, in the values of the training masks."""
         self._settle(threshold, None, min_probability)
         coding = self.run.config.reading["masks"]
-        return [masks.coded(self._classes(scan), coding) for scan in self._scans(inputs)]
+        return [masks.coded(self.classes(scan), coding) for scan in self._scans(inputs)]
 
     def probabilities(self, inputs: Any) -> Any:
         """For each input, a tensor (classes, *space) that sums to one. It is not calibrated."""
@@ -81,7 +83,7 @@ class Segmenter(Classifier):
             held = "the mask of another input" if file in written else "no mask of ours"
             error = f"{file} is {held}, so that of {item.place()} was not written there."
             return Prediction(item.name, error=f"{error} Choose another {option('out')}.", row=row)
-        classes, coding = self._classes(scan), self.run.config.reading["masks"]
+        classes, coding = self.classes(scan), self.run.config.reading["masks"]
         if file:
             content = masks.mask_bytes(
                 masks.coded(classes, coding), classes.ndim, _source(item), coding["palette"]
@@ -100,11 +102,12 @@ class Segmenter(Classifier):
         return map(self.preprocessing.encode, self.preprocessing.separate(inputs))
 
     def _shares(self, scan: patches.Scan) -> Tensor:
-        patch = cast(PatchPreprocessing, self.preprocessing).patch
+        patch = self.preprocessing.patch
         with evaluating(self.model, "scores", few=scan.values[0].size < 2**17) as run:
             return patches.probabilities(run, scan, patch)
 
-    def _classes(self, scan: patches.Scan) -> np.ndarray:
+    def classes(self, scan: patches.Scan) -> np.ndarray:
+        """The number of each pixel's class, for what `preprocessing.encode` gave."""
         return patches.decide(self._shares(scan), scan.size)
 
 

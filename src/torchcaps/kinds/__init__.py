@@ -46,7 +46,7 @@ def register_kind(kind: type[Kind]) -> type[Kind]:
 
 
 def kind_named(name: str, *, pretrained: bool = False, task: str = "classify") -> Kind:
-    """The kind of a `Dataset` or of a run; or its form for masks or a pretrained encoder, if any."""
+    """The kind of a `Dataset` or of a run; or its form for masks or a pretrained encoder."""
     if name not in KINDS:
         raise TorchcapsError(
             f"The kind of input {name!r:.100} is not one of {', '.join(KINDS)}. If it is your own, "

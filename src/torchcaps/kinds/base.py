@@ -136,8 +136,8 @@ class Kind(ABC):
         if self.pretrained is None:
             raise TorchcapsError(
                 f"Pretrained encoders read images or texts, but {dataset.source} holds "
-                f"{'mask' if self.segments else self.name}s. Leave out {option('backbone')}, {option('finetune')} and "
-                f"{option('model')}."
+                f"{'mask' if self.segments else self.name}s. Leave out {option('backbone')}, "
+                f"{option('finetune')} and {option('model')}."
             )
         asking = option("finetune", True) if options.finetune else option("model", name)
         backbone = option("backbone", self.suggested_backbone(dataset))

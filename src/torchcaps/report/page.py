@@ -16,8 +16,8 @@ from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.staging import staged, writing
 
 
-def render(name: str, **content: Any) -> str:
-    """The page of `templates/<name>.html`. Every value is escaped."""
+def render(name: str, template: str | None = None, **content: Any) -> str:
+    """The page of `templates/<name>.html`, or of another `template`. Every value is escaped."""
     environment = Environment(
         loader=PackageLoader("torchcaps.report"),
         autoescape=True,
@@ -28,7 +28,8 @@ def render(name: str, **content: Any) -> str:
     environment.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
     environment.filters["count"] = "{:,}".format
     environment.filters["fixed"] = lambda value, digits=2: f"{value:.{digits}f}"
-    return environment.get_template(f"{name}.html").render(content, page=name, version=__version__)
+    found = environment.get_template(f"{template or name}.html")
+    return found.render(content, page=name, version=__version__)
 
 
 def check_destination(path: Path, name: str) -> None:

@@ -30,6 +30,15 @@ def sheet(images: np.ndarray, side: int) -> np.ndarray:
     return np.vstack([np.hstack([shrink(displayable(one), side) for one in row]) for row in images])
 
 
+def fullest_slices(present: np.ndarray) -> list[tuple[slice | int, ...]]:
+    """Along each axis of a volume, the index of the slice that has most, or of the middle one."""
+    views = []
+    for axis, side in enumerate(present.shape):
+        counts = np.moveaxis(present, axis, 0).sum((1, 2)) - np.abs(np.arange(side) / side - 0.5)
+        views.append((*[slice(None)] * axis, int(counts.argmax())))
+    return views
+
+
 def outline(image: np.ndarray) -> np.ndarray:
     """A translucent black RGBA picture of what stands out from an image's background."""
     grey = image.mean(0)

@@ -147,7 +147,7 @@ class Task(ABC):
 
     @abstractmethod
     def calibration(self, stored: Mapping[str, Any] | None, model: Model) -> Any:
-        """A `Calibration` of what `fit_calibration` gave, or the model's default; or a `Readout`."""
+        """A `Calibration` from what `fit_calibration` gave or from the model, or a `Readout`."""
 
     # Answering
 

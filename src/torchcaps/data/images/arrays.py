@@ -1,4 +1,4 @@
-"""Examples and their labels or masks in .npz and .npy files: which array is which, by its name and its shape."""
+"""Examples with labels or masks in .npz and .npy files: which array is which, by name and shape."""
 
 import re
 from collections import defaultdict

@@ -63,8 +63,8 @@ def warn_of_orientations(files: dict[str | None, str]) -> None:
     """Given a file of each orientation."""
     if len(named := [f"{file} is {code}" for code, file in files.items() if code]) > 1:
         warn(
-            f"The scans are read as they are stored, and their axes differ: {', '.join(named[:3])}. "
-            "Save all with nibabel's as_closest_canonical."
+            f"The scans are read as they are stored, and their axes differ: "
+            f"{', '.join(named[:3])}. Save all with nibabel's as_closest_canonical."
         )
 
 

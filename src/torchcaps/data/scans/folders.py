@@ -54,11 +54,11 @@ def _folder_pairs(folder: Path, depth: int) -> Iterator[tuple[Path, Path]]:
         for inputs in inner:
             theirs = {*words_of(inputs.name)}
             alike = _split([inputs.name]) == _split([masks.name])
-            if alike and theirs & _INPUT_WORDS and theirs <= _INPUT_WORDS | _NEUTRAL:
-                if any(_files(inputs)):
-                    inner, found = [one for one in inner if one != inputs], True
-                    yield inputs, masks
-                    break
+            named = theirs & _INPUT_WORDS and theirs <= _INPUT_WORDS | _NEUTRAL
+            if alike and named and any(_files(inputs)):
+                inner, found = [one for one in inner if one != inputs], True
+                yield inputs, masks
+                break
     for one in inner if depth and not found else ():
         if split_of(one) or len(inner) == 1:
             yield from _folder_pairs(one, depth - 1)

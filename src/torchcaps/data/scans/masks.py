@@ -151,9 +151,9 @@ def _fitting_input(pair: Pair, space: tuple[int, ...], mask: object) -> np.ndarr
     else:
         values = decode_image(pair.input, 3)
     if values.shape[1:] != space:
-        sizes = ("x".join(map(str, one)) for one in (space, values.shape[1:]))
+        ours, theirs = ("x".join(map(str, one)) for one in (space, values.shape[1:]))
         raise TorchcapsError(
-            f"{mask} is {next(sizes)}, but {pair.name} is {next(sizes)}. A mask must have the size of its input."
+            f"{mask} is {ours}, but {pair.name} is {theirs}. A mask must have its input's size."
         )
     return values
 

@@ -1,1 +1,1 @@
-"""Recordings and series: WAV, CSV, .mat and .npy files, the archives' formats, and rows of tables."""
+"""Recordings and series: WAV, CSV, .mat and .npy files, and the archives' formats."""

@@ -39,9 +39,8 @@ class PatchStore(Store):
         self._working_masks = StoredArrays()
         for index, scan in enumerate(scans):
             self._scans.append(scan.values)
-            sides = zip(scan.size, scan.values.shape[1:], strict=True)
-            centres = [(2 * np.arange(new) + 1) * own // (2 * new) for own, new in sides]
-            self._working_masks.append((masks[index][np.ix_(*centres)] + 1).astype(np.uint8)[None])
+            mask = at_size(masks[index], scan.values.shape[1:])
+            self._working_masks.append((mask + 1).astype(np.uint8)[None])
         self.visits = max(1, round(math.prod(self._scans.shape[2:]) / math.prod(patch)))
 
     def __len__(self) -> int:
@@ -78,6 +77,12 @@ class PatchStore(Store):
                 np.array([position]),
                 overlaps(decide(shares, true.shape), true, len(shares))[None],
             )
+
+
+def at_size(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Smaller, by taking the pixel at the centre of each new one."""
+    sides = zip(mask.shape, size, strict=True)
+    return mask[np.ix_(*[(2 * np.arange(new) + 1) * own // (2 * new) for own, new in sides])]
 
 
 def probabilities(run: Run, scan: Scan, patch: Sequence[int]) -> Tensor:
@@ -119,7 +124,7 @@ def decide(shares: Tensor, size: Sequence[int]) -> np.ndarray:
 
 
 def overlaps(predicted: np.ndarray, true: np.ndarray, classes: int) -> Tensor:
-    """The known pixels of each class that are right, then that are predicted, then that are true."""
+    """Each class's known pixels that are right, then that are predicted, then that are true."""
     known = true >= 0
     parts = (true[predicted == true], predicted[known], true[known])
     return torch.from_numpy(

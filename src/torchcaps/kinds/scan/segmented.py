@@ -64,12 +64,12 @@ class PatchPreprocessing(Preprocessing):
 
     def encode(self, raw: Any) -> Scan:
         read = decoding.decode_image if self._flat else read_volume
-        return self._converted(read(raw, self.channels))
+        return self.converted(read(raw, self.channels))
 
     def encode_dataset(self, dataset: Dataset) -> Store:
-        return PatchStore(map(self._converted, dataset.inputs), dataset.masks, self.patch)
+        return PatchStore(map(self.converted, dataset.inputs), dataset.masks, self.patch)
 
-    def _converted(self, values: np.ndarray) -> Scan:
+    def converted(self, values: np.ndarray) -> Scan:
         if self._flat and self.channels in (1, 3) and len(values) <= 4:
             values = values[: 3 if len(values) > 2 else 1]  # Without any transparency.
             if len(values) > self.channels:
@@ -132,7 +132,9 @@ class SegmentedImageKind(Kind):
         fitted = PatchPreprocessing(
             channels=dataset.inputs.shape[1], patch=patch, shrink=shrink.astype(int).tolist()
         )
-        shrunk = f", after shrinking by {'x'.join(map(str, fitted.shrink))}" * (max(fitted.shrink) > 1)
+        shrunk = f", after shrinking by {'x'.join(map(str, fitted.shrink))}" * (
+            max(fitted.shrink) > 1
+        )
         logger.info(
             f"Training on patches of {'x'.join(map(str, patch))}{shrunk}; {option('window')} sets "
             f"their side, and {option('image_size')} the longest side of a whole input."

@@ -101,7 +101,7 @@ class _OfSlices:
 
 
 def resized(values: Tensor, size: Any) -> Tensor:
-    """(channels, *space): averaged along the axes that shrink, and interpolated along the others."""
+    """(channels, *space): averaged along axes that shrink, and interpolated along the others."""
     smaller = tuple(map(min, values.shape[1:], size))
     if smaller != values.shape[1:]:
         values = interpolate(values[None], smaller, mode="area")[0]
