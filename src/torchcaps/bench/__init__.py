@@ -15,10 +15,12 @@ from typing import Any
 
 from torchcaps.errors import TorchcapsError, logger, option
 
-__all__ = ["GROUPS", "run"]
+__all__ = ["GROUPS", "SLOW_GROUPS", "run"]
 
 
-GROUPS = ("routing", "model", "mff", "memory", "error", "compile", "startup")
+GROUPS = ("routing", "model", "mff", "types", "memory", "error", "compile", "startup")
+# These run only when named, as they take far longer. They need a C++ compiler, and data.
+SLOW_GROUPS = ("compiled", "accuracy")
 _GPU_GROUPS = ("routing", "model", "memory", "error")
 _TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
@@ -29,7 +31,7 @@ def run(
     """Measure `groups`, timing each side at least `rounds` times. The result suits JSON.
 
     Args:
-        groups: Default: all that the device has.
+        groups: Default: all that the device has, but for `SLOW_GROUPS`.
         device: The CPU or a CUDA device. Default: CUDA if present.
     """
     from torchcaps.inference.device import choose_device
@@ -53,7 +55,7 @@ def run(
         report = {"machine": {**report["machine"], "gpu": _measure("gpu", *gpu)}, "speed": {}}
     elif platform.libc_ver()[0] == "glibc":
         allocators["tuned"] = _TUNED
-    for group in ("routing", "model", "mff"):
+    for group in ("routing", "model", "mff", "types", "compiled"):
         for allocator, variables in allocators.items() if group in groups else ():
             logger.info("Timing the %s cases with the %s allocator.", group, allocator)
             found = _measure(f"gpu-{group}" if gpu else group, rounds, *gpu, variables=variables)
@@ -73,6 +75,12 @@ def run(
                 state: _measure("compile", variables={"NUMBA_CACHE_DIR": cache})
                 for state in ("cold", "warm")
             }
+    if "accuracy" in groups:
+        logger.info("Training the default models and their rivals.")
+        report["time_to_accuracy"] = _measure("accuracy")
+    if "types" in groups:
+        sides = ("fused", "reference")
+        report["type_conv_memory_mb"] = {side: _measure("types-memory", side) for side in sides}
     if "startup" in groups:
         logger.info("Timing whole commands.")
         report["startup_s"] = _measure("startup", rounds)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from torchcaps.bench import yardstick
-from torchcaps.bench.speed import PAPER, forward_and_backward
+from torchcaps.bench.speed import PAPER, forward_and_backward, type_conv_step
 from torchcaps.functional import dynamic_routing
 from torchcaps.models import Model, create_model
-from torchcaps.ops.backend import use_backend
+from torchcaps.ops.backend import Backend, use_backend
 from torchcaps.report.machine import proc_field
 
 
@@ -30,6 +30,15 @@ def extra_memory_mb(side: str, device: str = "cpu") -> float:
     before = psutil.Process().memory_info().rss if on_cpu else torch.cuda.memory_allocated(device)
     forward_and_backward(route, *tensors)
     return ((_peak_bytes() if on_cpu else torch.cuda.max_memory_allocated(device)) - before) / 1e6
+
+
+def type_conv_memory_mb(backend: Backend) -> float:
+    """The same for the step of `speed.types`."""
+    with use_backend(backend):
+        type_conv_step(side=16)()  # loads code
+        step, before = type_conv_step(), psutil.Process().memory_info().rss
+        step()
+    return (_peak_bytes() - before) / 1e6
 
 
 def relative_errors(device: str = "cpu") -> dict[str, float]:

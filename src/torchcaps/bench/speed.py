@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchcaps.bench import yardstick
 from torchcaps.functional import dynamic_routing, margin_loss
-from torchcaps.models import create_model
-from torchcaps.nn import ConvCaps1d
+from torchcaps.models import create_model, model_class
+from torchcaps.nn import ConvCaps1d, TypeConvCaps2d
 from torchcaps.ops.backend import use_backend
 
 _LEAST_SECONDS = 1.5  # quick cases get more rounds
@@ -135,11 +135,39 @@ def model(rounds: int) -> dict[str, dict[str, float]]:
     return results
 
 
+def compiled(rounds: int) -> dict[str, dict[str, float]]:
+    """Routing and CapsNet's step against `torch.compile` of the yardstick."""
+    tensors, images = PAPER.tensors(), torch.rand(128, 1, 28, 28)
+    routes: Any = torch.compile(yardstick.route), dynamic_routing
+    networks: Any = torch.compile(yardstick.CapsNet()), create_model("capsnet")
+    theirs, ours = (partial(forward_and_backward, route, *tensors) for route in routes)
+    their_step, our_step = (_trainer(network, images) for network in networks)
+    return {
+        f"routing {PAPER}, against torch.compile": compare(theirs, ours, rounds),
+        "training step, batch 128, against torch.compile": compare(their_step, our_step, rounds),
+    }
+
+
+def type_conv_step(side: int = 128) -> Callable[[], None]:
+    """SegCaps's second capsule layer, forward and backward, on two maps."""
+    layer = TypeConvCaps2d(2, 16, 4, 16, 5, padding=2)
+    capsules = yardstick.squash(0.3 * torch.randn(2, side, side, 2, 16)).requires_grad_()
+    return partial(forward_and_backward, lambda x, _: layer(x), capsules, layer.weight)
+
+
+def types(rounds: int) -> dict[str, dict[str, float]]:
+    """It has no yardstick, so its rival is the reference backend."""
+    step = type_conv_step()
+    name = "TypeConvCaps2d 2x128x128x2x16 to 4x16"
+    return {name: compare(use_backend("reference")(step), step, rounds)}
+
+
 def mff(rounds: int) -> dict[str, dict[str, float]]:
     """MFF-CapsNet's training step. It has no yardstick, so its rival is the reference backend."""
     images, results = torch.rand(128, 3, 32, 32), {}
-    for name, arguments in (("full", {}), ("quarter", {"width": 0.25, "primary_types": 8})):
+    default = model_class("mff-capsnet").recipes["default"].arguments
+    for name, arguments in (("full width", {}), ("default recipe", default)):
         step = _trainer(create_model("mff-capsnet", **arguments), images)
         sides = use_backend("reference")(step), step
-        results[f"MFF-CapsNet step, {name} width, batch 128"] = compare(*sides, rounds, warm_up=1)
+        results[f"MFF-CapsNet step, {name}, batch 128"] = compare(*sides, rounds, warm_up=1)
     return results

@@ -6,13 +6,16 @@ from typing import Any
 
 import click
 
-from torchcaps.bench import GROUPS, run
+from torchcaps.bench import GROUPS, SLOW_GROUPS, run
 from torchcaps.cli.options import device_option
 
 
 @click.command()
 @click.option(
-    "--only", multiple=True, type=click.Choice(GROUPS), help="Run just this. May be repeated."
+    "--only",
+    multiple=True,
+    type=click.Choice(GROUPS + SLOW_GROUPS),
+    help="Run just this. May be repeated. compiled and accuracy run only when named.",
 )
 @click.option(
     "--rounds",
@@ -48,6 +51,7 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
             yield name.ljust(width) + "".join(cell.format(**times) for times in row.values())
     for key, title, form in (
         ("extra_memory_mb", "Extra peak memory, routing 128x1152x8 to 100x16", "{:.0f} MB"),
+        ("type_conv_memory_mb", "Extra peak memory, TypeConvCaps2d", "{:.0f} MB"),
         ("relative_error", "Relative error against float64", "{:.1e}"),
         ("compile_wait_s", "Compile wait, by the state of the cache", "{:.1f} s"),
         ("startup_s", "Start to finish", "{:.2f} s"),
@@ -57,3 +61,8 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
                 f"{name} {form.format(value)}" for name, value in report[key].items()
             )
             yield f"\n{title}: {figures}"
+    for data, models in report.get("time_to_accuracy", {}).items():
+        yield ""
+        for model, found in models.items():
+            form = "{seconds:.0f} s to {accuracy:.1%} (wanted {level:.0%}), epochs {epochs}"
+            yield f"{data}, {model}: {form.format(**found)}"

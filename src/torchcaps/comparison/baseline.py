@@ -80,9 +80,8 @@ def _logistic_answers(data: Dataset, split: Split, store: Store) -> np.ndarray |
         if batch.ndim == 4 and min(batch.shape[2:]) > _LARGEST_SIDE:
             batch = adaptive_avg_pool2d(batch, _LARGEST_SIDE)
         if batch.ndim == 5:
-            batch = adaptive_avg_pool3d(
-                batch, [min(side, _VOLUME_SIDE) for side in batch.shape[2:]]
-            )
+            sides: Any = [min(side, _VOLUME_SIDE) for side in batch.shape[2:]]
+            batch = adaptive_avg_pool3d(batch, sides)
         return batch.flatten(1).numpy()
 
     rows = np.arange(len(data))

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _warn_of_flaws(
 ) -> None:
     classes = len(dataset.labels)
     counts = (class_counts(dataset.targets[one["train"]], classes) for one in splits)
-    unseen = [] if dataset.task == "regress" else np.flatnonzero(np.min(list(counts), 0) == 0)
+    unseen: Any = [] if dataset.task == "regress" else np.flatnonzero(np.min(list(counts), 0) == 0)
     if len(unseen):
         warn(
             f"Some fold trains on no example of {some([repr(dataset.labels[n]) for n in unseen])}, "

@@ -50,7 +50,7 @@ def _warn_of_flaws(dataset: Dataset) -> None:
     """Those that `train` would find when it splits."""
     train = dataset.targets[dataset.splits.get("train", np.arange(0))]
     numbers = dataset.task == "regress"
-    unseen = [] if numbers else np.flatnonzero(class_counts(train, len(dataset.labels)) == 0)
+    unseen: Any = [] if numbers else np.flatnonzero(class_counts(train, len(dataset.labels)) == 0)
     if not len(train):
         warn("There is no training split, so this data serves only to evaluate.")
     elif dataset.task == "classify" and (train == train[0]).all():

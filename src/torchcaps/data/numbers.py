@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from torchcaps.data.messages import quoted
 from torchcaps.errors import TorchcapsError
@@ -42,6 +43,12 @@ def is_number(cell: str) -> bool:
     """With either decimal mark. A missing value is none."""
     found = (as_number(cell, mark) for mark in ".,")
     return any(value is not None and math.isfinite(value) for value in found)
+
+
+def numbers_rows(cells: Sequence[str]) -> bool:
+    """Whether they are rising whole numbers, as an index is."""
+    whole = all(cell.strip().isdecimal() for cell in cells)
+    return whole and all(int(one) < int(later) for one, later in pairwise(cells))
 
 
 def decimal_mark(cells: Iterable[str], source: object) -> str:

@@ -59,7 +59,7 @@ class Examples:
         rows = np.atleast_1d(np.arange(len(self))[which])
         targets = None if self.targets is None else self.targets[rows]
         values = None if self.values is None else self.values[rows]
-        taken = {"scores": self.scores[rows], "_indices": self._indices[rows]}
+        taken: dict[str, Any] = {"scores": self.scores[rows], "_indices": self._indices[rows]}
         return replace(self, targets=targets, values=values, **taken)
 
     @property

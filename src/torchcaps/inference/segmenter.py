@@ -93,7 +93,7 @@ class Segmenter(Classifier):
             written.add(file)
         counts = np.bincount(classes.ravel(), minlength=len(self.labels)).tolist()
         pixels = dict(zip(self.labels, counts, strict=True))
-        return Prediction(item.name, row=row, mask=file and str(file), pixels=pixels)
+        return Prediction(item.name, row=row, mask=str(file) if file else None, pixels=pixels)
 
     def _apply(self, inputs: Any, output: str) -> list[Tensor]:
         self.run.task.refuse(f"The method {output}")

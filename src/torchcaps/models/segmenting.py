@@ -71,7 +71,8 @@ class SegmentationModel(Model):
 
 def cropped(maps: Tensor, inputs: Tensor) -> Tensor:
     """(batch, *space, channels) as (batch, channels, *space), without the padding of `inputs`."""
-    return maps.movedim(-1, 1)[(..., *map(slice, inputs.shape[2:]))]
+    inside = tuple(map(slice, (inputs.shape[0], *inputs.shape[2:])))
+    return maps[inside].movedim(-1, 1)
 
 
 def one_hot(target: Tensor, scores: Tensor) -> Tensor:

@@ -109,7 +109,7 @@ class UCaps(SegmentationModel):
         self.features = nn.Sequential(*layers[: -1 if norm == "instance" else None], nn.Tanh())
 
         def capsules(before: Any, after: Any, stride: int, rounds: int) -> nn.Module:
-            layer = TypeConvCaps3d if self.axes == 3 else TypeConvCaps2d
+            layer: Any = TypeConvCaps3d if self.axes == 3 else TypeConvCaps2d
             options: dict[str, Any] = {"shared": shared, "agreement": "cosine", "vote_bias": True}
             return layer(*before, *after, 3, stride, 1, routing=DynamicRouting(rounds), **options)
 

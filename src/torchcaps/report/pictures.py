@@ -2,6 +2,7 @@
 
 import base64
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -32,7 +33,7 @@ def sheet(images: np.ndarray, side: int) -> np.ndarray:
 
 def fullest_slices(present: np.ndarray) -> list[tuple[slice | int, ...]]:
     """Along each axis of a volume, the index of the slice that has most, or of the middle one."""
-    views = []
+    views: list[Any] = []
     for axis, side in enumerate(present.shape):
         counts = np.moveaxis(present, axis, 0).sum((1, 2)) - np.abs(np.arange(side) / side - 0.5)
         views.append((*[slice(None)] * axis, int(counts.argmax())))

@@ -100,7 +100,7 @@ class Segmentation(Task):
         """Precision and recall are over all pixels. Support is the masks that hold the class."""
         hits, predicted, true = self._counts(scores)
         rates = [hits.sum(0) / np.maximum(one.sum(0), 1) for one in (predicted, true)]
-        counts = self.dice(scores)[1].any(0)
+        counts = self.dice(scores)[1].sum(0)
         per_class = {
             label: {
                 "dice": dice if counts[number] else None,

@@ -12,8 +12,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from torchcaps import TorchcapsError
-from torchcaps.data import read_dataset
-from torchcaps.data import stored
+from torchcaps.data import read_dataset, stored
 from torchcaps.data.images.decoding import decode_file
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 

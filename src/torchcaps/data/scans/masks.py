@@ -82,7 +82,7 @@ def read_pairs(
         inputs.has_alpha |= kind == "image" and not hasattr(pair.input, "shape")
         append_alike(inputs, values, pair.name)
         for file in (pair.input, pair.mask):
-            orientations.setdefault(orientation(file), file if isinstance(file, Path) else "")
+            orientations.setdefault(orientation(file), str(file) if isinstance(file, Path) else "")
         # In a set of colours, a mask that is all grey is colours too.
         masks.append(compact(np.where(mask.colours, -2 - mask.values, mask.values))[None])
         coding["colours"] |= mask.colours
@@ -100,7 +100,9 @@ def read_pairs(
     numbers, coding = _classes(present, names, coding, options, hint)
     spelled = [f"#{one:06x}" if coding["colours"] else str(one) for one in coding["values"]]
     given = [(class_names or {}).get(one) for one in coding["values"]]
-    labels = coding.get("labels") or (given if len({*given} - {None}) == len(given) else spelled)
+    labels: Any = coding.get("labels") or (
+        given if len({*given} - {None}) == len(given) else spelled
+    )
     targets = np.zeros((len(names), len(labels)), bool)
     for row, values in zip(targets, present, strict=True):
         row[[numbers[one] for one in values if numbers[one] >= 0]] = True
@@ -141,7 +143,7 @@ def _sharp(mask: Mask, raw: Any, name: object) -> tuple[Mask, bool]:
 
 def _fitting_input(pair: Pair, space: tuple[int, ...], mask: object) -> np.ndarray:
     """(channels, *space)"""
-    shape = getattr(pair.input, "shape", ())
+    shape: Any = getattr(pair.input, "shape", ())
     if len(space) == 3:
         values = read_volume(pair.input, shape[0] if shape[1:] == space else None)
     elif len(shape) == 3:

@@ -20,6 +20,7 @@ from torchcaps.errors import TorchcapsError, logger, reporting
 
 _UCR_NAME = re.compile(r".+_(?:TRAIN|TEST)\.(?:tsv|txt)")
 _BETWEEN = re.compile(r"[\s,]+")
+_SCIENTIFIC = re.compile(r"-?\d\.\d+e[-+]\d+")  # The archive's older files spell classes so.
 _LEAST_LENGTH = 8
 
 
@@ -94,6 +95,7 @@ def archive_rows(
             channels = [part.replace("?", "nan").split(",") for part in parts]
         else:
             label, *cells = line.split("\t") if "\t" in line else _BETWEEN.split(line)
+            label = f"{float(label):.15g}" if _SCIENTIFIC.fullmatch(label) else label
             channels = [[cell or "nan" for cell in cells]]
         with reporting(f"{name} must have equally many numbers in each channel", of=ValueError):
             signal = np.array(channels, dtype=np.float64)

@@ -48,8 +48,8 @@ def gather_signals(
     elif path.name.lower().endswith((*RECORDINGS, *OTHER_AUDIO)) or not is_table(path):
         yield Item(argument, path)
     elif "recordings" not in reading:
-        for place, values in listed_series(path, options, reading):
-            yield Item(argument, values, place.problem, place)
+        for place, series in listed_series(path, options, reading):
+            yield Item(argument, series, place.problem, place)
     elif reading.get("paths") and not is_recording(str(path)):
         yield from listed_files(argument, path, options, reading)
     else:

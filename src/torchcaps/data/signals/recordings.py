@@ -93,9 +93,9 @@ def load_recordings(dataset: Dataset, options: DataOptions, hint: Mapping[str, A
     """From their paths, with the channels that all have, at the lowest of their rates."""
     files, raw, found = dataset.inputs, StoredArrays(), []
     for file in files:
-        values, *about = read_recording(Path(file), options)
+        values, rate, names = read_recording(Path(file), options)
         raw.append(values)
-        found.append(about)
+        found.append((rate, names))
     rates = sorted({rate for rate, _ in found if rate})
     form = hint.get("recordings") or {
         "rate": rates[0] if rates else None,

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from torchcaps.data.dataset import DataOptions
 from torchcaps.data.file_names import split_of, words_of
 from torchcaps.data.messages import quoted, some
-from torchcaps.data.numbers import as_number
+from torchcaps.data.numbers import numbers_rows
 from torchcaps.data.tables import words
 from torchcaps.data.tables.profile import Profile, profile
 from torchcaps.data.tables.table import Table
@@ -87,8 +86,7 @@ class Columns:
         except TorchcapsError:  # Measurements do not repeat, as classes do.
             if len(numeric) != 1 or any(self.profiles[column].repeats for column in free):
                 raise
-            steps = {b - a for a, b in pairwise(as_number(c) or 0 for c in self.cells(numeric[0]))}
-            if len(steps) < 2:  # It numbers the rows.
+            if numbers_rows(self.cells(numeric[0])):
                 raise
             return numeric
 

@@ -95,7 +95,7 @@ def table_examples(
     }
     numbers = _numbers(label_cells, places, wanted_task(options, hint), source)
     found = numbers or read_labels(label_cells, places, options.label_separator, hint)
-    missing = options.missing_label or hint.get("missing_label") or (numbers and "none")
+    missing = options.missing_label or hint.get("missing_label") or ("none" if numbers else None)
     withheld, missing = withheld_rows(
         found.rows, splits, missing, ask=not hint.get("label_columns")
     )

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -67,7 +67,8 @@ class ScanAugmentation:
         windows = pad(batch, [reach] * 2 * len(space))
         for axis, side in enumerate(space, 2):
             windows = windows.unfold(axis, side, 1)
-        return windows[torch.arange(len(batch), device=batch.device), :, *starts.long()]
+        picks: Any = (torch.arange(len(batch), device=batch.device), slice(None), *starts.long())
+        return windows[picks]
 
     def _grid(self, batch: Tensor, generator: torch.Generator) -> Tensor:
         axes = batch.ndim - 2
