@@ -32,6 +32,7 @@ from torchcaps.training.loop import Trainer
 FOLDER = Path(__file__).parents[1] / "tests" / "runs" / f"format_v{FORMAT_VERSION}"
 MAX_BYTES = 150_000  # Of one run.
 IMAGES, SIGNALS, TEXTS, TAGS = "bars.npz", "waves.npz", "reviews.csv", "tags.csv"
+MASKS, SCANS, NUMBERS, VOLUMES = "masks.npz", "scans.npz", "numbers.npz", "volumes.npz"
 _CUES = {"food": "salty", "price": "costly", "服务": "rude"}
 _FILLER = ["the", "was", "very", "we", "it", "so", "a", "bit", "isn't", "好", "1,000"]
 _ASKED = ["It was SO salty!", "", "rude, and costly: 好 unheard-of", "we " * 9 + "isn't rude"]
@@ -45,6 +46,10 @@ _LEAN = {"primary_types": 1, "halvings": 2, "decoder": False}
 _WORDS = {"embedding_dim": 6}
 _TEXT_CAPSULES = {**_WORDS, "filters": 4, "primary_types": 2, "conv_types": 2, "dim": 4}
 _HEAD = {"primary_dim": 4, "dim": 4, "dropout": 0}
+_SEGCAPS = {"types": [1, 2, 2], "dims": [2, 2, 2]}
+_UCAPS = {"features": [4, 4], "types": [1, 2, 1, 1], "dims": [2, 2, 2, 2], "class_dim": 2}
+_UCAPS |= {"up_channels": [2, 2, 2]}
+_DEEPCAPS = {"stem_channels": 4, "types": [2, 2, 2, 2], "dims": [2, 2, 2, 2], "class_dim": 4}
 
 
 def _case(data: str, model: str, arguments: dict[str, Any], **options: Any) -> dict[str, Any]:
@@ -60,6 +65,12 @@ CASES = {
         IMAGES, "matrix-capsnet", {"conv_channels": 4, "primary_types": 2, "conv_types": [2, 2]}
     ),
     "signals": _case(SIGNALS, "cnn", _TRUNK),
+    "deepcaps": _case(IMAGES, "deepcaps", _DEEPCAPS),
+    "segcaps": _case(MASKS, "segcaps", _SEGCAPS),
+    "ucaps": _case(SCANS, "ucaps", _UCAPS),
+    "unet": _case(MASKS, "unet", {"channels": [8, 8]}),
+    "windows-to-numbers": _case(NUMBERS, "cnn", _TRUNK, window=16),
+    "volumes": _case(VOLUMES, "cnn", {"channels": [8], "blocks": [1]}),
     "capsule-a": _case(TEXTS, "capsule-a", _TEXT_CAPSULES, routing="inverted-dot-product"),
     "capsule-b": _case(TEXTS, "capsule-b", _TEXT_CAPSULES),
     "ngram-capsnet": _case(TEXTS, "ngram-capsnet", {**_WORDS, "filters": 4, "phrase_dim": 4}),
@@ -97,16 +108,26 @@ def source(folder: Path, name: str) -> Path | Dataset:
 def answers(classifier: torchcaps.Classifier, folder: Path, name: str) -> dict[str, Any]:
     """What a run says of some inputs, and of its test split."""
     inputs: Any = _ASKED
-    if name in (IMAGES, SIGNALS):
+    if name.endswith(".npz"):
         with np.load(folder / "data" / name) as arrays:
             inputs = arrays["x"][:4]
     report = classifier.evaluate(source(folder, name))
+    if name in (MASKS, SCANS):  # Each class's share of the pixels.
+        scores = shares = [
+            one.flatten(1).mean(1).tolist() for one in classifier.probabilities(inputs)
+        ]
+    else:
+        scores = classifier.scores(inputs).tolist()
+        numeric = name == NUMBERS
+        shares = (
+            classifier.predict(inputs) if numeric else classifier.probabilities(inputs).tolist()
+        )
     return {
         "labels": classifier.labels,
-        "scores": classifier.scores(inputs).tolist(),
-        "probabilities": classifier.probabilities(inputs).tolist(),
+        "scores": scores,
+        "probabilities": shares,
         "thresholds": classifier.thresholds,
-        "support": {label: row["support"] for label, row in report["per_class"].items()},
+        "support": {label: row["support"] for label, row in report.get("per_class", {}).items()},
     }
 
 
@@ -207,6 +228,14 @@ def _write_data(folder: Path) -> None:
     words = [*_FILLER[:8], *_CUES.values(), "and"]
     lines = (" ".join([word, *map(str, rng.normal(size=6).round(2))]) for word in words)
     (folder / "vectors.txt").write_text("\n".join(lines) + "\n", "utf-8", newline="\n")
+    pictures = images[:12]
+    np.savez_compressed(folder / MASKS, x=pictures, y=(pictures > 100).astype("u1") * 255)
+    scans = np.stack([np.roll(pictures[:, :, :8], step, 1) for step in range(6)], 1)
+    np.savez_compressed(folder / SCANS, x=scans, y=(scans > 100).astype("u1") + (scans > 215))
+    np.savez_compressed(folder / VOLUMES, x=scans[:, None], y=classes[:12])
+    gains = rng.uniform(1, 3, 30).round(2)
+    waves = (gains[:, None] * np.sin(np.arange(40))).round(1).astype("f4")
+    np.savez_compressed(folder / NUMBERS, x=waves, y=gains)
 
 
 def _write_encoders(folder: Path) -> None:

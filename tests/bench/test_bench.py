@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from torchcaps.bench import speed, yardstick
+from torchcaps.bench import accuracy, speed, yardstick
 from torchcaps.cli import main
 from torchcaps.cli.bench import describe
 
@@ -54,6 +54,23 @@ def test_command(monkeypatch):
     assert asked[1:] == [("model", 2, False), ("model", 2, True)]
     assert report["speed"] == {"a case": {"default": times, "tuned": times}}
     assert list(describe(report))[-1].split() == ["a", "case", *["9.00", "3.00", "3.0x"] * 2]
+
+
+@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
+def test_time_to_accuracy_stops_at_the_level(monkeypatch, reviews):
+    from torchcaps.data import read_dataset
+
+    texts = read_dataset(tuple(map(list, zip(*reviews(120), strict=True))))
+    monkeypatch.setattr(accuracy, "read_dataset", lambda name: texts)
+    monkeypatch.setattr(accuracy, "_EPOCHS", (1, 2))
+    for level, epochs in ((0, 1), (2, 2)):
+        found = accuracy.time_to_accuracy("mr", level)
+        assert {name: one["epochs"] for name, one in found.items()} == dict.fromkeys(
+            ("ngram-capsnet", "text-cnn"), epochs
+        )
+    machine = dict.fromkeys(("cpu", "simd", "threads", "torch", "torchcaps"), "?")
+    lines = list(describe({"machine": machine, "time_to_accuracy": {"mr": found}}))
+    assert lines[-1].startswith("mr, text-cnn: ")
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -31,6 +31,10 @@ _CASES = {
         | {"model": "capsule-head", "image_size": (16, 24), "set": {"iterations": 2}},
     ),
     "cnn": ("signals", {"set": _TRUNK}),
+    "deepcaps": ("bars", {"set": {"stem_channels": 8, "types": [2] * 4, "iterations": 2}}),
+    "segcaps": ("masks", {"routing": "uniform", "set": {"types": [1, 1, 2], "dims": [4] * 3}}),
+    "ucaps": ("scans", {"set": {"types": [1, 2, 1, 1], "dims": [4] * 4, "iterations": 2}}),
+    "unet": ("masks", {"set": {"channels": [8, 8]}}),
     "efficient-capsnet": ("bars", {"set": {"channels": [4, 4, 4], "primary_types": 2}}),
     "linear-head": ("topics", {"backbone": "bert"}),
     "matrix-capsnet": (
@@ -67,7 +71,10 @@ def _train(request, tmp_path_factory, reviews, write_csv, write_vectors):
             fitted = CapsuleClassifier(model=name, epochs=1, model_args=own["set"])
             fitted.fit(signals, np.arange(60) % 3).save(folder / "run")
             return torchcaps.load(folder / "run"), folder
-        if data == "bars":
+        if data in ("masks", "scans"):
+            pixels = np.random.default_rng(0).random((8, *[16] * (2 if data == "masks" else 3)))
+            path = pixels, pixels > 0.5
+        elif data == "bars":
             path = fixture("bars_folder")
         else:
             rows = reviews(120, several=data == "topics")

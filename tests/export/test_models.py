@@ -47,7 +47,7 @@ def test_agrees_with_pytorch(exported, name):
     assert torch.cat(seen).std(0).max() > 1e-3  # A model that ignored its input would prove little.
 
     nothing = session.run(["scores"], {"inputs": batch[:0].numpy()})[0]
-    assert nothing.shape == (0, len(classifier.labels))
+    assert nothing.shape == (0, len(classifier.labels), *scores.shape[2:])
     assert session.get_inputs()[0].shape[0] == session.get_outputs()[0].shape[0] == "batch"
     assert json.loads(session.get_modelmeta().custom_metadata_map["labels"]) == classifier.labels
 

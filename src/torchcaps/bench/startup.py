@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from torchcaps.data import Dataset
+from torchcaps.data import Dataset, read_dataset
+from torchcaps.models import model_class
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
 from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import plan_run
@@ -56,6 +57,8 @@ def one_prediction(out: Path, kind: str, **options: Any) -> list[str]:
         labels=tuple("abcd"),
         splits={"train": np.arange(_EXAMPLES)},
     )
+    if options.get("model") and model_class(options["model"]).segments:
+        dataset = read_dataset((images, images > 127))
     plan = plan_run(dataset, TrainOptions.from_keywords({"device": "cpu", **options}))
     weights = plan.initial_model().state_dict()
     with RunWriter(out) as writer:
