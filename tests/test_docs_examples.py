@@ -99,6 +99,17 @@ def stock(tmp_path_factory, bars, reviews, write_csv, write_vectors):
         book.active.append([cell])
     book.save(folder / "new.xlsx")
     write_vectors(folder / "glove.6B.50d.txt", sorted({w for row in rows for w in row[0].split()}))
+    write_csv(folder / "prices.csv", [(r[0], n / 7) for n, r in enumerate(rows)], ["text", "price"])
+    noise = np.random.default_rng(0).normal(size=(13, 16, 16, 16))
+    np.savez(folder / "shapes.npz", x=noise[1:], y=labels[:12])
+    np.save(folder / "shape.npy", noise[0])
+    np.savetxt(folder / "new_run.csv", noise[0, :2].ravel())
+    for row, (image, label) in enumerate(zip(images[:12], labels, strict=False)):
+        for inner in ("cells/images", "cells/masks", f"bearings/{label}"):
+            (folder / inner).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"cells/images/{row}.png")
+        Image.fromarray(image > 127).save(folder / f"cells/masks/{row}.png")
+        np.savetxt(folder / f"bearings/{label}/{row}.csv", noise[row, :2].ravel())
     # A copy, because a script may write beside itself.
     shutil.copytree(ROOT / "examples", folder / "examples")
     return folder
