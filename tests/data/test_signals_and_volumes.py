@@ -10,6 +10,7 @@ from scipy.io import savemat, wavfile
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning, explain
 from torchcaps.data import DataOptions, read_dataset
+from torchcaps.data.signals.files import read_recording
 from torchcaps.tasks.splits import draw_split
 
 RNG = np.random.default_rng(0)
@@ -187,3 +188,21 @@ def test_damaged_recordings_are_named(tmp_path):
     np.savetxt(tmp_path / "low/1.csv", RNG.random((50, 2)), delimiter=",")
     with pytest.raises(TorchcapsError, match=r"1\.csv has 2 channels"):
         read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("units", ["", "s,g\n", "-,-\n"])
+@pytest.mark.parametrize("first_time", ["0.00", "n/a"])
+def test_a_recording_with_units_gaps_in_time_or_a_trailing_minus(tmp_path, units, first_time):
+    rows = [f"{n / 100:.2f},{n}.5-" for n in range(1, 30)]
+    (tmp_path / "a.csv").write_text(f"time,x\n{units}{first_time},0.5-\n" + "\n".join(rows))
+    values, rate, names = read_recording(tmp_path / "a.csv")
+    assert (values.tolist(), names) == ([[-n - 0.5 for n in range(30)]], ("x",))
+    assert rate == pytest.approx(100)
+
+
+def test_a_series_may_have_a_label_of_several_words(tmp_path):
+    labels = ["fault in the ball", "fault in the outer race"]
+    rows = [f"{n}.5,{n % 5}.25,{n % 7}.75,{labels[n % 2]}" for n in range(20)]
+    (tmp_path / "a.csv").write_text("\n".join(["a,b,c,label", *rows]))
+    data = read_dataset(tmp_path / "a.csv")
+    assert (data.kind, list(data.labels), data.inputs.shape) == ("signal", labels, (20, 1, 3))

@@ -142,3 +142,15 @@ def test_pictures_and_volumes_are_not_varied(tmp_path, shape):
     assert [type(one) for one in regressor.predict(data[0][:2])] == [float] * 2
     page = explain.write_page(regressor, data=data, importance_seconds=0.01).path
     assert "--map" in page.read_text("utf-8")
+
+
+def test_a_total_is_no_example(tmp_path):
+    with pytest.warns(TorchcapsWarning, match="row 122"):
+        data = read_dataset(table(tmp_path / "a.csv", [*PRICES, PRICES.sum().round(2)]))
+    assert data.targets.tolist() == PRICES.tolist()
+
+
+def test_a_column_that_never_changes_is_no_rival(tmp_path):
+    rows = [f"a house with garden number {n},{price},checked" for n, price in enumerate(PRICES)]
+    (tmp_path / "a.csv").write_text("\n".join(["text,price,remarks", *rows]))
+    assert read_dataset(tmp_path / "a.csv").targets.tolist() == PRICES.tolist()

@@ -1,5 +1,6 @@
 """Whether arrays and files hold pictures, signals or volumes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,11 @@ def kind_of_shape(shape: Sequence[int], wanted: str | None, source: object = Non
     >>> [kind_of_shape(one, None) for one in ((3, 1024), (28, 28), (28, 28, 28), (64, 64, 3))]
     ['signal', 'image', 'volume', 'image']
     """
+    if len(shape) == 1 and source is not None and wanted is None and _is_square(shape[0]):
+        logger.info(
+            f"Taking the rows of {source} as signals. If they are flattened images, save them as "
+            "(images, height, width), with any channels before or after the size."
+        )
     if len(shape) not in (2, 3):
         return "signal" if len(shape) < 2 else "volume"
     other = "signal" if len(shape) == 2 else "volume"
@@ -56,6 +62,11 @@ def kind_of_shape(shape: Sequence[int], wanted: str | None, source: object = Non
             f"{option('kind', rival)} reads them as {rival}s."
         )
     return kind
+
+
+def _is_square(values: int) -> bool:
+    """As a grey or a colour picture is, from 8x8."""
+    return values >= 64 and any(math.sqrt(values / channels).is_integer() for channels in (1, 3))
 
 
 def kind_of_file(path: Path, wanted: str | None) -> str:

@@ -19,6 +19,8 @@ _GROUPED = {
 
 def _bare(cell: str) -> str:
     bare = _ORNAMENTS.sub("", cell).lower().replace("−", "-")
+    if bare[1:].endswith("-"):  # As ledgers write it.
+        return f"-{bare[:-1]}"
     return f"-{bare[1:-1]}" if bare[:1] + bare[-1:] == "()" else bare
 
 

@@ -1,11 +1,11 @@
 """One recording, from a WAV, .mat, .npy or delimited file."""
 
 import logging
-import math
 import re
 import warnings
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -158,26 +158,29 @@ def _from_table(path: Path, options: DataOptions) -> Recording:
         table = read_table(path, DataOptions(encoding=options.encoding, sheet=options.sheet), {})
     finally:
         logger.setLevel(level)
-    mark = decimal_mark((cell for _, cells in table.at_hand for cell in cells), path)
+    # A row of units may stand below the header.
+    rows = list(dropwhile(lambda row: not any(map(is_number, row[1])), table.at_hand))
+    mark = decimal_mark((cell for _, cells in rows for cell in cells), path)
     columns: dict[str, Any] = {}
     for place, name in enumerate(table.names):
-        cells = [row[place] for _, row in table.at_hand]
+        cells = [row[place] for _, row in rows]
         head = [cell for cell in cells[:20] if cell.strip()]
-        if 2 * sum(map(is_number, head)) > len(head) and name_key(name) not in LABEL:
+        if 5 * sum(map(is_number, head)) > len(head) and name_key(name) not in LABEL:
             columns[name] = [as_number(cell, mark) for cell in cells]
             if None in columns[name]:
                 row = columns[name].index(None)
                 raise TorchcapsError(
-                    f"{path} row {table.at_hand[row][0]} has {quoted(cells[row])} among the "
+                    f"{path} row {rows[row][0]} has {quoted(cells[row])} among the "
                     f"numbers of the column {name!r}. Mend it, or leave it blank."
                 )
     if not columns:
         raise TorchcapsError(f"{path} has no column of numbers, and so is no recording.")
-    if len(table.at_hand) < len(columns) and not table.header:  # A row for each channel.
+    if len(rows) < len(columns) and not table.header:  # A row for each channel.
         return Recording(np.array(list(columns.values())).T)
     rate = None
     for place, (name, values) in enumerate(list(columns.items())):
-        steps = np.diff(values)
+        known = np.flatnonzero(np.isfinite(values))
+        steps = np.diff(np.array(values)[known]) / np.diff(known)
         rises = len(steps) > 1 and len(columns) > 1 and (steps >= 0).all() and np.median(steps) > 0
         if rises and (
             says(name, _TIME | _COUNTERS) or (not place and np.ptp(steps) < steps[0] / 9)
@@ -185,6 +188,6 @@ def _from_table(path: Path, options: DataOptions) -> Recording:
             del columns[name]
             unit = 1000 if says(name, frozenset({"ms"})) else 1
             counts = says(name, _COUNTERS) or (not says(name, _TIME) and (steps == 1).all())
-            rate = rate if counts or not math.isfinite(steps.sum()) else unit / float(steps.mean())
+            rate = rate if counts else unit / float(steps.mean())
     names = tuple(map(name_key, columns)) if table.header else ()
     return Recording(np.array(list(columns.values())), rate, names)

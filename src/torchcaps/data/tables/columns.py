@@ -84,7 +84,8 @@ class Columns:
         try:
             return self._guess_labels(free)
         except TorchcapsError:  # Measurements do not repeat, as classes do.
-            if len(numeric) != 1 or any(self.profiles[column].repeats for column in free):
+            varied = [column for column in free if len({*self.cells(column)}) > 1]
+            if len(numeric) != 1 or any(self.profiles[column].repeats for column in varied):
                 raise
             if numbers_rows(self.cells(numeric[0])):
                 raise

@@ -203,6 +203,10 @@ def _numbers(
             f"{places[row]} has {quoted(cells[row])} among the numbers to predict. Mend it or "
             f"leave it blank; or if they are classes, give {option('task', 'classify')}."
         )
+    *earlier, last = np.array(values, float)
+    if len(earlier) > 3 and last and abs(np.nansum(earlier) / last - 1) < 1e-4:
+        warn(f"{places[-1]} has the sum of the numbers above it. Taking it for their total.")
+        values[-1] = np.nan
     return RowLabels([[repr(value)] if value == value else None for value in values])
 
 

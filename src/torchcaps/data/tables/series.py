@@ -39,7 +39,8 @@ def series_columns(
     if len(numeric) < least:
         return None
     if least > 1:
-        profiles = {column: profile(columns.cells(column)) for column in others}
+        unnamed = [column for column in others if name_key(names[column]) not in words.LABEL]
+        profiles = {column: profile(columns.cells(column)) for column in unnamed}
         for column, one in profiles.items():
             prose = one.kind == "words" and (one.words >= 3 or not one.repeats)
             if one.kind == "file" or prose or says(names[column], words.TEXT):
