@@ -12,7 +12,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
-from torchcaps.kinds.signal import SignalPreprocessing
+from torchcaps.kinds.signal.preprocessing import SignalPreprocessing
 from torchcaps.kinds.text.preprocessing import NgramPreprocessing, TextPreprocessing
 from torchcaps.kinds.text.vocabulary import RESERVED, Vocabulary
 

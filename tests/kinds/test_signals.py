@@ -4,7 +4,7 @@ import torch
 
 from torchcaps import TorchcapsError
 from torchcaps.data import Dataset
-from torchcaps.kinds.signal import SignalPreprocessing
+from torchcaps.kinds.signal.preprocessing import SignalPreprocessing
 
 
 def fit(signals, side=None):

@@ -11,10 +11,12 @@ from torch.nn.functional import pad
 from torchcaps.kinds.amounts import BELOW_ONE
 from torchcaps.kinds.preprocessing import uniform
 
+_FINER = 8
 AMOUNTS = {
     "shift": (2, 1e12, "a whole number of samples"),
     "scale": (0.1, BELOW_ONE, "a share from 0 to below 1"),
     "noise": (0.1, 1e12, "a number of standard deviations"),
+    "stretch": (0.05, BELOW_ONE, "a share from 0 to below 1"),
     "roll": (True, 1, "0 or 1"),
 }
 
@@ -27,6 +29,7 @@ class SignalAugmentation:
         shift: Up to so many samples each way. The gap is filled with the mean.
         scale: The share by which the amplitude may grow or shrink.
         noise: The deviation of added Gaussian noise.
+        stretch: The share by which it may run faster or slower. After its end, it starts again.
         roll: Start anywhere, and join the end to the start, as suits a window of a steady signal.
     """
 
@@ -35,12 +38,18 @@ class SignalAugmentation:
     shift: int = 0
     scale: float = 0.0
     noise: float = 0.0
+    stretch: float = 0.0
     roll: bool = False
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         signals = self.unfold(images)
         batch, _, length = signals.shape
         draw: dict[str, Any] = {"generator": generator, "device": generator.device}
+        if self.stretch:  # Linear interpolation would dull the high frequencies.
+            finer = torch.fft.irfft(torch.fft.rfft(signals), _FINER * length) * _FINER
+            speeds = 1 + self.stretch * (uniform((batch, 1, 1), generator, signals) * 2 - 1)
+            times = speeds * _FINER * torch.arange(length, device=signals.device)
+            signals = finer.take_along_dim(times.round().long() % (_FINER * length), 2)
         if self.roll:
             starts = torch.randint(length, (batch,), **draw).to(signals.device)
             windows = signals.repeat(1, 1, 2).unfold(2, length, 1)
