@@ -100,7 +100,7 @@ training_options = _together(
         metavar="LIST",
         help="none; for images any of shift=2, rotate=10, scale=0.1, elastic=1, brightness=0.2, "
         "contrast=0.2 and flip, joined by commas; for text dropout=0.1; for signals shift=2, "
-        "scale=0.1, noise=0.1 and roll.",
+        "scale=0.1, stretch=0.05, noise=0.1 and roll.",
     ),
     click.option(
         "--balance",

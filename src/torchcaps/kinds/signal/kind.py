@@ -42,4 +42,4 @@ class SignalKind(Kind):
 
     def unasked_augmentation(self, dataset: Dataset, recipes: str) -> str:
         sound = dataset.reading.get("recordings", {}).get("audio")
-        return "roll,scale=0.1" if sound or "window" in dataset.reading else "none"
+        return "roll,scale=0.1,stretch=0.05" if sound or "window" in dataset.reading else "none"
