@@ -11,7 +11,7 @@ import torch
 
 from torchcaps import functional as F
 from torchcaps.ops.conv import conv2d
-from torchcaps.ops.kernels import launch, workspace
+from torchcaps.ops.kernels import ahead, launch, workspace
 
 # Each is large enough to draw on the pool of buffers.
 OPERATIONS = {
@@ -166,6 +166,17 @@ def test_the_wait_for_the_compiler_is_announced_only_when_there_is_one(tmp_path)
     for announcements in (1, 0):
         done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
         assert (done.returncode, done.stderr.count(b"Compiling CPU")) == (0, announcements)
+
+
+def test_what_the_second_process_compiles_is_not_compiled_again(tmp_path):
+    script = (
+        "import logging, pkgutil; logging.basicConfig(level='INFO');"
+        f"print(*(pkgutil.resolve_name(name).compile().cache_hits for name in {ahead.KERNELS}))"
+    )
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", ahead.__name__], env=environment, check=True)
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert (done.stdout.split(), done.stderr) == ([b"1"] * len(ahead.KERNELS), b"")
 
 
 def test_compiles_where_no_cache_can_be_written():

@@ -63,12 +63,12 @@ def relative_errors(device: str = "cpu") -> dict[str, float]:
 
 
 def compile_wait() -> float:
-    """How much longer CapsNet's first forward and backward pass takes than its second."""
+    """How much longer CapsNet's first forward and backward pass takes than a later one."""
     model = create_model("capsnet")
     images, target = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
     timer = Timer(lambda: _outputs_and_gradients(model, images, target), setup="gc.enable()")
-    first, second = timer.repeat(2, number=1)
-    return first - second
+    first, *later = timer.repeat(4, number=1)
+    return first - min(later)
 
 
 def _outputs_and_gradients(model: Model, images: Tensor, target: Tensor) -> list[Tensor]:

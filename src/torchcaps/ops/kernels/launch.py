@@ -19,21 +19,23 @@ from typing import Any
 
 import numba
 import torch
+from llvmlite.binding import add_symbol
 from numba import types
 from numba.core import event
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.ops.kernels import ahead
 from torchcaps.ops.kernels.subroutines import OPTIONS
 
 logger = logging.getLogger("torchcaps")
 
 _SIGNATURE = types.void(types.int64, types.int64, types.CPointer(types.int64))
-_compiling = threading.Lock()
+_compiling = threading.RLock()
 
 
 class _Announcer(event.Listener):
-    """Explains the wait, once. A kernel that is in the cache runs none of the compiler's passes."""
+    """Explains the wait and gets help, once. A cached kernel runs none of the compiler's passes."""
 
     said = False
 
@@ -41,24 +43,66 @@ class _Announcer(event.Listener):
         if not _Announcer.said:
             _Announcer.said = True
             logger.info("Compiling CPU kernels for their first use, which takes some seconds.")
+            if torch.get_num_threads() > 1:
+                ahead.start()
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
-class Kernel:
+class Native:
+    """A C function that is compiled on first use, or else read from Numba's cache."""
+
+    def __init__(self, function: Callable[..., None], signature: Any = _SIGNATURE) -> None:
+        self._function, self._signature = function, signature
+        self._compiled: Any = None
+
+    def compile(self) -> Any:
+        with _compiling, event.install_listener("numba:run_pass", _Announcer()):
+            if self._compiled is None:
+                for value in self._function.__globals__.values():
+                    if isinstance(value, Linked) and value is not self:
+                        value.link()
+                # Numba's cache watches the kernel's own file only, not the code that it calls.
+                digest = _source_digest(Path(self._function.__code__.co_filename).parent)
+                self._function.__qualname__ = f"{self._function.__name__}_{digest}"
+                try:
+                    jit = numba.cfunc(self._signature, cache=True, **OPTIONS)
+                    self._compiled = jit(self._function)
+                except (RuntimeError, OSError):  # no folder is writable, or the disk is full
+                    self._compiled = numba.cfunc(self._signature, **OPTIONS)(self._function)
+            return self._compiled
+
+
+class Linked(Native):
+    """A long function that the kernels of a file which imports it call, and do not each copy.
+
+    Args:
+        symbol: Its name and signature, as a `numba.types.ExternalFunction`.
+        caller: The `typed_subroutine` that stands for it in kernels, and calls `symbol`.
+    """
+
+    def __init__(self, function: Callable[..., None], symbol: Any, caller: Any) -> None:
+        super().__init__(function, symbol.sig)
+        self._name, self._caller = symbol.symbol, caller
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._caller._numba_type_
+
+    def link(self) -> None:
+        add_symbol(self._name, self.compile().address)
+
+
+class Kernel(Native):
     """A decorator. `kernel(tasks, *arguments)` compiles on first use, then runs every task.
 
     The function receives the arguments as int64: a tensor as its address, None as 0, and a float
     as its bits, which `simd.real` reads.
     """
 
-    def __init__(self, function: Callable[[int, int, Any], None]) -> None:
-        self._function = function
-        self._compiled: Any = None
-
     def __call__(self, tasks: int, *arguments: Tensor | float | None) -> None:
-        compiled = self._compiled or self._compile()
+        compiled = self._compiled or self.compile()
         values = [a if isinstance(a, int) else _as_integer(a) for a in arguments]
         packed = (ctypes.c_int64 * len(values))(*values)
         threads = min(tasks, torch.get_num_threads())
@@ -72,19 +116,6 @@ class Kernel:
             edges = [tasks * thread // threads for thread in range(threads + 1)]
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(compiled.ctypes, edges, edges[1:], [packed] * threads))
-
-    def _compile(self) -> Any:
-        with _compiling, event.install_listener("numba:run_pass", _Announcer()):
-            if self._compiled is None:
-                # Numba's cache watches the kernel's own file only, not the code that it calls.
-                digest = _source_digest(Path(self._function.__code__.co_filename).parent)
-                self._function.__qualname__ = f"{self._function.__name__}_{digest}"
-                try:
-                    jit = numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)
-                    self._compiled = jit(self._function)
-                except (RuntimeError, OSError):  # no folder is writable, or the disk is full
-                    self._compiled = numba.cfunc(_SIGNATURE, **OPTIONS)(self._function)
-            return self._compiled
 
 
 def _as_integer(argument: Tensor | float | None) -> int:

@@ -8,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from torchcaps.ops.kernels.launch import Linked
 from torchcaps.ops.kernels.simd import (
     FLOAT,
     FLOATS,
@@ -126,8 +127,20 @@ def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any) -> Any:
     return _SIGNATURE, emit
 
 
+def _matmul(
+    c: Any, c_row: int, a: Any, a_row: int, a_step: int, b: Any, b_row: int,
+    rows: int, columns: int, depth: int, add: int,
+) -> None:  # fmt: skip
+    _product((c, c_row), (a, a_row, a_step), (b, b_row), (rows, columns, depth), add != 0)
+
+
+_symbol = types.ExternalFunction(
+    "torchcaps_matmul", types.void(*_ROWS, *_STRIDED, *_ROWS, *[_SIZE] * 4)
+)
+
+
 @typed_subroutine(_SIGNATURE)
-def matmul(c: Any, a: Any, b: Any, shape: tuple[int, int, int], add: bool) -> None:
+def _call(c: Any, a: Any, b: Any, shape: tuple[int, int, int], add: bool) -> None:
     """c = a b, or with `add`, c += a b.
 
     Args:
@@ -137,4 +150,7 @@ def matmul(c: Any, a: Any, b: Any, shape: tuple[int, int, int], add: bool) -> No
         b: (pointer, floats from row to row).
         shape: Rows of c, columns of c (a multiple of `HALF`), and the length of each sum.
     """
-    _product(c, a, b, shape, add)
+    _symbol(c[0], c[1], a[0], a[1], a[2], b[0], b[1], shape[0], shape[1], shape[2], add)
+
+
+matmul: Any = Linked(_matmul, _symbol, _call)
