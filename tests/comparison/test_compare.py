@@ -68,7 +68,7 @@ def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here
     page = (here / "a" / "b.html").read_text("utf-8")
     assert "&lt;script&gt;alert(1)" in page and "{{x}} $^$" in page and "&lt;i&gt;.csv" in page
     assert "<script>alert" not in page and "<i>" not in page
-    assert result["verdict"] in page and "Logistic regression is not held" in page
+    assert result["verdict"] in page and "The regression is not held" in page
     advice = result["recommendation"]
     _, *command = shlex.split(advice["command"])
     assert "--group-column" in command and advice["model"] != "tfidf"

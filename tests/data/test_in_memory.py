@@ -112,7 +112,6 @@ def test_data_frames():
         (3, "got int"),
         ((X, Y[:5]), "6 and 5"),
         ((X, None), "a label for each"),
-        ((X, Y / 4), "whole numbers"),
         ((TEXTS[:2], ["a", None]), "None as label 1"),
         (([[1.0], [np.nan]], [0, 1]), r"X\[1\] holds NaN"),
         (([[1.0], [1.0, 2.0]], [0, 1]), "one shape"),

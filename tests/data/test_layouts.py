@@ -133,7 +133,7 @@ def test_numbered_folders_can_mean_two_things(make, folders, parts):
 def test_images_beside_their_masks_are_no_two_classes(make, folders):
     root = make(*(f"{folder}/1.png" for folder in folders.split()))
     with pytest.raises(TorchcapsError, match=r"masks or annotations.*folders='classes'"):
-        read(root)
+        read(root, task="classify")
     assert len(read(root, folders="classes").labels) == 2
 
 
@@ -188,7 +188,8 @@ def test_masks_within_a_class_and_beside_a_table(make):
     assert read(root / "s", "2 masks").names == ["a/images/1.png", "b/2.png"]
     make(*(f"t/{folder}/{n}.png" for folder in ("images", "masks") for n in "12"))
     make("t/l.csv", rows=[("file", "label"), ("images/1.png", "a"), ("images/2.png", "b")])
-    assert read(root / "t").labels == ("a", "b")
+    assert read(root / "t").task == "segment"
+    assert read(root / "t", task="classify").labels == ("a", "b")
 
 
 def test_a_split_whose_labels_are_in_a_list(make):

@@ -206,3 +206,12 @@ def test_a_series_may_have_a_label_of_several_words(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["a,b,c,label", *rows]))
     data = read_dataset(tmp_path / "a.csv")
     assert (data.kind, list(data.labels), data.inputs.shape) == ("signal", labels, (20, 1, 3))
+
+
+def test_signals_train_to_the_end_of_their_budget():
+    from torchcaps.training import TrainOptions
+    from torchcaps.training.plan import plan_run
+
+    for shape, stops_early in (((40, 64), False), ((40, 24, 24), True)):
+        data = read_dataset((np.random.default_rng(0).random(shape), np.arange(40) % 2))
+        assert plan_run(data, TrainOptions(device="cpu")).settings.stops_early == stops_early

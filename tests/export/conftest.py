@@ -31,7 +31,10 @@ _CASES = {
         | {"model": "capsule-head", "image_size": (16, 24), "set": {"iterations": 2}},
     ),
     "cnn": ("signals", {"set": _TRUNK}),
-    "deepcaps": ("bars", {"set": {"stem_channels": 8, "types": [2] * 4, "iterations": 2}}),
+    "deepcaps": (
+        "bars",
+        {"set": {"stem_channels": 8, "types": [2] * 4, "iterations": 2, "normalise": False}},
+    ),
     "segcaps": ("masks", {"routing": "uniform", "set": {"types": [1, 1, 2], "dims": [4] * 3}}),
     "ucaps": ("scans", {"set": {"types": [1, 2, 1, 1], "dims": [4] * 4, "iterations": 2}}),
     "unet": ("masks", {"set": {"channels": [8, 8]}}),

@@ -51,7 +51,7 @@ def test_one_signal_or_several():
     for given, count in [((2, 6), 1), ((12,), 1), ((6, 2), 1), ((2, 12), 2), ((5, 6, 2), 5)]:
         assert len([fitted.encode(one) for one in fitted.separate(noise(*given))]) == count
     assert (fitted.encode(noise(4, 2, 6)[1].T) == images[1].numpy()).all()
-    for raw, message in [(noise(7), "shape"), (np.full(12, np.nan), "NaN"), ("text", "numbers")]:
+    for raw, message in [(noise(7), "shape"), (np.full(12, np.nan), "NaN"), (["a"], "numbers")]:
         with pytest.raises(TorchcapsError, match=message):
             fitted.encode(raw)
 
@@ -71,6 +71,8 @@ def test_augmentation(side):
     gains = varied("scale=0.5") / plain
     assert 0.5 <= gains.min() < 0.6 and 1.4 < gains.max() <= 1.5
     assert (varied("noise=0.2") - plain).std() == pytest.approx(0.2, rel=0.05)
+    stretched = varied("stretch=0.1").argmax(2)
+    assert (stretched.min(), stretched.max()) == (18, 22)
     assert fitted.augmentation("none") is None
     for description in ("flip", "shift=1.5", "shift=41", "scale=1", "noise=nan"):
         with pytest.raises(TorchcapsError, match="augment="):

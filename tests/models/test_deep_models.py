@@ -60,3 +60,11 @@ def test_deepcaps_decoder_is_not_told_the_class():
     first, second = model.decode(capsules, torch.tensor([0, 1]))
     assert first.shape == (1, 28, 28)
     torch.testing.assert_close(first, second)
+
+
+def test_the_papers_deepcaps_starts_with_a_living_last_cell():
+    torch.manual_seed(0)
+    model, found = create_model("deepcaps"), []
+    model.cells[3].pair.register_forward_hook(lambda *call: found.append(call[2]))
+    model(torch.rand(4, 1, 28, 28))
+    assert found[0].std(0).mean() > 0.05

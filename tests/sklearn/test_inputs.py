@@ -160,7 +160,7 @@ def test_mistakes_name_the_parameter(small, blobs, options, message):
     [
         ("one text", [0], "one string"),
         ([["a", 1], ["b", 2]], [0, 1], "mixes texts with other values: row 0 has 1"),
-        (np.zeros((2, 1, 2, 2, 2)), [0, 1], "one to three axes"),
+        (np.zeros((2, 1, 2, 2, 2, 2)), [0, 1], "one to four axes"),
         (np.full((2, 4, 4), 1e300), [0, 1], "too large"),
         ([[1e300], [-1e300]], [0, 1], "too large"),
         (np.eye(2), [[0, 2], [1, 1]], "a column of 0 and 1"),

@@ -39,8 +39,12 @@ class _Unit(nn.Module):
         super().__init__()
         self.shape, self.conv = after, Conv(before, math.prod(after), 3, stride)
         self.norm = nn.BatchNorm2d(math.prod(after)) if normalise else nn.Identity()
-        if isinstance(self.norm, nn.BatchNorm2d) and not self.conv.weight.is_meta:
+        if self.conv.weight.is_meta:
+            return
+        if isinstance(self.norm, nn.BatchNorm2d):
             nn.init.constant_(self.norm.weight, after[1] ** -0.5)
+        else:  # A squash squares short lengths, so with He's weights they die within three cells.
+            self.conv.weight.detach().mul_(2)
 
     def forward(self, x: Tensor) -> Tensor:
         total = self.norm(self.conv(x)).movedim(1, -1).unflatten(-1, self.shape)

@@ -92,7 +92,7 @@ def test_fingerprint_follows_content_and_not_place(tree, tmp_path, save):
         ("s.DCM", b"", "DICOM.*pydicom"),
         ("IM0001", DICOM, "DICOM.*pydicom"),
         ("1.2.840.113619", DICOM, "DICOM.*pydicom"),
-        ("brain.nii.gz", b"\x1f\x8b", "NIfTI.*nibabel"),
+        ("brain.nii.gz", b"\x1f\x8b", "NIfTI.*folder of such volumes"),
     ],
 )
 def test_medical_files_get_a_recipe(tree, tmp_path, name, content, recipe, alone):

@@ -15,7 +15,8 @@ from torchcaps.data.file_names import IMAGE_WORDS, SPLIT_WORDS, folders_in, spli
 from torchcaps.data.images.files import has_image_suffix, is_npy
 from torchcaps.data.messages import counted, some
 from torchcaps.data.scans.masks import Pair, kind_of_mask, read_pairs
-from torchcaps.errors import TorchcapsError, warn
+from torchcaps.data.tables.folder import holds_tables
+from torchcaps.errors import TorchcapsError, logger, option, warn
 
 _INPUT_WORDS = IMAGE_WORDS | {"volumes", "scans", "frames", "inputs"}
 _NEUTRAL = {*SPLIT_WORDS, "tr", "ts", "ground", "class", "original", "input"}
@@ -34,6 +35,8 @@ def read_mask_folders(path: Path, options: DataOptions, hint: Mapping[str, Any])
     for inputs, masks in _folder_pairs(root, _DEPTH):
         pairs += _paired(root, inputs, masks)
     pairs.sort(key=lambda pair: SPLITS.index(pair.split))
+    if not (options.task or hint) and holds_tables(root):
+        logger.info(f"Taking the masks, not the table. {option('task', 'classify')} takes that.")
     wanted, first = wanted_kind(options, hint), pairs[0]
     if is_npy(first.mask):
         from torchcaps.data.images.array_files import list_arrays
