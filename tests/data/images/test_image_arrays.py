@@ -102,7 +102,7 @@ def test_forms_of_labels(tmp_path):
         ({"x": X, "y": Y[:4]}, "has 4 labels"),
         ({"x": X}, "has no labels"),
         ({"x": X[:0], "y": Y[:0]}, r"got uint8 \(0, 5"),
-        ({"x": np.zeros((6, 2, 2, 2, 2, 2)), "y": Y}, "must be numbers of shape"),
+        ({"x": np.zeros((6, 2, 2, 2, 2, 2)), "y": Y}, "must have three axes"),
         ({"x": X, "y": Y.astype(object)}, "Python objects"),
         ({"x": X, "y": np.full((6, 2), 3)}, "column of 0 and 1"),
     ],

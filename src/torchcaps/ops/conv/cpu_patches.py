@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, round_up, task_count
-from torchcaps.ops.kernels.matmul import matmul
 from torchcaps.ops.kernels.simd import LANES, floats, integers, load, maximum, splat, store, where
 from torchcaps.ops.kernels.subroutines import subroutine
 
@@ -37,7 +37,7 @@ class PatchConv:
         self.out_shape = (batch, *corners.shape, shape[0])
         pixels = batch * corners.numel()
         self.tasks = task_count(-(-pixels // _BLOCK))
-        size = _BLOCK * (round_up(self.depth, LANES) + shape[0])
+        size = _BLOCK * (round_up(self.depth, LANES) + pitch(shape[0]))
         self.common = (
             images, places.numel(), corners.contiguous(), corners.numel(), taps, self.depth,
             pixels, shape[0], self.tasks, workspace.empty(self.tasks, size), size,
@@ -46,16 +46,16 @@ class PatchConv:
     def forward(self, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         """The result as (batch, height, width, channels)."""
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        matrix = torch.cat([weight.flatten(1).T, bias[None]]).contiguous()
+        matrix = to_panels(torch.cat([weight.flatten(1).T, bias[None]]))
         out = workspace.empty(*self.out_shape)
         _patches(self.tasks, *self.common, matrix, out, None, relu)
         return out
 
     def backward(self, grad: Tensor, out: Tensor, relu: bool) -> tuple[Tensor, Tensor]:
         """The gradients of weight and bias."""
-        sums = workspace.zeros(self.tasks, self.depth, self.shape[0])
+        sums = workspace.zeros(self.tasks, self.shape[0] // LANES, self.depth, LANES)
         _patches(self.tasks, *self.common, sums, out.contiguous(), grad.contiguous(), relu)
-        total = sums.sum(0)
+        total = from_panels(sums.sum(0))
         return total[:-1].T.contiguous().view(*self.shape), total[-1].clone()
 
 
@@ -76,23 +76,26 @@ def _patches(first: int, last: int, args: Any) -> None:
     depth, pixels, channels, tasks = args[5], args[6], args[7], args[8]
     matrix, grad, relu = floats(args[11]), args[13], args[14]
     for task in range(first, last):
-        passed = floats(args[9]) + task * args[10]
-        patches = passed + _BLOCK * channels
+        passed, row = floats(args[9]) + task * args[10], channels | LANES
+        patches = passed + _BLOCK * row
         end = pixels * (task + 1) // tasks
         for start in range(pixels * task // tasks, end, _BLOCK):
             count = min(_BLOCK, end - start)
             out = floats(args[12]) + start * channels
+            size = count * channels
             _copy_patches(args, patches, start, count)
             if not grad:
                 shape = (count, channels, depth)
-                matmul((out, channels), (patches, depth, 1), (matrix, channels), shape, False)
-                for at in range(0, count * channels if relu else 0, LANES):
+                times_panels((out, channels), (patches, depth), matrix, shape, (out + size, size))
+                for at in range(0, size if relu else 0, LANES):
                     store(out + at, maximum(splat(0), load(out + at)))
                 continue
             incoming = floats(grad) + start * channels
-            if relu:
-                for at in range(0, count * channels, LANES):
-                    store(passed + at, where(load(out + at), load(incoming + at)))
-                incoming = passed
+            for pixel in range(count):
+                for channel in range(0, channels, LANES):
+                    at = pixel * channels + channel
+                    active = load(out + at) if relu else splat(1)
+                    store(passed + (pixel * row + channel), where(active, load(incoming + at)))
             total, shape = matrix + task * depth * channels, (depth, channels, count)
-            matmul((total, channels), (patches, 1, depth), (incoming, channels), shape, True)
+            ahead = (incoming + size, size)
+            into_panels(total, (patches, depth), (passed, row), shape, True, ahead)

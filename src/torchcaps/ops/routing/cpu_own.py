@@ -1,4 +1,4 @@
-"""Dynamic routing on the CPU where each child has matrices of its own. No votes are stored.
+"""Dynamic routing on the CPU where each child has matrices of its own. No votes are saved.
 
 After t iterations the logits are b_ij = û_ij . (v_j^1 + ... + v_j^t), so the whole state is that
 running sum V of parents. An iteration is one sweep over the children, which turns V into the
@@ -25,6 +25,7 @@ from torchcaps.ops.squash.cpu_lanes import squash_lanes
 
 _CHUNK_FLOATS = 1 << 15  # weights that stay in the second-level cache while blocks go by
 _MOST_RECORD_FLOATS = 1 << 24  # 64 MB
+_MOST_VOTE_FLOATS = 6 << 20  # 24 MB. From memory, votes come no faster than they are computed.
 
 
 class OwnRouter:
@@ -63,8 +64,10 @@ class OwnRouter:
         state = workspace.empty(2 * iterations - 1, *self.shape)
         totals, running = self._split(state)
         sums, parents = workspace.empty(self.tasks, *self.shape), workspace.empty(*self.shape)
+        votes = self._votes(iterations)
         for step, after in enumerate([*running[1:], parents.data_ptr()]):
-            kernels.sweep(self.tasks, *common, None, running[step], None, sums)
+            known = step and votes is not None
+            kernels.sweep(self.tasks, *common, None, running[step], None, sums, votes, known)
             before = None if step + 1 == iterations else running[step]
             self._squash(False, totals[step], sums, self.tasks, before, after, None)
         return self._by_window(parents), state, children
@@ -76,7 +79,7 @@ class OwnRouter:
         iterations = self.settings.iterations
         common = self._arguments(children)
         totals, running = self._split(state)
-        records = self._records()
+        records, votes = self._records(), self._votes(iterations - 1)
         grad_totals = workspace.empty(iterations, *self.shape)
         # An iteration's parents are part of every later V, so the gradients of V add up.
         sums = workspace.zeros(self.tasks, *self.shape)
@@ -88,7 +91,8 @@ class OwnRouter:
             history += [grad_total, running[step]]
             if step:
                 entries = None if records is None else records.data_ptr() + 4 * done * self.entry
-                kernels.sweep(self.tasks, *common, entries, running[step], grad_total, sums)
+                kept = (votes, done and votes is not None)
+                kernels.sweep(self.tasks, *common, entries, running[step], grad_total, sums, *kept)
                 incoming, parts = sums, self.tasks
 
         grad_gate = torch.zeros_like(self.gate) if gate_grad and self.gate is not None else None
@@ -105,7 +109,7 @@ class OwnRouter:
         common = self._arguments(to_lanes(self.capsules, self.batch))
         running = None if query is None else to_lanes(query, self.batch)
         sums = workspace.empty(self.tasks, *self.shape)
-        kernels.sweep(self.tasks, *common, None, running, None, sums)
+        kernels.sweep(self.tasks, *common, None, running, None, sums, None, False)
         return self._by_window(sums.sum(0))
 
     def attend_backward(self, grad: Tensor, query: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -116,7 +120,7 @@ class OwnRouter:
             history = [address(incoming), 0]
             return *self._finish(common, children, None, history, None), grad.new_empty(0)
         running, sums = to_lanes(query, self.batch), workspace.zeros(self.tasks, *self.shape)
-        kernels.sweep(self.tasks, *common, records, running, incoming, sums)
+        kernels.sweep(self.tasks, *common, records, running, incoming, sums, None, False)
         no_first_iteration = workspace.zeros(*self.shape)
         history = [address(incoming), address(running), address(no_first_iteration), 0]
         return *self._finish(common, children, records, history, None), self._by_window(sums.sum(0))
@@ -144,6 +148,10 @@ class OwnRouter:
     def _records(self) -> Tensor | None:
         size = self.weight.shape[0] * self.blocks * self.record
         return workspace.empty(size) if 0 < size <= _MOST_RECORD_FLOATS else None
+
+    def _votes(self, sweeps: int) -> Tensor | None:
+        size = self.weight.shape[0] * math.prod(self.shape)
+        return workspace.empty(size) if sweeps > 1 and size <= _MOST_VOTE_FLOATS else None
 
     def _by_window(self, lanes: Tensor) -> Tensor:
         """From the layout of `shape` to (windows, out_caps, out_dim)."""

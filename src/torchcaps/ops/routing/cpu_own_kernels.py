@@ -9,6 +9,8 @@ the votes' gradient from all iterations at once, so that the two products that t
 gradients of capsules and weights are done only once. It needs a record of each child's couplings
 and their logits' gradients. While those are small the sweeps leave them behind, and otherwise it
 computes them again.
+
+Where all votes fit in the last-level cache, a pass's first sweep keeps them for its others.
 """
 
 from typing import Any
@@ -97,32 +99,43 @@ def _sweep_children(args: Any, task: int, block: int, offset: int, begin: int, e
     total = floats(args[_REST + 2]) + (task * args[_BLOCKS] * rows * LANES + at)
     votes = floats(args[_SCRATCH]) + task * args[_SCRATCH_SIZE]
     temporary = votes + rows * LANES
+    kept, known = args[_REST + 3], args[_REST + 4]
+    # Kept votes lie in the order in which they are visited.
+    before = (offset * args[_TYPES] + begin) * args[_BLOCKS] + block * (end - begin) - begin
     origin = integers(args[_STARTS])[block] + integers(args[_OFFSETS])[offset]
     for kind in range(begin, end):
         i, place = offset * args[_TYPES] + kind, origin + kind
         weight = (floats(args[_WEIGHT]) + i * rows * in_dim, in_dim, 1)
         child = floats(args[_CHILDREN]) + place * in_dim * LANES
-        if not args[_REST]:  # couplings are uniform, so the votes go straight into the sum
+        if kept:
+            votes = floats(kept) + (before + kind) * rows * LANES
+        elif not args[_REST]:  # couplings are uniform, so the votes go straight into the sum
             coupling = _gate(args, place) * splat(1 / (out_caps + leaky))
             for d in range(in_dim):
                 store(temporary + d * LANES, load(child + d * LANES) * coupling)
             matmul((total, LANES), weight, (temporary, LANES), shape, True)
             continue
-        matmul((votes, LANES), weight, (child, LANES), shape, False)
+        if not known:
+            matmul((votes, LANES), weight, (child, LANES), shape, False)
+        factors = temporary
         if args[_REST + 1]:
             entry = _record(args, i, block, temporary)
             _fill_entry(args, entry, votes, running, grad, place)
-            _add_scaled(total, entry + out_caps * LANES, votes, out_caps, out_dim)
+            factors = entry + out_caps * LANES
+        elif args[_REST]:
+            _agree(factors, votes, running, out_caps, out_dim)
+            softmax(factors, LANES, out_caps, leaky, _gate(args, place))
         else:
-            _agree(temporary, votes, running, out_caps, out_dim)
-            softmax(temporary, LANES, out_caps, leaky, _gate(args, place))
-            _add_scaled(total, temporary, votes, out_caps, out_dim)
+            for j in range(out_caps):
+                store(factors + j * LANES, _gate(args, place) * splat(1 / (out_caps + leaky)))
+        _add_scaled(total, factors, votes, out_caps, out_dim)
 
 
 @Kernel
 def sweep(first: int, last: int, args: Any) -> None:
-    """Sum the votes, weighted by their couplings. The rest of the arguments: V, a gradient, sums.
+    """Sum the votes, weighted by their couplings.
 
+    The rest of the arguments: V, a gradient, sums, room for votes, and whether they are there.
     Given the gradient of s, weight them by the logits' gradients, and add to the sums.
     """
     size = args[_BLOCKS] * args[_OUT_CAPS] * args[_OUT_DIM] * LANES
