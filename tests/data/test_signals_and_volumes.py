@@ -215,3 +215,19 @@ def test_signals_train_to_the_end_of_their_budget():
     for shape, stops_early in (((40, 64), False), ((40, 24, 24), True)):
         data = read_dataset((np.random.default_rng(0).random(shape), np.arange(40) % 2))
         assert plan_run(data, TrainOptions(device="cpu")).settings.stops_early == stops_early
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_long_windows_become_spectrograms_in_any_unit(tmp_path, unit):
+    def recording(pitch, length):
+        return unit * np.stack([tone(pitch, length), np.full(length, -3)])
+
+    for label, pitch in (("high", 110), ("low", 30)):
+        (tmp_path / "data" / label).mkdir(parents=True)
+        for number in range(4):
+            np.save(tmp_path / f"data/{label}/{number}.npy", recording(pitch, 6200))
+    torchcaps.train(tmp_path / "data", out=tmp_path / "run", window=1024, epochs=30, set=SMALL)
+    classifier = torchcaps.load(tmp_path / "run")
+    assert classifier.preprocessing.encode(recording(30, 1024)).shape == (2 * 128, 13)
+    assert classifier.predict([recording(110, 5000), recording(30, 1100)]) == ["high", "low"]
+    assert explain.write_page(classifier, importance_seconds=0.01).path.exists()

@@ -193,7 +193,7 @@ class Samples(_Regions):
         self.present = np.ones(len(self.contrast), bool)
         self.knots = (1, min(len(self.contrast), 64))  # So a table's columns are hidden singly.
         self.traces = self.signal
-        if self.preprocessing.audio:  # Its loudness, in place of a trace for each band.
+        if self.preprocessing.is_spectrogram:  # Its loudness, in place of a trace for each band.
             self.traces = self.signal.mean(0, keepdims=True)
 
     def plot(self, values: np.ndarray, title: str, ax: Axes | None) -> Figure:

@@ -7,6 +7,7 @@ from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import enlarged_size
 from torchcaps.kinds.signal.preprocessing import SignalPreprocessing
+from torchcaps.kinds.signal.spectrogram import frame_for
 from torchcaps.models import ModelSpec
 
 _LEAST_SIDE = 16  # Of a folded signal, for a model that would take any size.
@@ -34,12 +35,14 @@ class SignalKind(Kind):
             side, _ = enlarged_size(model, (_LEAST_SIDE, _LEAST_SIDE))
             logger.info(f"{model.name} takes images only; folding each signal into {side}x{side}.")
         fitted = SignalPreprocessing.fit(dataset, train, side)
-        if fitted.audio:
+        if fitted.is_spectrogram:
             logger.info(
-                f"Sound becomes a spectrogram: {fitted.channels} bands, {fitted.length} frames."
+                f"Training on spectrograms of {fitted.channels} bands and {fitted.length} frames."
             )
         return Fitted.encode(fitted, dataset, train, model)
 
     def unasked_augmentation(self, dataset: Dataset, recipes: str) -> str:
         sound = dataset.reading.get("recordings", {}).get("audio")
+        if not sound and frame_for(dataset.reading.get("window", 0), dataset.inputs.shape[1]):
+            return "roll,noise=2"  # Otherwise it leans on a few bands, which a new speed moves.
         return "roll,scale=0.1,stretch=0.05" if sound or "window" in dataset.reading else "none"

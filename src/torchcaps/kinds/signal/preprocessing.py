@@ -1,7 +1,8 @@
 """Signals and rows of features, (channels, length), as the input of an image model.
 
 A model that can convolve along one row gets (channels, 1, length). For the others a signal is
-folded into a small square. Either way no value is dropped, rounded or clipped.
+folded into a small square. Either way no value is dropped, rounded or clipped. Sound and long windows
+become spectrograms first.
 """
 
 import math
@@ -48,6 +49,7 @@ class SignalPreprocessing(Preprocessing):
             by window. Otherwise they are refused.
         rate, names: The samples a second and the channels to which a recording is brought.
         audio: Whether `channels` and `length` are the bands and frames of a spectrogram.
+        frame: If not 0, they are those of `log_spectra` with frames of so many samples.
     """
 
     drawn_as = "signal"
@@ -61,6 +63,7 @@ class SignalPreprocessing(Preprocessing):
     rate: float | None = None
     names: list[str] = field(default_factory=list)
     audio: bool = False
+    frame: int = 0
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
@@ -89,6 +92,10 @@ class SignalPreprocessing(Preprocessing):
     def _fit_recordings(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
         form = dataset.reading.get("recordings", {})
         rough = cls(channels=1, length=1, mean=[], scale=[], side=side, any_length=True, **form)
+        channels = dataset.inputs.shape[1]
+        if not rough.audio:
+            window = dataset.reading.get("window", 0)
+            rough = replace(rough, frame=spectrogram.frame_for(window, channels))
         lengths = dataset.inputs.sizes[train, 0]
         # A few long ones should not make all others mostly padding.
         usual = lengths.max() <= 2 * np.median(lengths)
@@ -117,6 +124,8 @@ class SignalPreprocessing(Preprocessing):
             raise ValueError("mean and scale do not fit the signals")
         if (restored.rate or 1) < 0 or (restored.audio and not 1 <= (restored.rate or 0) <= 1e7):
             raise ValueError("the rate is out of range")
+        if restored.frame and (restored.frame < 4 or restored.channels % (restored.frame // 2)):
+            raise ValueError("the frame does not fit the channels")
         return restored
 
     def export_metadata(self) -> dict[str, Any]:
@@ -176,7 +185,7 @@ class SignalPreprocessing(Preprocessing):
         return encoded.numpy()
 
     def _encode_recording(self, values: np.ndarray) -> np.ndarray:
-        channels, values = 1 if self.audio else self.channels, np.atleast_2d(values)
+        channels, values = self._recorded_channels, np.atleast_2d(values)
         if values.ndim == 2 and len(values) != channels:
             values = values.T
         if values.ndim != 2 or len(values) != channels:
@@ -192,6 +201,8 @@ class SignalPreprocessing(Preprocessing):
         return encoded
 
     def _features(self, values: np.ndarray) -> np.ndarray:
+        if self.frame:
+            return spectrogram.log_spectra(values, self.frame)
         return spectrogram.log_mel(values[0], self.rate or 1) if self.audio else values
 
     def separate(self, inputs: Any) -> Iterable[Any]:
@@ -206,13 +217,21 @@ class SignalPreprocessing(Preprocessing):
         values = _numbers(inputs)
         several = values.ndim > 1 and (values.shape[1:] in self._shapes or values.ndim > 2)
         if self.any_length and values.ndim == 2:
-            several = (self.audio or self.channels == 1) and values.shape[1] > 1
+            several = self._recorded_channels == 1 and values.shape[1] > 1
         return values if several or values.shape == (0,) else [values]
 
     def gather(
         self, argument: str, options: DataOptions, reading: Mapping[str, Any]
     ) -> Iterator[Item]:
         return gather_signals(argument, options, reading, self.separate)
+
+    @property
+    def is_spectrogram(self) -> bool:
+        return self.audio or self.frame > 0
+
+    @property
+    def _recorded_channels(self) -> int:
+        return 1 if self.audio else self.channels // (self.frame // 2 or 1)
 
     @property
     def _shapes(self) -> set[tuple[int, ...]]:

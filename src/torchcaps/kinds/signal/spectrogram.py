@@ -1,4 +1,4 @@
-"""Sound as the logarithm of its power in mel bands."""
+"""Sound, and long windows of other signals, as the logarithm of their power in bands."""
 
 import functools
 import math
@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 _FLOOR = 1e-8
+# Shorter windows are mostly of beats or movements, whose shape in time is what tells them apart.
+_LEAST_WINDOW = 1024
+_FRAMES = (512, 256, 128, 64)
+_MOST_BANDS = 1024  # of all channels together
 
 
 class Sizes(NamedTuple):
@@ -30,6 +34,29 @@ def log_mel(samples: np.ndarray, rate: float) -> np.ndarray:
     frames = np.lib.stride_tricks.sliding_window_view(padded, frame)[::hop]
     power = np.abs(np.fft.rfft(frames * np.hanning(frame))) ** 2 / frame
     return np.log(_filters(rate) @ power.T + _FLOOR)
+
+
+def frame_for(window: int, channels: int) -> int:
+    """The frame of `log_spectra` for windows of this size, or 0 if they are better left alone.
+
+    >>> frame_for(2048, 1), frame_for(1024, 1), frame_for(2048, 12), frame_for(500, 1)
+    (512, 256, 128, 0)
+    """
+    most = min(window // 4, 2 * _MOST_BANDS // channels) if window >= _LEAST_WINDOW else 0
+    return next((frame for frame in _FRAMES if frame <= most), 0)
+
+
+def log_spectra(signal: np.ndarray, frame: int) -> np.ndarray:
+    """From (channels, length) to frame / 2 rows for each channel, every quarter of a frame.
+
+    A channel's first row is the frame's mean, which keeps its sign.
+    """
+    padded = np.pad(signal, ((0, 0), (0, max(0, frame - signal.shape[1]))), "edge")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, frame, 1)[:, :: frame // 4]
+    means = frames.mean(2, keepdims=True)
+    power = np.abs(np.fft.rfft((frames - means) * np.hanning(frame))[..., 1:-1]) ** 2
+    floor = _FLOOR * power.mean(2, keepdims=True) + 1e-30  # Signals come in any unit.
+    return np.concatenate(np.concatenate([means, np.log(power + floor)], 2).swapaxes(1, 2))
 
 
 @functools.lru_cache(8)
