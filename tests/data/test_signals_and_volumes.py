@@ -208,15 +208,6 @@ def test_a_series_may_have_a_label_of_several_words(tmp_path):
     assert (data.kind, list(data.labels), data.inputs.shape) == ("signal", labels, (20, 1, 3))
 
 
-def test_signals_train_to_the_end_of_their_budget():
-    from torchcaps.training import TrainOptions
-    from torchcaps.training.plan import plan_run
-
-    for shape, stops_early in (((40, 64), False), ((40, 24, 24), True)):
-        data = read_dataset((np.random.default_rng(0).random(shape), np.arange(40) % 2))
-        assert plan_run(data, TrainOptions(device="cpu")).settings.stops_early == stops_early
-
-
 @pytest.mark.parametrize("unit", [1, 1e-6])
 def test_long_windows_become_spectrograms_in_any_unit(tmp_path, unit):
     def recording(pitch, length):

@@ -23,7 +23,6 @@ class Recipe:
         decoupled: False adds the decay to Adam's gradient, as older papers do.
         epochs: The default budget. None: as many epochs as `min_steps` takes.
         min_steps: Small data sets get more epochs by default, enough for this many steps.
-        full_length: Never stop early. On a few noisy validation examples, learning seems to end.
         augment: Default of `--augment`, such as `shift=2,rotate=10`, or `none`.
         augment_if_suited: Each joins that default if it keeps the training images' labels.
         max_validation: Hold out no more examples than this, unless the user gives a share.
@@ -48,7 +47,6 @@ class Recipe:
     decoupled: bool = True
     epochs: int | None = None
     min_steps: int = 0
-    full_length: bool = False
     augment: str = "none"
     augment_if_suited: Sequence[str] = ()
     max_validation: int = 5000

@@ -47,9 +47,7 @@ FEW_IMAGES_RECIPE = replace(
     augment_if_suited=("flip", "vflip", "brightness=0.1,contrast=0.2"),
     prefer_last=True,
 )
-SIGNAL_RECIPE = replace(
-    SMALL_RECIPE, min_steps=1000, full_length=True, weight_decay=0.1, prefer_last=True
-)
+SIGNAL_RECIPE = replace(SMALL_RECIPE, min_steps=600, weight_decay=0.1, prefer_last=True)
 VOLUME_RECIPE = replace(
     SMALL_RECIPE, batch_size=16, epochs=8, weight_decay=0.1, augment="shift=2", prefer_last=True
 )

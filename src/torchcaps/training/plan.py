@@ -207,8 +207,7 @@ def plan_run(
         backbone=None if options.backbone is None else str(options.backbone),
         split_seed=options.split_seed,
         init=options.init,
-        stops_early=not (own_budget or recipe.full_length)
-        and recipe.schedule in ("linear", "cosine"),
+        stops_early=not own_budget and recipe.schedule in ("linear", "cosine"),
     )
     files = fitted.all_files()
     config = RunConfig(  # As it comes back from JSON, so that new and resumed runs see the same.

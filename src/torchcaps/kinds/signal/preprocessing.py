@@ -1,8 +1,8 @@
 """Signals and rows of features, (channels, length), as the input of an image model.
 
 A model that can convolve along one row gets (channels, 1, length). For the others a signal is
-folded into a small square. Either way no value is dropped, rounded or clipped. Sound and long windows
-become spectrograms first.
+folded into a small square. Either way no value is dropped, rounded or clipped. Sound and long
+windows become spectrograms first.
 """
 
 import math
