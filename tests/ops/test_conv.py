@@ -51,6 +51,11 @@ def test_patches_agree_with_torch(agree, batch, channels, filters, down, across,
     check(agree, "patches", batch, channels, filters, down, across, extras)
 
 
+def test_tiled_in_several_blocks_of_which_the_last_is_short(agree):
+    axis = (5, 1, 2, 85)
+    check(agree, "tiled", 3, 16, 64, axis, axis, (True, True, False))
+
+
 @pytest.mark.parametrize("frozen", [0, 1])
 def test_tiled_with_one_argument_frozen(frozen):
     tensors = [torch.randn(2, 16, 20, 20), torch.randn(16, 16, 9, 9)]

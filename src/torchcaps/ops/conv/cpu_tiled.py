@@ -3,11 +3,13 @@
 Inputs and weights are transformed into one plane per pair of points, each plane a matrix whose
 rows are tiles (or output channels) and whose columns are phases times input channels. The central
 products are then batched matrix products, left to torch. Backward keeps both sets of planes and
-runs the same three transforms transposed. Activations are channels-last throughout.
+runs the same three transforms transposed. Activations are channels-last throughout. The products
+of many tiles are made and used block by block, and so stay in cache.
 """
 
 import functools
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -21,6 +23,9 @@ from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import round_up
 from torchcaps.ops.kernels.simd import LANES
 from torchcaps.ops.kernels.transpose import transposed
+
+_BLOCK_FLOATS = 1 << 21  # of products
+_FEWEST_TILES = 256  # in a block, to repay reading the weights
 
 
 class TiledConv:
@@ -59,9 +64,16 @@ class TiledConv:
         self.weight = Transform.of(rows.weight, columns.weight, kernel, planes, self.wide_in)
 
         image = _image_layout(down, across, self.wide_out, inputs=False)
-        places = plane.reshape(down.points, -1) * self.tiles * self.wide_out
-        planes = _layout(places, per_image, self.wide_out)
-        self.output = Transform.of(rows.output.T, columns.output.T, planes, image, self.wide_out)
+        all_tiles = image.items.repeat(batch, 1)
+        all_tiles[:, 0] += torch.arange(self.tiles, device="cpu") // per_image * image.group
+        image = image._replace(items=all_tiles)
+        most = max(_FEWEST_TILES, _BLOCK_FLOATS // (self.planes * self.wide_out))
+        self.block = min(self.tiles, most)
+        places = plane.reshape(down.points, -1) * self.block * self.wide_out
+        planes = _layout(places, self.block, self.wide_out)
+        output = Transform.of(rows.output.T, columns.output.T, planes, image, self.wide_out)
+        edges = pairwise([*range(0, self.tiles, self.block), self.tiles])
+        self.blocks = [(slice(*ends), output.of_items(*ends)) for ends in edges]
 
     def forward(self, images: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The result as (batch, height, width, channels), then the planes of both arguments."""
@@ -71,41 +83,46 @@ class TiledConv:
             weight = pad(weight, (0, 0, 0, 0, 0, 0, 0, self.wide_out - self.out_channels))
         weight_planes = workspace.empty(self.planes, self.wide_out, self.depth)
         self.weight.apply(_channels_last(weight, self.wide_in), weight_planes, self.wide_out)
-        products = workspace.empty(self.planes, self.tiles, self.wide_out)
-        for run, depth in self.runs:
-            left, right = image_planes[run, :, :depth], weight_planes[run, :, :depth]
-            torch.bmm(left, right.mT, out=products[run])
+        products = workspace.empty(self.planes, self.block, self.wide_out)
         out = workspace.empty(self.batch, self.down.outputs, self.across.outputs, self.wide_out)
-        self.output.apply(products, out, self.batch)
+        for tiles, output in self.blocks:
+            for run, depth in self.runs:
+                left, right = image_planes[run, tiles, :depth], weight_planes[run, :, :depth]
+                torch.bmm(left, right.mT, out=products[run, : left.shape[1]])
+            output.apply(products, out, 1)
         return out[..., : self.out_channels].contiguous(), image_planes, weight_planes
 
     def backward(
         self, grad: Tensor, image_planes: Tensor, weight_planes: Tensor, wanted: Sequence[bool]
     ) -> tuple[Tensor, Tensor]:
         """The gradients of the images, channels-last, and of the weight. Empty if not wanted."""
-        products = workspace.empty(self.planes, self.tiles, self.wide_out)
+        products = workspace.empty(self.planes, self.block, self.wide_out)
         grad = _channels_last(grad.permute(0, 3, 1, 2), self.wide_out)
-        self.output.adjoint().apply(grad, products, self.batch)
+        of_images = workspace.empty(*image_planes.shape) if wanted[0] else image_planes
+        of_weight = workspace.empty(*weight_planes.shape) if wanted[1] else weight_planes
+        for tiles, output in self.blocks:
+            output.adjoint().apply(grad, products, 1)
+            for run, depth in self.runs:
+                left, later = products[run, : tiles.stop - tiles.start], int(tiles.start > 0)
+                if wanted[0]:
+                    torch.bmm(
+                        left, weight_planes[run, :, :depth], out=of_images[run, tiles, :depth]
+                    )
+                if wanted[1]:
+                    right = image_planes[run, tiles, :depth]
+                    of_weight[run, :, :depth].baddbmm_(left.mT, right, beta=later)
         grad_images, grad_weight = grad.new_empty(0), grad.new_empty(0)
         if wanted[0]:
             out = workspace.empty(self.batch, self.down.size, self.across.size, self.wide_in)
-            planes = self._multiply(products, weight_planes)
-            self.input.adjoint().apply(planes, out, self.batch, overlap=True)
+            self.input.adjoint().apply(of_images, out, self.batch, overlap=True)
             grad_images = out[..., : self.in_channels].contiguous()
         if wanted[1]:
             kernel = (self.down.kernel, self.across.kernel)
             out = workspace.empty(self.wide_out, kernel[0] * kernel[1], self.wide_in)
-            planes = self._multiply(products.mT, image_planes)
-            self.weight.adjoint().apply(planes, out, self.wide_out)
+            self.weight.adjoint().apply(of_weight, out, self.wide_out)
             grad_weight = transposed(out[: self.out_channels, :, : self.in_channels])
             grad_weight = grad_weight.unflatten(2, kernel)
         return grad_images, grad_weight
-
-    def _multiply(self, left: Tensor, planes: Tensor) -> Tensor:
-        out = workspace.empty(self.planes, left.shape[1], self.depth)
-        for run, depth in self.runs:
-            torch.bmm(left[run], planes[run, :, :depth], out=out[run, :, :depth])
-        return out
 
 
 prepared = functools.lru_cache(maxsize=64)(TiledConv)

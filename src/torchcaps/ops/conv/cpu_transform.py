@@ -5,7 +5,7 @@ out[p, q] = sum over y, x of down[p, y] across[q, x] source[y, x], where every e
 contiguous vector of channels. Zeros of the two matrices are skipped. Tables say where elements
 lie, so the same code reads images, weights and transformed planes, and writes them.
 
-A task owns whole groups of items (images), so overlapping tiles never race.
+Where tiles overlap, a task owns whole groups of items (images), so that they never race.
 """
 
 from typing import Any, NamedTuple
@@ -55,9 +55,15 @@ class Transform(NamedTuple):
         down, across = self.down.T.contiguous(), self.across.T.contiguous()
         return Transform(down, across, self.target, self.source, self.channels)
 
+    def of_items(self, start: int, stop: int) -> "Transform":
+        """Between a run of the target's items, and the first of the source's."""
+        source = self.source._replace(items=self.source.items[: stop - start])
+        target = self.target._replace(items=self.target.items[start:stop])
+        return self._replace(source=source, target=target)
+
     def apply(self, source: Tensor, out: Tensor, groups: int, *, overlap: bool = False) -> Tensor:
         """Fill `out`. With `overlap`, items add up, and what none of them covers is zero."""
-        tasks = task_count(groups)
+        tasks = task_count(groups if overlap else groups * len(self.source.items))
         (rows, height), (columns, width) = self.down.shape, self.across.shape
         longest = round_up(max(height, width), LANES)
         size = width * self.channels + 3 * longest
@@ -105,11 +111,14 @@ def _transform(first: int, last: int, args: Any) -> None:
     down, across = floats(args[8]), floats(args[9])
     height, columns, width, channels, items = args[11], args[12], args[13], args[14], args[15]
     groups, tasks, overlap, size, longest = args[16], args[17], args[18], args[20], args[21]
+    run = items if overlap else 1  # items that stay with one task
+    runs = groups * items // run
     for task in range(first, last):
         places = integers(args[19] + 4 * task * size)
         factors = floats(args[19]) + (task * size + 2 * longest)
         line = factors + longest  # one row of the half-transformed item
-        for group in range(groups * task // tasks, groups * (task + 1) // tasks):
+        for number in range(runs * task // tasks, runs * (task + 1) // tasks):
+            group, start = number * run // items, number * run % items
             source, out = (
                 floats(args[0]) + group * source_group,
                 floats(args[4]) + group * out_group,
@@ -117,7 +126,7 @@ def _transform(first: int, last: int, args: Any) -> None:
             if overlap:
                 for at in range(0, out_group, LANES):
                     store(out + at, splat(0))
-            for item in range(0, 5 * items, 5):
+            for item in range(5 * start, 5 * (start + run), 5):
                 left, right = source_items[item + 3], source_items[item + 4]
                 for p in range(out_items[item + 1], out_items[item + 2]):
                     for x in range(left, right):

@@ -85,6 +85,8 @@ def pays(
     """Whether the tiled convolution is expected to beat the direct one clearly."""
     outputs = images[0] * down.outputs * across.outputs
     direct = outputs * down.kernel * across.kernel * weight[0] * weight[1]
+    if backward and weight[0] >= 4 * weight[1]:
+        direct += direct // 2  # Torch is slow to carry a gradient back to far fewer channels.
     out_channels, in_channels = (weight[0] + 15) // 16 * 16, (weight[1] + 15) // 16 * 16
     tiles = images[0] * down.tiles * across.tiles
     products, points = down.products * across.products, down.points * across.points

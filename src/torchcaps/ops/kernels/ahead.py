@@ -1,6 +1,6 @@
 """On first use, a second process compiles into Numba's cache the kernels that a step needs last.
 
-Nothing waits for it. A kernel that it has not finished is compiled as if it had never run.
+If it fails, they are compiled as if it had never run.
 """
 
 import atexit
@@ -13,43 +13,52 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from pkgutil import resolve_name
 
-# From the end of an image model's step towards its start.
+# They take about as long as all that an image model needs before them.
 KERNELS = (
-    "torchcaps.ops.routing.cpu_own_kernels:finish",
-    "torchcaps.ops.squash.cpu_lanes:squash_lanes",
     "torchcaps.ops.routing.cpu_own_kernels:sweep",
-    "torchcaps.ops.kernels.transpose:_swap_lanes",
-    "torchcaps.ops.squash.cpu:_squash",
+    "torchcaps.ops.routing.cpu_own_kernels:finish",
 )
+_helper: subprocess.Popen[str] | None = None
+_pending: list[str] = []
 
 
 def start() -> None:
+    global _helper
     if not Path(sys.executable or "").name.lower().startswith("python"):
         return  # Python is embedded in some other program.
     with contextlib.suppress(OSError):
-        helper = subprocess.Popen(
+        _helper = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            text=True,
         )
-        atexit.register(helper.wait)
-        atexit.register(helper.kill)
+        _pending.extend(KERNELS)
+        atexit.register(_helper.communicate)
+        atexit.register(_helper.kill)
+
+
+def wait_for(name: str) -> None:
+    """Return when the second process has finished this kernel, has ended, or never had it."""
+    while name in _pending and _helper and _helper.stdout:
+        _helper.stdout.readline()
+        _pending.pop(0)
 
 
 def _compile_all() -> None:
     from unittest.mock import MagicMock
 
     gc.disable()
-
     # Torch takes two seconds to load. Kernels' files only name it, so a stand-in will do there.
     torch = MagicMock(Tensor=type("Tensor", (), {}), **{"get_num_threads.return_value": 1})
     sys.modules["torch"] = torch
     for name in KERNELS:
-        if spec := find_spec(name.rpartition(".")[0]):  # Their packages use it, and are not run.
+        if spec := find_spec(name.rpartition(".")[0]):  # Their package uses it, and is not run.
             sys.modules.setdefault(spec.name, module_from_spec(spec))
         resolve_name(name).compile()
+        print(name, flush=True)
 
 
 if __name__ == "__main__":

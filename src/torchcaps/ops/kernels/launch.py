@@ -60,6 +60,7 @@ class Native:
     def compile(self) -> Any:
         with _compiling, event.install_listener("numba:run_pass", _Announcer()):
             if self._compiled is None:
+                ahead.wait_for(f"{self._function.__module__}:{self._function.__name__}")
                 for value in self._function.__globals__.values():
                     if isinstance(value, Linked) and value is not self:
                         value.link()
