@@ -17,6 +17,8 @@ from torchcaps.models.residual import (
     BEST_SMALL_RECIPE,
     FEW_IMAGES_RECIPE,
     IMAGE_SIDES,
+    QUICK_RECIPE,
+    QUICK_TRUNK,
     RECIPE,
     SIGNAL_RECIPE,
     SMALL_RECIPE,
@@ -54,6 +56,7 @@ class CNN(ImageModel, Baseline):
         width: Multiplies `channels` and `dense`.
         blocks: Residual blocks in each stage.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
+        quick: A trunk for images that learns in less time. See `Trunk`.
         kernel_sizes: Of each plain convolution. Odd numbers.
         pool: 2x2 max pooling after each plain convolution.
         dense: Hidden layers before the last.
@@ -69,6 +72,7 @@ class CNN(ImageModel, Baseline):
     }
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": RECIPE,
+        "quick": replace(QUICK_RECIPE, arguments={**QUICK_TRUNK, "channels": (32, 96, 128)}),
         "small": SMALL_RECIPE,
         "few-images": FEW_IMAGES_RECIPE,
         "signal": SIGNAL_RECIPE,
@@ -96,6 +100,7 @@ class CNN(ImageModel, Baseline):
         width: float = 1.0,
         blocks: Sequence[int] = (3, 3, 2),
         halvings: int | None = None,
+        quick: bool = False,
         kernel_sizes: Sequence[int] = (5, 5, 5),
         pool: bool = False,
         dense: Sequence[int] = (),
@@ -111,7 +116,7 @@ class CNN(ImageModel, Baseline):
         self.trunk: Trunk | None = None
         layers: list[nn.Module]
         if layout == "residual":
-            self.trunk = Trunk(input_shape, channels, blocks, halvings)
+            self.trunk = Trunk(input_shape, channels, blocks, halvings, quick=quick)
             average = nn.AdaptiveAvgPool3d if len(input_shape) == 4 else nn.AdaptiveAvgPool2d
             layers, features = [NormReLU(channels[-1]), average(1)], channels[-1]
         elif len(input_shape) == 4:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output, Trace, class_length
@@ -21,6 +22,8 @@ from torchcaps.models.residual import (
     BEST_SMALL_RECIPE,
     FEW_IMAGES_RECIPE,
     IMAGE_SIDES,
+    QUICK_RECIPE,
+    QUICK_TRUNK,
     RECIPE,
     SIGNAL_RECIPE,
     SMALL_RECIPE,
@@ -32,6 +35,7 @@ from torchcaps.models.residual import (
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.ops.sizes import check_positive
+from torchcaps.ops.targets import multi_hot, reduce_losses
 
 _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.
 _DECODER_CHANNELS = (64, 64, 32, 16)
@@ -56,6 +60,16 @@ _FEW_IMAGES = {
     "reconstruction_weight": 1e-4,
     "redrawn_share": 0.25,
 }
+_QUICK = {
+    **_FEW_IMAGES,
+    **QUICK_TRUNK,
+    "channels": (64, 192, 256),
+    "width": 0.5,
+    "primary_types": 8,
+    "redrawn_share": 0.125,
+    "logit_gain": 6.0,
+}
+_SMOOTHING = 0.1
 
 
 class _Branch(nn.Module):
@@ -98,6 +112,7 @@ class MFFCapsNet(ReconstructingModel):
         width: Multiplies the channels of the trunk and the decoder.
         blocks: Residual blocks in each of the three stages.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
+        quick: A trunk for images that learns in less time. See `Trunk`.
         primary_types: Primary capsules at each position of a branch.
         primary_dim: Components of a primary capsule.
         class_dim: Components of one branch's class capsule.
@@ -112,6 +127,7 @@ class MFFCapsNet(ReconstructingModel):
         decoder_layers: `dense` is CapsNet's decoder.
         reconstruction_weight: Of the summed squared pixel error in the loss.
         redrawn_share: Of each training batch, from its start. The decoder skips the rest.
+        logit_gain: If not 0, the loss adds a smoothed cross-entropy of the scores times this.
         init: `scaled` derives the capsule layers' initial weights from the sizes, and keeps the
             primary capsules from saturating at a high learning rate. `paper` does neither.
     """
@@ -120,6 +136,7 @@ class MFFCapsNet(ReconstructingModel):
     smaller_setting = ("width", 0.25)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": replace(RECIPE, arguments=_NARROW),
+        "quick": replace(QUICK_RECIPE, arguments=_QUICK),
         "small": replace(SMALL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
         "few-images": replace(FEW_IMAGES_RECIPE, arguments=_FEW_IMAGES),
         "signal": replace(SIGNAL_RECIPE, arguments={**_NARROW, **SMALL_RECIPE.arguments}),
@@ -148,6 +165,7 @@ class MFFCapsNet(ReconstructingModel):
         width: float = 1.0,
         blocks: Sequence[int] = (3, 3, 2),
         halvings: int | None = None,
+        quick: bool = False,
         primary_types: int = 32,
         primary_dim: int = 8,
         class_dim: int = 16,
@@ -162,6 +180,7 @@ class MFFCapsNet(ReconstructingModel):
         decoder_layers: Literal["transposed", "dense"] = "transposed",
         reconstruction_weight: float = 0.0005,
         redrawn_share: float = 1.0,
+        logit_gain: float = 0.0,
         init: Literal["scaled", "paper"] = "scaled",
     ) -> None:
         super().__init__(input_shape)
@@ -177,9 +196,11 @@ class MFFCapsNet(ReconstructingModel):
             raise TorchcapsError(
                 f"redrawn_share must be above 0, and at most 1; got {redrawn_share}"
             )
-        self.redrawn_share = redrawn_share
+        if not logit_gain >= 0:
+            raise TorchcapsError(f"logit_gain must be 0 or more; got {logit_gain}")
+        self.redrawn_share, self.logit_gain = redrawn_share, logit_gain
         channels = [scaled(count, width) for count in channels]
-        self.trunk = Trunk(input_shape, channels, blocks, halvings, residual)
+        self.trunk = Trunk(input_shape, channels, blocks, halvings, residual, quick)
         # With weights for each place, it would learn by heart where in a signal an event lay. So
         # there a branch averages over each step, and all places share their matrices.
         axes = self.trunk.axes
@@ -221,6 +242,24 @@ class MFFCapsNet(ReconstructingModel):
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         parts = [layer(x) * weight[..., None] for layer, x, weight in self._branches(inputs)]
         return self._output(torch.cat(parts, -1), target)
+
+    def loss(
+        self,
+        out: Output,
+        inputs: Tensor,
+        target: Tensor,
+        progress: float = 1.0,
+        *,
+        class_weight: Tensor | None = None,
+    ) -> Tensor:
+        loss = super().loss(out, inputs, target, progress, class_weight=class_weight)
+        if not self.logit_gain:
+            return loss
+        present = multi_hot(target, out.scores)
+        shares = present / present.sum(1, keepdim=True).clamp(min=1)
+        logits = self.logit_gain * out.scores
+        entropies = cross_entropy(logits, shares, reduction="none", label_smoothing=_SMOOTHING)
+        return loss + reduce_losses(entropies, present, class_weight)
 
     def trace(self, inputs: Tensor) -> Trace:
         """Each branch's couplings and weight, from the shallowest to the deepest."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,7 @@ from torchcaps.ops.sizes import check_positive
 _LONGEST_SIDE = {1: 48, 2: 48, 3: 16}  # by the number of axes
 # Smaller images train enlarged to the second size: the recipes' shifts would be most of them.
 IMAGE_SIDES = (16, 24)
+_LIKENESS, _PIXEL_VARIANCE, _NOISE_VARIANCE = 0.9, 0.06, 5e-4
 RECIPE = Recipe(
     lr=6e-3,
     batch_size=128,
@@ -28,6 +30,7 @@ RECIPE = Recipe(
     epochs=12,
     augment="shift=2",
 )
+QUICK_RECIPE = replace(RECIPE, lr=8e-3, muon=3.0, warmup=0.04, epochs=16, prefer_last=True)
 BEST_RECIPE = replace(
     RECIPE, weight_decay=0.1, epochs=10, min_steps=5000, max_validation=1000, prefer_last=True
 )
@@ -54,11 +57,31 @@ VOLUME_RECIPE = replace(
 BEST_SMALL_RECIPE = replace(FEW_IMAGES_RECIPE, epochs=60, min_steps=2000)
 
 
+QUICK_TRUNK = {"quick": True, "blocks": (1, 1, 1)}
+
+
 def scaled(channels: int, width: float) -> int:
     """`channels` times `width`, to a multiple of 8."""
     if not width > 0:
         raise TorchcapsError(f"width must be positive; got {width}")
     return max(8, 8 * round(channels * width / 8))
+
+
+def whitening_filters(count: int, channels: int) -> Tensor:
+    """3x3 filters, and then their negatives, whose outputs on photos are uncorrelated and alike.
+
+    They are the leading components of patches, if likeness falls by a tenth with each pixel of
+    distance, and between colours.
+    """
+    steps = torch.arange(3, dtype=torch.float64, device="cpu")
+    line = _LIKENESS ** (steps - steps[:, None]).abs()
+    colours = _LIKENESS + (1 - _LIKENESS) * torch.eye(channels, dtype=line.dtype, device="cpu")
+    (by_colour, tints), (by_place, shapes) = map(torch.linalg.eigh, (colours, line.kron(line)))
+    variances = _PIXEL_VARIANCE * torch.outer(by_colour, by_place).flatten()
+    leading = variances.argsort(descending=True, stable=True).repeat(count)[: count // 2]
+    filters = tints.T[leading // 9, :, None] * shapes.T[leading % 9, None]
+    filters = filters / (variances[leading, None, None] + _NOISE_VARIANCE).sqrt()
+    return torch.cat([filters, -filters]).unflatten(2, (3, 3))
 
 
 class Conv(nn.Conv2d):
@@ -154,6 +177,8 @@ class Trunk(nn.Module):
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48, or
             16 in a volume.
         residual: False removes the shortcuts.
+        quick: For images: a wider stem that starts as `whitening_filters` and halves until no side
+            exceeds 24, and blocks that start near the identity.
 
     Attributes:
         axes: 1 for a signal, 2 for an image and 3 for a volume.
@@ -170,6 +195,7 @@ class Trunk(nn.Module):
         blocks: Sequence[int],
         halvings: int | None,
         residual: bool = True,
+        quick: bool = False,
     ) -> None:
         super().__init__()
         if len(blocks) != len(channels):
@@ -178,8 +204,9 @@ class Trunk(nn.Module):
         row = len(input_shape) == 3 and input_shape[1] == 1
         sides = input_shape[2:] if row else input_shape[1:]
         self.axes = axes = len(sides)
+        quick = quick and axes == 2
         if halvings is None:
-            halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE[axes])))
+            halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE[axes])) + quick)
         if not 0 <= halvings <= math.log2(max(sides)):
             raise TorchcapsError(
                 f"halvings must be from 0 to {int(math.log2(max(sides)))} for these images; "
@@ -195,8 +222,8 @@ class Trunk(nn.Module):
             (1,) * row + tuple(side >> stage for side in first) for stage in range(len(channels))
         ]
 
-        before = self._STEM_CHANNELS
-        stem: list[nn.Module] = [make_conv(axes, input_shape[0], before, 3, 2 if halvings else 1)]
+        before = stem_channels = self._STEM_CHANNELS * (1 + quick)
+        stem: list[Any] = [make_conv(axes, input_shape[0], before, 3, 2 if halvings else 1)]
         for _ in range(1, halvings):
             stem += [NormReLU(before), make_conv(axes, before, before, 3, 2)]
         self.stem = nn.Sequential(*stem)
@@ -207,7 +234,12 @@ class Trunk(nn.Module):
                 nn.Sequential(Block(before, after, 2 if stage else 1, residual, axes), *rest)
             )
             before = after
-        self._floats = math.prod(first) * self._STEM_CHANNELS * self.shrink ** len(sides) + sum(
+        if quick and not stem[0].weight.is_meta:
+            stem[0].weight.detach().copy_(whitening_filters(stem_channels, input_shape[0]))
+            for name, weight in self.stages.named_parameters():
+                if residual and name.endswith("conv2.weight"):
+                    weight.detach().mul_(0.1)
+        self._floats = math.prod(first) * stem_channels * self.shrink ** len(sides) + sum(
             math.prod(size) * width * count
             for size, width, count in zip(self.maps, channels, blocks, strict=True)
         )

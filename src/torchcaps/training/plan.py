@@ -272,6 +272,8 @@ def _suited_recipe(kind: Kind, model: type[Model], options: TrainOptions, exampl
         kind.name: True,
         "few-images": examples < SMALL_RECIPE_EXAMPLES and kind.augments_unasked,
         "small": examples < SMALL_RECIPE_EXAMPLES,
+        # A user's own sizes were meant for the network of `default`.
+        "quick": not options.set,
     }
     prefix = f"{options.recipe}-" if options.recipe else ""
     names = (prefix + case for case in suits if suits[case])

@@ -32,6 +32,9 @@ _NARROW: dict[Network, dict[str, Any]] = {
     # The dense layers are cheap, and too few units there would not survive the dropout.
     "plain": {"channels": (16, 16, 16)},
     "pooled": {"width": 0.1875},
+    # These keep the recipe `default`, whose trunk is the paper's.
+    "residual": {"quick": False},
+    "mff": {"quick": False},
 }
 # On validation data, 4e-3 and 1e-2 tied for `plain` after 100 steps, and 1.5e-3 was worse. For
 # `pooled`, 1e-2 led after 40 steps, but so short a trial favours high rates.
