@@ -5,6 +5,7 @@ import torch
 
 from torchcaps import create_model
 from torchcaps.models import model_class, segmenting
+from torchcaps.models.residual import whitening_filters
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,24 @@ def test_the_papers_deepcaps_starts_with_a_living_last_cell():
     model.cells[3].pair.register_forward_hook(lambda *call: found.append(call[2]))
     model(torch.rand(4, 1, 28, 28))
     assert found[0].std(0).mean() > 0.05
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16), (3, 32, 32), (5, 70, 40)])
+@pytest.mark.parametrize("target", [torch.tensor([0, 2]), torch.tensor([[1, 1, 0], [0, 0, 0]])])
+def test_the_quick_recipe_trains_every_weight(shape, target):
+    arguments = model_class("mff-capsnet").recipes["quick"].arguments
+    model = create_model("mff-capsnet", num_classes=3, input_shape=shape, **arguments)
+    images = torch.rand(2, *shape)
+    out = model(images, target)
+    model.loss(out, images, target).backward()
+    assert max(model.trunk.maps[0]) <= 24 and out.reconstruction.shape == (1, *shape)
+    assert all(one.grad.isfinite().all() for one in model.parameters())
+
+
+def test_whitening_evens_out_smooth_pictures():
+    torch.manual_seed(0)
+    steps = torch.arange(3.0, dtype=torch.float64)
+    root = torch.linalg.cholesky(0.9 ** (steps - steps[:, None]).abs())
+    patches = 0.06**0.5 * root @ torch.randn(20_000, 3, 3, dtype=torch.float64) @ root.T
+    outputs = whitening_filters(12, 1)[:6].flatten(1) @ patches.flatten(1).T
+    assert torch.allclose(outputs.cov(), torch.eye(6, dtype=torch.float64), atol=0.25)

@@ -50,7 +50,13 @@ def test_few_images_get_more_epochs_and_a_smaller_network():
     (few, short), (many, long) = (planned(noise((3, 16, 16), count)) for count in (40, 7000))
     assert (short.recipe_name, few.arguments["blocks"]) == ("few-images", [1, 1, 1])
     assert short.epochs == short.recipe.min_steps > 100 and short.recipe.prefer_last
-    assert (long.recipe_name, long.epochs, many.arguments["blocks"]) == ("default", 12, [3, 3, 2])
+    assert (long.recipe_name, long.epochs, many.arguments["quick"]) == ("quick", 16, True)
+
+
+@pytest.mark.parametrize("options", [{"recipe": "default"}, {"set": {"decoder": False}}])
+def test_a_users_own_settings_keep_the_papers_trunk(options):
+    config, settings = planned(noise((3, 16, 16), 7000), **options)
+    assert (settings.recipe_name, config.arguments["blocks"]) == ("default", [3, 3, 2])
 
 
 def test_best_suits_the_data_and_holds_out_less_of_it():
