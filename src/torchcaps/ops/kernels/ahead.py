@@ -5,7 +5,6 @@ If it fails, they are compiled as if it had never run.
 
 import atexit
 import contextlib
-import gc
 import os
 import subprocess
 import sys
@@ -50,7 +49,6 @@ def wait_for(name: str) -> None:
 def _compile_all() -> None:
     from unittest.mock import MagicMock
 
-    gc.disable()
     # Torch takes two seconds to load. Kernels' files only name it, so a stand-in will do there.
     torch = MagicMock(Tensor=type("Tensor", (), {}), **{"get_num_threads.return_value": 1})
     sys.modules["torch"] = torch

@@ -8,12 +8,14 @@ same bits on every run.
 
 import ctypes
 import functools
+import gc
 import hashlib
 import logging
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,18 @@ class _Announcer(event.Listener):
         pass
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Numba makes so many objects that the collector would search all of torch's several times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Native:
     """A C function that is compiled on first use, or else read from Numba's cache."""
 
@@ -58,7 +72,7 @@ class Native:
         self._compiled: Any = None
 
     def compile(self) -> Any:
-        with _compiling, event.install_listener("numba:run_pass", _Announcer()):
+        with _compiling, _uncollected(), event.install_listener("numba:run_pass", _Announcer()):
             if self._compiled is None:
                 ahead.wait_for(f"{self._function.__module__}:{self._function.__name__}")
                 for value in self._function.__globals__.values():
