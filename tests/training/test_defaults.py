@@ -50,7 +50,7 @@ def test_few_images_get_more_epochs_and_a_smaller_network():
     (few, short), (many, long) = (planned(noise((3, 16, 16), count)) for count in (40, 7000))
     assert (short.recipe_name, few.arguments["blocks"]) == ("few-images", [1, 1, 1])
     assert short.epochs == short.recipe.min_steps > 100 and short.recipe.prefer_last
-    assert (long.recipe_name, long.epochs, many.arguments["quick"]) == ("quick", 16, True)
+    assert (long.recipe_name, long.epochs, many.arguments["quick"]) == ("quick", 29, True)
 
 
 @pytest.mark.parametrize("options", [{"recipe": "default"}, {"set": {"decoder": False}}])

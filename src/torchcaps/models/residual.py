@@ -30,7 +30,16 @@ RECIPE = Recipe(
     epochs=12,
     augment="shift=2",
 )
-QUICK_RECIPE = replace(RECIPE, lr=8e-3, muon=3.0, warmup=0.04, epochs=16, prefer_last=True)
+QUICK_RECIPE = replace(
+    RECIPE,
+    lr=1.2e-2,
+    batch_size=256,
+    muon=3.0,
+    warmup=0.04,
+    epochs=16,
+    min_steps=600,
+    prefer_last=True,
+)
 BEST_RECIPE = replace(
     RECIPE, weight_decay=0.1, epochs=10, min_steps=5000, max_validation=1000, prefer_last=True
 )
