@@ -6,8 +6,7 @@ from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import enlarged_size
-from torchcaps.kinds.signal.preprocessing import SignalPreprocessing
-from torchcaps.kinds.signal.spectrogram import frame_for
+from torchcaps.kinds.signal.preprocessing import SignalPreprocessing, window_frame
 from torchcaps.models import ModelSpec
 
 _LEAST_SIDE = 16  # Of a folded signal, for a model that would take any size.
@@ -42,7 +41,7 @@ class SignalKind(Kind):
         return Fitted.encode(fitted, dataset, train, model)
 
     def unasked_augmentation(self, dataset: Dataset, recipes: str) -> str:
-        sound = dataset.reading.get("recordings", {}).get("audio")
-        if not sound and frame_for(dataset.reading.get("window", 0), dataset.inputs.shape[1]):
+        if window_frame(dataset):
             return "roll,noise=2"  # Otherwise it leans on a few bands, which a new speed moves.
+        sound = dataset.reading.get("recordings", {}).get("audio")
         return "roll,scale=0.1,stretch=0.05" if sound or "window" in dataset.reading else "none"

@@ -92,10 +92,7 @@ class SignalPreprocessing(Preprocessing):
     def _fit_recordings(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
         form = dataset.reading.get("recordings", {})
         rough = cls(channels=1, length=1, mean=[], scale=[], side=side, any_length=True, **form)
-        channels = dataset.inputs.shape[1]
-        if not rough.audio:
-            window = dataset.reading.get("window", 0)
-            rough = replace(rough, frame=spectrogram.frame_for(window, channels))
+        rough = replace(rough, frame=window_frame(dataset))
         lengths = dataset.inputs.sizes[train, 0]
         # A few long ones should not make all others mostly padding.
         usual = lengths.max() <= 2 * np.median(lengths)
@@ -271,6 +268,13 @@ class SignalPreprocessing(Preprocessing):
         repeats, depth = self._folding
         line = images.unflatten(1, (self.channels, depth)).movedim(2, 4).flatten(2)
         return line[..., : self.length * repeats : repeats]
+
+
+def window_frame(dataset: Dataset) -> int:
+    """The `frame` for this data: 0 for sound, and unless it was cut into long windows."""
+    if dataset.reading.get("recordings", {}).get("audio"):
+        return 0
+    return spectrogram.frame_for(dataset.reading.get("window", 0), dataset.inputs.shape[1])
 
 
 def _numbers(raw: Any) -> np.ndarray:
