@@ -166,8 +166,11 @@ def mff(rounds: int) -> dict[str, dict[str, float]]:
     """MFF-CapsNet's training step. It has no yardstick, so its rival is the reference backend."""
     images, results = torch.rand(128, 3, 32, 32), {}
     recipes = model_class("mff-capsnet").recipes
-    narrow = {f"{name} recipe": recipes[name].arguments for name in ("default", "quick")}
-    for name, arguments in {"full width": {}, **narrow}.items():
+    for name, arguments in (
+        ("full width", {}),
+        ("quarter width", recipes["default"].arguments),
+        ("quick recipe", recipes["quick"].arguments),
+    ):
         step = _trainer(create_model("mff-capsnet", **arguments), images)
         sides = use_backend("reference")(step), step
         results[f"MFF-CapsNet step, {name}, batch 128"] = compare(*sides, rounds, warm_up=1)
