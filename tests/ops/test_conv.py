@@ -56,6 +56,13 @@ def test_tiled_in_several_blocks_of_which_the_last_is_short(agree):
     check(agree, "tiled", 3, 16, 64, axis, axis, (True, True, False))
 
 
+@pytest.mark.parametrize("excess", [11, 19], ids=["one tile", "overlapping tiles"])
+def test_tiled_when_it_writes_past_the_cache(agree, monkeypatch, excess):
+    monkeypatch.setattr("torchcaps.ops.conv.cpu_transform._STREAMED_FROM", 0)
+    axis = (9, 2, 0, excess)
+    check(agree, "tiled", 3, 80, 64, axis, axis, (True, True, False))
+
+
 @pytest.mark.parametrize("frozen", [0, 1])
 def test_tiled_with_one_argument_frozen(frozen):
     tensors = [torch.randn(2, 16, 20, 20), torch.randn(16, 16, 9, 9)]

@@ -6,7 +6,6 @@ asks for a little of `ahead`, (pointer, floats), which so arrives from memory at
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -15,7 +14,7 @@ from torch.nn.functional import pad
 
 from torchcaps.ops.kernels.launch import round_up
 from torchcaps.ops.kernels.matmul import Operands, emit_tile, moved
-from torchcaps.ops.kernels.simd import FLOATS, LANES
+from torchcaps.ops.kernels.simd import FLOATS, LANES, emit_prefetch
 from torchcaps.ops.kernels.subroutines import typed_subroutine
 
 _DEPTH = 256  # rows of a panel that stay in the first-level cache
@@ -41,16 +40,6 @@ def pitch(size: int) -> int:
     return round_up(size, LANES) | LANES
 
 
-def _emit_prefetch(builder: Any, pointer: Any, count: Any) -> None:
-    """An address that is not mapped does no harm."""
-    flag = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (at, _):
-        # To be read, into the second-level cache, as data.
-        builder.call(function, [builder.gep(pointer, [at]), flag(0), flag(2), flag(1)])
-
-
 @intrinsic
 def _panel(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any) -> Any:
     """`matmul` for `LANES` columns. `ahead` is a pointer and the floats to fetch for each row."""
@@ -71,7 +60,7 @@ def _panel(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any)
             stop = builder.sub(at.rows, leftover)
             with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
                 count = builder.mul(share, size(height))
-                _emit_prefetch(builder, moved(builder, later, share, row), count)
+                emit_prefetch(builder, moved(builder, later, share, row), count)
                 c, a = moved(builder, at.c, at.c_row, row), moved(builder, at.a, at.a_row, row)
                 emit_tile(builder, at._replace(c=c, a=a), height, LANES)
             start = stop

@@ -56,7 +56,11 @@ class TiledConv:
 
         image = _image_layout(down, across, self.wide_in, inputs=True)
         planes = _layout(plane[pair] * self.tiles * self.depth + column, per_image, self.depth)
-        self.input = Transform.of(rows.input, columns.input, image, planes, self.wide_in)
+        tall, wide = (
+            np.pad(one.input, ((0, 0), (0, span - one.input.shape[1])))
+            for one, span in zip((rows, columns), image.elements.shape, strict=True)
+        )
+        self.input = Transform.of(tall, wide, image, planes, self.wide_in)
 
         taps = np.arange(down.kernel * across.kernel).reshape(down.kernel, -1) * self.wide_in
         kernel = _layout(taps, 1, taps.size * self.wide_in)
@@ -114,7 +118,7 @@ class TiledConv:
         grad_images, grad_weight = grad.new_empty(0), grad.new_empty(0)
         if wanted[0]:
             out = workspace.empty(self.batch, self.down.size, self.across.size, self.wide_in)
-            self.input.adjoint().apply(of_images, out, self.batch, overlap=True)
+            self.input.adjoint().apply(of_images, out, self.batch, overlap=self.tiles > self.batch)
             grad_images = out[..., : self.in_channels].contiguous()
         if wanted[1]:
             kernel = (self.down.kernel, self.across.kernel)
@@ -148,6 +152,8 @@ def _image_layout(down: Axis, across: Axis, channels: int, *, inputs: bool) -> A
     def tiles(axis: Axis) -> tuple[int, int, list[tuple[int, int, int]]]:
         size, span = (axis.size, axis.span) if inputs else (axis.outputs, axis.tile)
         step, before = (axis.tile * axis.stride, axis.padding) if inputs else (axis.tile, 0)
+        if axis.tiles == 1:  # Backward must also write the pixels that no window reaches.
+            span = max(span, before + size)
         starts = [tile * step - before for tile in range(axis.tiles)]
         return size, span, [(start, max(0, -start), min(span, size - start)) for start in starts]
 

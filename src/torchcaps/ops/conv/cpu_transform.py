@@ -16,8 +16,21 @@ from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, round_up, task_count
-from torchcaps.ops.kernels.simd import LANES, floats, integers, load, splat, store
+from torchcaps.ops.kernels.simd import (
+    LANES,
+    fence,
+    floats,
+    integers,
+    load,
+    prefetch,
+    splat,
+    store,
+    stream,
+)
 from torchcaps.ops.kernels.subroutines import subroutine
+
+_STORE, _ADD, _STREAM = range(3)
+_STREAMED_FROM = 1 << 23  # floats of output, 32 MB. They would leave the cache before their use.
 
 
 class Addresses(NamedTuple):
@@ -36,24 +49,37 @@ class Addresses(NamedTuple):
     group: int
 
 
-class Transform(NamedTuple):
-    """Two matrices, and the layouts on either side of them."""
+class Sparse(NamedTuple):
+    """A matrix's entries that are not zero: where each row's begin, their columns and values."""
 
-    down: Tensor
-    across: Tensor
+    starts: Tensor
+    columns: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Sparse":
+        rows, columns = np.nonzero(matrix)
+        starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
+        whole = (torch.from_numpy(np.array(one, np.int64)) for one in (starts, columns))
+        return cls(*whole, torch.from_numpy(matrix[rows, columns].astype(np.float32)))  # type: ignore[call-arg]
+
+
+class Transform(NamedTuple):
+    """Two matrices, their transposes, and the layouts on either side of them."""
+
+    matrices: tuple[Sparse, ...]
     source: Addresses
     target: Addresses
     channels: int
 
     @classmethod
     def of(cls, down: np.ndarray, across: np.ndarray, *rest: Any) -> "Transform":
-        first, second = (torch.from_numpy(m.astype(np.float32, order="C")) for m in (down, across))
-        return cls(first, second, *rest)
+        return cls(tuple(map(Sparse.of, (down, across, down.T, across.T))), *rest)
 
     def adjoint(self) -> "Transform":
         """The transform that carries gradients the other way."""
-        down, across = self.down.T.contiguous(), self.across.T.contiguous()
-        return Transform(down, across, self.target, self.source, self.channels)
+        matrices = self.matrices[2:] + self.matrices[:2]
+        return Transform(matrices, self.target, self.source, self.channels)
 
     def of_items(self, start: int, stop: int) -> "Transform":
         """Between a run of the target's items, and the first of the source's."""
@@ -64,82 +90,100 @@ class Transform(NamedTuple):
     def apply(self, source: Tensor, out: Tensor, groups: int, *, overlap: bool = False) -> Tensor:
         """Fill `out`. With `overlap`, items add up, and what none of them covers is zero."""
         tasks = task_count(groups if overlap else groups * len(self.source.items))
-        (rows, height), (columns, width) = self.down.shape, self.across.shape
-        longest = round_up(max(height, width), LANES)
-        size = width * self.channels + 3 * longest
-        scratch = workspace.empty(tasks, size)
+        (height, width), (rows, columns) = self.source.elements.shape, self.target.elements.shape
+        longest = round_up(max(height, width, rows, columns), LANES)
+        beyond_cache = out.numel() >= _STREAMED_FROM and out.data_ptr() % (4 * LANES) == 0
+        mode = _ADD if overlap else _STREAM if beyond_cache else _STORE
+        size = 2 * longest + (1 + height * columns) * self.channels
         _transform(
-            tasks, source, *self.source, out, *self.target, self.down, self.across,
-            rows, height, columns, width, self.channels, len(self.source.items),
-            groups, tasks, overlap, scratch, size, longest,
+            tasks, source, *self.source, out, *self.target, *self.matrices[0], *self.matrices[1],
+            height, width, columns, self.channels, len(self.source.items), groups, tasks, mode,
+            workspace.empty(tasks, size), size, longest,
         )  # fmt: skip
         return out
 
 
 @subroutine()
-def _combine(
-    out: Any, source: Any, places: Any, factors: Any, count: int, channels: int, add: int
-) -> None:
-    """out (+)= the sum of factors[k] times the vector at source + places[k]."""
+def _combine(out: Any, sources: Any, matrix: Any, row: int, channels: int, mode: int) -> None:
+    """out (+)= that row of the matrix times the vectors whose addresses are `sources`."""
+    starts, columns, values = integers(matrix[0]), integers(matrix[1]), floats(matrix[2])
     whole = channels & -(4 * LANES)
     for at in range(0, whole, 4 * LANES):  # four vectors at once, to hide the latency
         a = b = c = d = splat(0)
         to = out + at
-        if add:
+        if mode == _ADD:
             a, b, c, d = load(to), load(to + LANES), load(to + 2 * LANES), load(to + 3 * LANES)
-        for k in range(count):
-            factor, term = splat(factors[k]), source + (places[k] + at)
+        for k in range(starts[row], starts[row + 1]):
+            factor, term = splat(values[k]), floats(sources[columns[k]]) + at
             a = a + factor * load(term)
             b = b + factor * load(term + LANES)
             c = c + factor * load(term + 2 * LANES)
             d = d + factor * load(term + 3 * LANES)
-        store(to, a)
-        store(to + LANES, b)
-        store(to + 2 * LANES, c)
-        store(to + 3 * LANES, d)
+        if mode == _STREAM:
+            stream(to, a)
+            stream(to + LANES, b)
+            stream(to + 2 * LANES, c)
+            stream(to + 3 * LANES, d)
+        else:
+            store(to, a)
+            store(to + LANES, b)
+            store(to + 2 * LANES, c)
+            store(to + 3 * LANES, d)
     for at in range(whole, channels, LANES):
-        a = load(out + at) if add else splat(0)
-        for k in range(count):
-            a = a + splat(factors[k]) * load(source + (places[k] + at))
+        a = load(out + at) if mode == _ADD else splat(0)
+        for k in range(starts[row], starts[row + 1]):
+            a = a + splat(values[k]) * load(floats(sources[columns[k]]) + at)
         store(out + at, a)
+
+
+@subroutine()
+def _item(args: Any, scratch: int, source: int, out: Any, item: int, channels: int) -> None:
+    """Along each row into scratch memory, and from there down each column.
+
+    Each step asks for a vector of the next row or column, which so arrives from memory in time.
+    """
+    source_elements, out_elements = integers(args[1]), integers(args[5])
+    source_item, out_item = integers(args[2] + 40 * item), integers(args[6] + 40 * item)
+    down, across = (args[8], args[9], args[10]), (args[11], args[12], args[13])
+    height, width, columns = args[14], args[15], args[16]
+    sources, zeros = integers(scratch), scratch + 8 * args[24]
+    half = zeros + 4 * channels
+    for at in range(0, channels, LANES):
+        store(floats(zeros) + at, splat(0))
+    source, out = source + 4 * source_item[0], out + out_item[0]
+    for y in range(source_item[1], source_item[2]):
+        for x in range(width):
+            exists = source_item[3] <= x < source_item[4]
+            sources[x] = source + 4 * source_elements[y * width + x] if exists else zeros
+        later, x = min(y + 1, height - 1) * width, 0
+        for q in range(out_item[3], out_item[4]):
+            while x * columns < (q + 1) * width:
+                prefetch(floats(source) + source_elements[later + x], channels)
+                x += 1
+            _combine(floats(half) + (q * height + y) * channels, sources, across, q, channels, 0)
+    for q in range(out_item[3], out_item[4]):
+        for y in range(height):
+            exists = source_item[1] <= y < source_item[2]
+            sources[y] = half + 4 * (q * height + y) * channels if exists else zeros
+        for p in range(out_item[1], out_item[2]):
+            if args[21] != _STREAM:
+                prefetch(out + out_elements[p * columns + min(q + 1, columns - 1)], channels)
+            _combine(out + out_elements[p * columns + q], sources, down, p, channels, args[21])
 
 
 @Kernel
 def _transform(first: int, last: int, args: Any) -> None:
-    source_elements, source_items, source_group = integers(args[1]), integers(args[2]), args[3]
-    out_elements, out_items, out_group = integers(args[5]), integers(args[6]), args[7]
-    down, across = floats(args[8]), floats(args[9])
-    height, columns, width, channels, items = args[11], args[12], args[13], args[14], args[15]
-    groups, tasks, overlap, size, longest = args[16], args[17], args[18], args[20], args[21]
+    channels, items, groups, tasks = args[17], args[18], args[19], args[20]
+    overlap = args[21] == _ADD
     run = items if overlap else 1  # items that stay with one task
     runs = groups * items // run
     for task in range(first, last):
-        places = integers(args[19] + 4 * task * size)
-        factors = floats(args[19]) + (task * size + 2 * longest)
-        line = factors + longest  # one row of the half-transformed item
+        scratch = args[22] + 4 * task * args[23]
         for number in range(runs * task // tasks, runs * (task + 1) // tasks):
             group, start = number * run // items, number * run % items
-            source, out = (
-                floats(args[0]) + group * source_group,
-                floats(args[4]) + group * out_group,
-            )
-            if overlap:
-                for at in range(0, out_group, LANES):
-                    store(out + at, splat(0))
-            for item in range(5 * start, 5 * (start + run), 5):
-                left, right = source_items[item + 3], source_items[item + 4]
-                for p in range(out_items[item + 1], out_items[item + 2]):
-                    for x in range(left, right):
-                        count = 0
-                        for y in range(source_items[item + 1], source_items[item + 2]):
-                            places[count] = source_items[item] + source_elements[y * width + x]
-                            factors[count] = down[p * height + y]
-                            count += factors[count] != 0
-                        _combine(line + x * channels, source, places, factors, count, channels, 0)
-                    for q in range(out_items[item + 3], out_items[item + 4]):
-                        count = 0
-                        for x in range(left, right):
-                            places[count], factors[count] = x * channels, across[q * width + x]
-                            count += factors[count] != 0
-                        to = out + (out_items[item] + out_elements[p * columns + q])
-                        _combine(to, line, places, factors, count, channels, overlap)
+            source, out = args[0] + 4 * group * args[3], floats(args[4]) + group * args[7]
+            for at in range(0, args[7] if overlap else 0, LANES):
+                store(out + at, splat(0))
+            for item in range(start, start + run):
+                _item(args, scratch, source, out, item, channels)
+    fence()

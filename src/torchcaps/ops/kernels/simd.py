@@ -76,6 +76,15 @@ def emit_lane_sum(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, _INT(0))
 
 
+def emit_prefetch(builder: Any, pointer: Any, count: Any) -> None:
+    """An address that is not mapped does no harm."""
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (at, _):
+        # To be read, into the second-level cache, as data.
+        builder.call(function, [builder.gep(pointer, [at]), _INT(0), _INT(2), _INT(1)])
+
+
 def _emit_call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
@@ -162,6 +171,41 @@ def store(typer: Any, pointer: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(FLOATS, vector), emit
+
+
+@intrinsic
+def stream(typer: Any, pointer: Any, vector: Any) -> Any:
+    """Write a whole cache line past the caches, without reading it first. End with `fence`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = builder.bitcast(args[0], args[1].type.as_pointer())
+        instruction = builder.store(args[1], target, align=4 * LANES)
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+        return context.get_dummy_value()
+
+    return types.void(FLOATS, Vector(LANES)), emit
+
+
+@intrinsic
+def fence(typer: Any) -> Any:
+    """Wait until other threads can see all that was streamed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+@intrinsic
+def prefetch(typer: Any, pointer: Any, count: Any) -> Any:
+    """Ask for `count` floats, without waiting for them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit_prefetch(builder, *args)
+        return context.get_dummy_value()
+
+    return types.void(FLOATS, types.int64), emit
 
 
 @intrinsic
