@@ -41,7 +41,7 @@ def test_fused_model_equals_the_yardstick_in_float64():
     with torch.profiler.profile() as profile:
         out = ours(images, target)
     used = {event.key.removeprefix("torchcaps::") for event in profile.key_averages()}
-    assert used >= {"patch_conv", "tiled_conv", "squash", "route"}
+    assert used >= {"patch_conv", "tiled_conv", "squash", "_DirectRoute"}
     ours.loss(out, images, target).backward()
     scores, drawn = theirs(images.double(), target)
     (F.margin_loss(scores, target) + 0.0005 * (drawn - images).square().sum() / 16).backward()

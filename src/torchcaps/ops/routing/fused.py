@@ -20,11 +20,11 @@ def route(call: RouteCall, vote_bias: Tensor | None) -> Tensor:
         capsules, weight = reference.with_vote_bias(capsules, weight.float(), vote_bias)
     bias = None if bias is None else bias.float()
     if not trial.takes(capsules):
-        return _route(capsules.float(), weight.float(), gate, bias, *others)[0]
+        capsules, weight = capsules.float(), weight.float()
     traced = torch.compiler.is_compiling() or type(capsules) is not Tensor
-    if traced or torch_private.has_dispatch_mode():
+    if traced or torch_private.has_dispatch_mode() or torch.is_autocast_enabled("cpu"):
         return _route(capsules, weight, gate, bias, *others)[0]
-    return _Direct.apply(capsules, weight, gate, bias, *others)
+    return _DirectRoute.apply(capsules, weight, gate, bias, *others)
 
 
 def couplings(call: RouteCall, vote_bias: Tensor | None) -> list[Tensor]:
@@ -46,13 +46,18 @@ def couplings(call: RouteCall, vote_bias: Tensor | None) -> list[Tensor]:
 
 def cpu_router(call: RouteCall) -> Any:
     """The CPU kernels, set up for this call."""
-    from torchcaps.ops.routing import cpu_own, cpu_shared  # loads Numba
-
-    router: Any = cpu_shared.SharedRouter if call.weight.ndim == 3 else cpu_own.OwnRouter
+    if call.weight.ndim == 3:
+        router = library.kernels("routing.cpu_shared").SharedRouter
+    else:
+        router = library.kernels("routing.cpu_own").OwnRouter
     return router(*call.tensors().values(), call.window(), call.settings())
 
 
 _gpu = functools.partial(library.kernels, "routing.gpu")
+
+
+def _forward_cpu(call: RouteCall) -> tuple[Tensor, ...]:
+    return cpu_router(call).forward()
 
 
 def _forward_cuda(call: RouteCall) -> tuple[Tensor, ...]:
@@ -109,20 +114,21 @@ def _gradients(
     if torch.is_grad_enabled():
         return library.reference_gradients(RouteCall.parents, call, needed - {"scale"}, grad)
     # Batched gradients have no memory of their own; torch's dispatcher unwraps them.
-    if direct and torch_private.has_storage(grad):
-        found = _gpu().backward(grad, state, kept, "gate" in needed, call)
+    if direct and torch_private.has_storage(grad) and not torch.is_autocast_enabled("cpu"):
+        backward = _gpu().backward if trial.takes(grad) else _backward_cpu
+        found = backward(grad, state, kept, "gate" in needed, call)
     else:
         found = _backward(grad, state, kept, "gate" in needed, *call)
     return dict(zip(DIFFERENTIABLE, found, strict=True))
 
 
-class _Direct(torch.autograd.Function):
-    """The operator on CUDA without torch's dispatcher, which takes as long as the kernels."""
+class _DirectRoute(torch.autograd.Function):
+    """The operator without torch's dispatcher, which can take as long as the kernels."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         call = RouteCall(*arguments)
-        parents, state, kept = _gpu().forward(call)
+        parents, state, kept = (_forward_cuda if trial.takes(call.capsules) else _forward_cpu)(call)
         library.save(ctx, call, state, kept)
         return parents
 
@@ -134,7 +140,7 @@ class _Direct(torch.autograd.Function):
 _route = library.define(
     "route",
     RouteCall,
-    lambda call: cpu_router(call).forward(),
+    _forward_cpu,
     _forward_fake,
     _forward_cuda,
     outputs=3,
