@@ -132,3 +132,21 @@ def test_operators_are_registered_soundly(name, rest):
 )
 def test_shapes_choose_the_method(images, weight, stride, padding, method):
     assert choose(images, weight, (stride, stride), (padding, padding)) == method
+
+
+def test_a_shortcuts_gradients_are_added_in_place_and_the_callers_is_left_alone():
+    images = torch.randn(2, 16, 8, 8, requires_grad=True)
+    weight, upstream = torch.randn(16, 16, 3, 3), torch.randn(2, 8, 8, 16).permute(0, 3, 1, 2)
+    kept = upstream.clone()
+
+    def gradient(method):
+        x = images
+        for _ in range(2):
+            x = conv2d(x, weight, padding=(1, 1), addend=x, method=method)
+        return torch.autograd.grad(x, images, upstream)[0]
+
+    with torch.profiler.profile() as profile:
+        found = gradient("winograd")
+    assert "aten::add_" in {event.key for event in profile.key_averages()}
+    assert torch.equal(upstream, kept)
+    torch.testing.assert_close(found, gradient("direct"), atol=1e-2, rtol=1e-3)

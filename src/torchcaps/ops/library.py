@@ -120,6 +120,15 @@ def differentiate(
     )
 
 
+def channels_first(grad: Tensor) -> Tensor:
+    """A gradient of (batch, height, width, channels), for an argument with its channels second.
+
+    Autograd adds another gradient to it in place, which it would not do to a view.
+    """
+    moved = grad.permute(0, 3, 1, 2)
+    return moved if torch.is_grad_enabled() else moved.detach()
+
+
 def reference_gradients(
     reference: Callable[[Any], Tensor], call: Any, names: Collection[str], grad: Tensor
 ) -> dict[str, Tensor | None]:

@@ -72,7 +72,7 @@ def _gradients(
         return _plain_gradients(_PatchCall(**call._asdict(), bias=None, relu=False), needed, grad)
     wanted = ["images" in needed, "weight" in needed]
     images, weight = backward(grad, wanted, *state, *call)
-    return {"images": images.permute(0, 3, 1, 2) if wanted[0] else None, "weight": weight}
+    return {"images": library.channels_first(images) if wanted[0] else None, "weight": weight}
 
 
 def _plain_gradients(call: _PatchCall, needed: set[str], grad: Tensor) -> Gradients:
@@ -120,7 +120,7 @@ def _winograd_gradients(call: _WinogradCall, needed: set[str], grad: Tensor) -> 
     found = (
         {} if needed == {"addend"} else _gradients(_winograd_backward, call.plain(), needed, grad)
     )
-    return {**found, "addend": grad.permute(0, 3, 1, 2) if "addend" in needed else None}
+    return {**found, "addend": library.channels_first(grad) if "addend" in needed else None}
 
 
 def _patches(call: _PatchCall) -> Any:

@@ -52,7 +52,7 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> 
         )
     x, weight, bias = _backward(grad, moments, *call)
     shift = x.sum((0, 1, 2)) if "shift" in needed else None
-    return {"x": x.permute(0, 3, 1, 2), "weight": weight, "bias": bias, "shift": shift}
+    return {"x": library.channels_first(x), "weight": weight, "bias": bias, "shift": shift}
 
 
 norm_relu = library.define(
