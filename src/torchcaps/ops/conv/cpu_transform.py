@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numba import types
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, round_up, task_count
 from torchcaps.ops.kernels.simd import (
+    FLOATS,
     LANES,
     fence,
     floats,
@@ -27,7 +29,7 @@ from torchcaps.ops.kernels.simd import (
     store,
     stream,
 )
-from torchcaps.ops.kernels.subroutines import subroutine
+from torchcaps.ops.kernels.subroutines import subroutine, typed_subroutine
 
 _STORE, _ADD, _STREAM = range(3)
 _STREAMED_FROM = 1 << 23  # floats of output, 32 MB. They would leave the cache before their use.
@@ -103,7 +105,11 @@ class Transform(NamedTuple):
         return out
 
 
-@subroutine()
+@typed_subroutine(
+    types.void(
+        FLOATS, types.CPointer(types.int64), types.UniTuple(types.int64, 3), *[types.int64] * 3
+    )
+)
 def _combine(out: Any, sources: Any, matrix: Any, row: int, channels: int, mode: int) -> None:
     """out (+)= that row of the matrix times the vectors whose addresses are `sources`."""
     starts, columns, values = integers(matrix[0]), integers(matrix[1]), floats(matrix[2])
