@@ -37,7 +37,7 @@ _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     common.RESIDUAL: ("residual", {"multi_label": True}),
     common.HEAD: ("head", {}),
 }
-_MINUTES, _LONGER = 10, 30
+_MINUTES, _LONGER = 10, 45
 _PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
 _SHOWN, _SEARCHED = 10, 2000
 
@@ -156,7 +156,7 @@ EXPERIMENT = Experiment(
     summary="MultiMNIST: naming both of two overlapping digits",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "four hours"),
+        "cpu": Budget(1, "five and a half hours"),
         "paper": Budget(1, "months"),
     },
     trials=_trials,
