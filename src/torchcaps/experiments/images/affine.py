@@ -49,7 +49,9 @@ _LENGTHS: dict[BudgetName, tuple[float, ...]] = {
     "paper": (0.25, 1, 4, 16, 64),
 }
 # In the `cpu` budget the paper's two networks need this long to come near its 99.2 % when shifted.
-_LONGER = {common.CAPSNET: (10,), common.CNN: (10,)}
+_LONGER = {common.CAPSNET: (20,), common.CNN: (10,)}
+# Of CapsNet's primary capsules in the `cpu` budget. It was chosen on distorted validation digits.
+_DROPOUT = 0.4
 # Each gives the CNN about as many parameters as that budget's CapsNet has without its decoder.
 _CNN_WIDTH = {"cpu": 0.25, "paper": 0.625}
 _VARIANTS = {"smoke": 1, "cpu": 1, "paper": 32}
@@ -185,6 +187,8 @@ def _trials(setup: Setup) -> Iterator[Trial]:
     for row, (network, arguments) in _ROWS.items():
         if network == "pooled":
             arguments = {**arguments, "width": _CNN_WIDTH.get(budget, 1)}
+        if row == common.CAPSNET and budget == "cpu":
+            arguments = {**arguments, "dropout": _DROPOUT}
         for length in _LENGTHS[budget] + (_LONGER.get(row, ()) if budget == "cpu" else ()):
             unit, share = ("minute", 1.0) if budget == "cpu" else ("epoch", min(length, 1))
             part = f"{length} {unit}" if length == 1 else f"{length} {unit}s"
@@ -212,7 +216,7 @@ EXPERIMENT = Experiment(
     summary="Trained on shifted digits, tested on affine and on shuffled ones (accuracy, %)",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 40 minutes"),
+        "cpu": Budget(1, "about 50 minutes"),
         "paper": Budget(1, "about a week"),
     },
     trials=_trials,
@@ -236,6 +240,8 @@ EXPERIMENT = Experiment(
         "The paper does not describe this CNN. Ours is its MultiMNIST baseline with a softmax and "
         "dropout of 0.5, narrowed to about the parameters of CapsNet without the decoder.",
         *common.TIMED_NOTES,
+        f"In the `cpu` budget {common.CAPSNET} drops {_DROPOUT:.0%} of its primary capsules in "
+        "training. The paper's has no dropout.",
         f"{common.SHARED} has uniform couplings, as in their paper, whose figure is 93.21. "
         f"{common.HEAD} shares its matrices too.",
     ),
