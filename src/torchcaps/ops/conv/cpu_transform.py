@@ -62,8 +62,11 @@ class Sparse(NamedTuple):
     def of(cls, matrix: np.ndarray) -> "Sparse":
         rows, columns = np.nonzero(matrix)
         starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
-        whole = (torch.from_numpy(np.array(one, np.int64)) for one in (starts, columns))
-        return cls(*whole, torch.from_numpy(matrix[rows, columns].astype(np.float32)))  # type: ignore[call-arg]
+        return cls(
+            torch.from_numpy(starts.astype(np.int64)),
+            torch.from_numpy(columns.astype(np.int64)),
+            torch.from_numpy(matrix[rows, columns].astype(np.float32)),
+        )
 
 
 class Transform(NamedTuple):
@@ -92,8 +95,8 @@ class Transform(NamedTuple):
     def apply(self, source: Tensor, out: Tensor, groups: int, *, overlap: bool = False) -> Tensor:
         """Fill `out`. With `overlap`, items add up, and what none of them covers is zero."""
         tasks = task_count(groups if overlap else groups * len(self.source.items))
-        (height, width), (rows, columns) = self.source.elements.shape, self.target.elements.shape
-        longest = round_up(max(height, width, rows, columns), LANES)
+        (height, width), columns = self.source.elements.shape, self.target.elements.shape[1]
+        longest = round_up(max(height, width), LANES)  # of the lists of sources
         beyond_cache = out.numel() >= _STREAMED_FROM and out.data_ptr() % (4 * LANES) == 0
         mode = _ADD if overlap else _STREAM if beyond_cache else _STORE
         size = 2 * longest + (1 + height * columns) * self.channels
@@ -166,7 +169,8 @@ def _item(args: Any, scratch: int, source: int, out: Any, item: int, channels: i
             while x * columns < (q + 1) * width:
                 prefetch(floats(source) + source_elements[later + x], channels)
                 x += 1
-            _combine(floats(half) + (q * height + y) * channels, sources, across, q, channels, 0)
+            to = floats(half) + (q * height + y) * channels
+            _combine(to, sources, across, q, channels, _STORE)
     for q in range(out_item[3], out_item[4]):
         for y in range(height):
             exists = source_item[1] <= y < source_item[2]
