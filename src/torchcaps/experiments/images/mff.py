@@ -38,7 +38,7 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "MFF, no SE weights": {"se": False},
     _DENSE: {"decoder_layers": "dense"},
 }
-_EPOCHS = 2
+_EPOCHS = 4
 _CAPSNET = {"conv_channels": 96, "primary_types": 16}
 _SHOWN, _REDRAWN = 10, 2000
 
@@ -114,7 +114,7 @@ EXPERIMENT = Experiment(
     summary="MFF-CapsNet and its parts: test accuracy (%)",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 40 minutes"),
+        "cpu": Budget(1, "an hour and a quarter"),
         "paper": Budget(1, "about a month"),
     },
     trials=_trials,
