@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from torchcaps.models import Recipe
+from torchcaps.errors import TorchcapsError
+from torchcaps.models import Recipe, create_model
 from torchcaps.nn import PrimaryCaps2d
 from torchcaps.training.muon import orthogonalise
 from torchcaps.training.optimizer import Optimizer, learning_rate
@@ -91,3 +92,19 @@ def test_the_step_schedule_drops_tenfold():
 def test_muon_takes_primary_capsules_only_if_the_recipe_says_so(asked):
     layout = ours(PrimaryCaps2d(2, 2, 4, 3), muon=2.0, muon_primary=asked).layout()
     assert ("0/momentum" in layout, "1/exp_avg" in layout) == (asked, True)
+
+
+def test_capsnet_s_class_lr_factor_moves_the_class_matrices_alone_faster():
+    moves = []
+    for factor in (1.0, 3.0):
+        torch.manual_seed(0)
+        sizes = {"conv_channels": 4, "primary_types": 2, "decoder": False}
+        model = create_model("capsnet", class_lr_factor=factor, **sizes)
+        before, optimizer = copy.deepcopy(model.state_dict()), ours(model)
+        model(torch.rand(4, 1, 28, 28)).scores.sum().backward()
+        optimizer.step()
+        moves.append({name: now - before[name] for name, now in model.state_dict().items()})
+    moves[0]["classes.weight"] *= 3
+    torch.testing.assert_close(*moves)
+    with pytest.raises(TorchcapsError, match="class_lr_factor must be above 0"):
+        create_model("capsnet", class_lr_factor=0)

@@ -83,6 +83,7 @@ class CapsNet(ReconstructingModel):
         iterations: Of routing.
         leaky: Use the leaky softmax.
         class_bias: Add a learned bias before each squash, as the authors' code does.
+        class_lr_factor: `train` gives the class capsules this multiple of the learning rate.
         decoder: Whether there is one.
         decoder_widths: The decoder's hidden layers.
         reconstruction_weight: Of the summed squared pixel error in the loss.
@@ -145,6 +146,7 @@ class CapsNet(ReconstructingModel):
         iterations: int = 3,
         leaky: bool = False,
         class_bias: bool = False,
+        class_lr_factor: float = 1.0,
         decoder: bool = True,
         decoder_widths: Sequence[int] = (512, 1024),
         reconstruction_weight: float = 0.0005,
@@ -162,6 +164,8 @@ class CapsNet(ReconstructingModel):
             class_dim=class_dim,
             **{f"decoder_widths[{i}]": width for i, width in enumerate(decoder_widths)},
         )
+        if not class_lr_factor > 0:
+            raise TorchcapsError(f"class_lr_factor must be above 0; got {class_lr_factor}")
         channels, *space = self.input_shape
         least = _least_side(kernel_size, primary_kernel_size, padding, crop)
         if min(space) < least:
@@ -205,6 +209,7 @@ class CapsNet(ReconstructingModel):
             expected_caps=children,
             initial_length=class_length(num_classes),
         )
+        self.classes.lr_factor = class_lr_factor
         self.decoder = None
         if decoder and any(self._margins):
             framed = _FramedDecoder(num_classes, class_dim, decoder_widths, (channels, *seen))

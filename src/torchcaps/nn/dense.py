@@ -35,6 +35,8 @@ class DenseCaps(RoutedLayer):
         torch.Size([2, 10, 16])
     """
 
+    lr_factor = 1.0  # Its multiple of the learning rate in `torchcaps.train`.
+
     def __init__(
         self,
         in_caps: int | None,

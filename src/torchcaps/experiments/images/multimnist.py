@@ -38,6 +38,8 @@ _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     common.HEAD: ("head", {}),
 }
 _MINUTES, _LONGER = 10, 45
+# Of matrices for each place. On validation pairs, after two minutes, it beat 1 and 10.
+_CLASS_LR_FACTOR = 3.0
 _PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
 _SHOWN, _SEARCHED = 10, 2000
 
@@ -130,11 +132,14 @@ def _trials(setup: Setup) -> Iterator[Trial]:
             "capsnet": {"recipe": "paper-multimnist"},
             "pooled": {"epochs": 1000},
         }
+        cpu = common.timed(network, minutes)
+        if name in (_ONCE, _ROUTED):
+            cpu["set"] = {**cpu["set"], "class_lr_factor": _CLASS_LR_FACTOR}
         options = common.options(
             setup,
             network,
             arguments,
-            cpu=common.timed(network, minutes),
+            cpu=cpu,
             paper=paper.get(network, {"epochs": 100}),
             augment="none",
             test_fraction=0,
@@ -168,7 +173,8 @@ EXPERIMENT = Experiment(
         f"for {_MINUTES} minutes, and again for {_LONGER}; the paper has 60 million pairs.",
         "The test pairs are fixed: 20,000 in the `cpu` budget and 200,000 in `paper`, for the "
         "paper's 10 million. The epoch is chosen by F1 on 5,000 fixed pairs of held-out digits.",
-        "In the `cpu` budget the CNN has 3/16 of the paper's width.",
+        "In the `cpu` budget the CNN has 3/16 of the paper's width, and CapsNet's class matrices, "
+        f"unless shared, learn at {_CLASS_LR_FACTOR:g} times the rate.",
         "In the `paper` budget the CNN's rate decays every 2,000 steps, CapsNet's every 20,000.",
         *common.TIMED_NOTES,
     ),
