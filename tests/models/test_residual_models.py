@@ -133,3 +133,21 @@ def test_recipes_learn(tmp_path, bars_folder, name, recipe):
     options = {"epochs": 8, "batch_size": 12, "augment": "none", "set": SMALL, "device": "cpu"}
     torchcaps.train(bars_folder, out=tmp_path, model=name, recipe=recipe, **options)
     assert torchcaps.load(tmp_path).evaluate()["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("name", ["mff-capsnet", "cnn"])
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 17, 45), (2, 1, 50), (1, 9, 16, 12)])
+def test_max_pooling_takes_the_place_of_the_stages_strides(name, shape):
+    model = create_model(name, input_shape=shape, max_pool=True, **SMALL)
+    assert count(model) == count(create_model(name, input_shape=shape, **SMALL))
+    inputs = torch.rand(2, *shape)
+    assert model(inputs).scores.shape == (2, 10)
+    assert [tuple(one.shape[2:]) for one in model.trunk(inputs)] == model.trunk.maps
+
+
+@pytest.mark.parametrize("max_pool", [True, False])
+def test_with_max_pooling_a_stage_ignores_the_order_within_squares(max_pool):
+    stage = create_model("cnn", max_pool=max_pool, **SMALL).trunk.stages[1]
+    features = torch.randn(2, 8, 6, 6)
+    swapped = features[..., [1, 0, 3, 2, 5, 4]]
+    assert torch.allclose(stage(features), stage(swapped), atol=1e-4) == max_pool

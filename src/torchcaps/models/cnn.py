@@ -57,6 +57,7 @@ class CNN(ImageModel, Baseline):
         blocks: Residual blocks in each stage.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
         quick: A trunk for images that learns in less time. See `Trunk`.
+        max_pool: Stages halve the map by max pooling, in place of a stride.
         kernel_sizes: Of each plain convolution. Odd numbers.
         pool: 2x2 max pooling after each plain convolution.
         dense: Hidden layers before the last.
@@ -101,6 +102,7 @@ class CNN(ImageModel, Baseline):
         blocks: Sequence[int] = (3, 3, 2),
         halvings: int | None = None,
         quick: bool = False,
+        max_pool: bool = False,
         kernel_sizes: Sequence[int] = (5, 5, 5),
         pool: bool = False,
         dense: Sequence[int] = (),
@@ -116,7 +118,9 @@ class CNN(ImageModel, Baseline):
         self.trunk: Trunk | None = None
         layers: list[nn.Module]
         if layout == "residual":
-            self.trunk = Trunk(input_shape, channels, blocks, halvings, quick=quick)
+            self.trunk = Trunk(
+                input_shape, channels, blocks, halvings, quick=quick, max_pool=max_pool
+            )
             average = nn.AdaptiveAvgPool3d if len(input_shape) == 4 else nn.AdaptiveAvgPool2d
             layers, features = [NormReLU(channels[-1]), average(1)], channels[-1]
         elif len(input_shape) == 4:

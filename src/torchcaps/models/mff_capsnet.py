@@ -113,6 +113,7 @@ class MFFCapsNet(ReconstructingModel):
         blocks: Residual blocks in each of the three stages.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
         quick: A trunk for images that learns in less time. See `Trunk`.
+        max_pool: Stages halve the map by max pooling, in place of a stride.
         primary_types: Primary capsules at each position of a branch.
         primary_dim: Components of a primary capsule.
         class_dim: Components of one branch's class capsule.
@@ -166,6 +167,7 @@ class MFFCapsNet(ReconstructingModel):
         blocks: Sequence[int] = (3, 3, 2),
         halvings: int | None = None,
         quick: bool = False,
+        max_pool: bool = False,
         primary_types: int = 32,
         primary_dim: int = 8,
         class_dim: int = 16,
@@ -200,7 +202,7 @@ class MFFCapsNet(ReconstructingModel):
             raise TorchcapsError(f"logit_gain must be 0 or more; got {logit_gain}")
         self.redrawn_share, self.logit_gain = redrawn_share, logit_gain
         channels = [scaled(count, width) for count in channels]
-        self.trunk = Trunk(input_shape, channels, blocks, halvings, residual, quick)
+        self.trunk = Trunk(input_shape, channels, blocks, halvings, residual, quick, max_pool)
         # With weights for each place, it would learn by heart where in a signal an event lay. So
         # there a branch averages over each step, and all places share their matrices.
         axes = self.trunk.axes

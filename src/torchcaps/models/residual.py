@@ -66,7 +66,7 @@ VOLUME_RECIPE = replace(
 BEST_SMALL_RECIPE = replace(FEW_IMAGES_RECIPE, epochs=60, min_steps=2000)
 
 
-QUICK_TRUNK = {"quick": True, "blocks": (1, 1, 1)}
+QUICK_TRUNK = {"quick": True, "max_pool": True, "blocks": (1, 1, 1)}
 
 
 def scaled(channels: int, width: float) -> int:
@@ -157,18 +157,33 @@ class NormReLU(nn.BatchNorm2d):
 
 
 class Block(nn.Module):
-    """(norm, ReLU, 3x3 convolution) twice, added to the input if `residual`."""
+    """(norm, ReLU, 3x3 convolution) twice, added to the input if `residual`.
 
-    def __init__(self, before: int, after: int, stride: int, residual: bool, axes: int) -> None:
+    With `max_pool`, the first ReLU's result is pooled by `stride`, and no convolution strides.
+    """
+
+    def __init__(
+        self,
+        before: int,
+        after: int,
+        stride: int,
+        residual: bool,
+        axes: int,
+        max_pool: bool = False,
+    ) -> None:
         super().__init__()
         self.residual = residual
+        reshapes = residual and (before != after or stride != 1)
+        self.pool: nn.Module = nn.Identity()
+        if max_pool and stride > 1:
+            window = (1, stride) if axes == 1 else stride
+            self.pool, stride = (nn.MaxPool3d if axes == 3 else nn.MaxPool2d)(window), 1
         self.norm1, self.conv1 = NormReLU(before), make_conv(axes, before, after, 3, stride)
         self.norm2, self.conv2 = NormReLU(after), make_conv(axes, after, after, 3)
-        reshapes = residual and (before != after or stride != 1)
         self.shortcut = make_conv(axes, before, after, 1, stride) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
-        active = self.norm1(x)
+        active = self.pool(self.norm1(x))
         inner = self.norm2(self.conv1(active))
         if not self.residual:
             return self.conv2(inner)
@@ -188,6 +203,7 @@ class Trunk(nn.Module):
         residual: False removes the shortcuts.
         quick: For images: a wider stem that starts as `whitening_filters` and halves until no side
             exceeds 24, and blocks that start near the identity.
+        max_pool: Stages halve the map by max pooling, in place of a stride.
 
     Attributes:
         axes: 1 for a signal, 2 for an image and 3 for a volume.
@@ -205,6 +221,7 @@ class Trunk(nn.Module):
         halvings: int | None,
         residual: bool = True,
         quick: bool = False,
+        max_pool: bool = False,
     ) -> None:
         super().__init__()
         if len(blocks) != len(channels):
@@ -239,9 +256,8 @@ class Trunk(nn.Module):
         self.stages = nn.ModuleList()
         for stage, (after, count) in enumerate(zip(channels, blocks, strict=True)):
             rest = (Block(after, after, 1, residual, axes) for _ in range(count - 1))
-            self.stages.append(
-                nn.Sequential(Block(before, after, 2 if stage else 1, residual, axes), *rest)
-            )
+            opening = Block(before, after, 2 if stage else 1, residual, axes, max_pool)
+            self.stages.append(nn.Sequential(opening, *rest))
             before = after
         if quick and not stem[0].weight.is_meta:
             stem[0].weight.detach().copy_(whitening_filters(stem_channels, input_shape[0]))
