@@ -45,7 +45,10 @@ _CASES = {
         {"set": {"conv_channels": 4, "primary_types": 2, "conv_types": [2, 2], "iterations": 2}}
         | {"epochs": 5, "batch_size": 16},  # Before that, its scores hardly depend on the image.
     ),
-    "mff-capsnet": ("bars", {"routing": "uniform", "set": {**_TRUNK, "primary_types": 2}}),
+    "mff-capsnet": (
+        "bars",
+        {"routing": "uniform", "set": {**_TRUNK, "primary_types": 2, "max_pool": True}},
+    ),
     "ngram-capsnet": ("mixed", {"set": {"filters": 8, "phrase_tokens": 9}, "max_length": 12}),
     "text-cnn": ("mixed", {"set": {"kernel_sizes": [3], "filters": 8}, "max_length": 12}),
 }
