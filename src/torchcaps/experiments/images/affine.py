@@ -241,7 +241,8 @@ EXPERIMENT = Experiment(
         "dropout of 0.5, narrowed to about the parameters of CapsNet without the decoder.",
         *common.TIMED_NOTES,
         f"In the `cpu` budget {common.CAPSNET} drops {_DROPOUT:.0%} of its primary capsules in "
-        "training. The paper's has no dropout.",
+        "training. The paper's has no dropout. It and the CNN each have one longer run, whose "
+        "minutes differ: compare them in the matched rows.",
         f"{common.SHARED} has uniform couplings, as in their paper, whose figure is 93.21. "
         f"{common.HEAD} shares its matrices too.",
     ),
