@@ -18,7 +18,7 @@ OPERATIONS = {
     "own": (partial(F.dynamic_routing, backend="fused"), (40, 256, 8), (256, 5, 16, 8)),
     "shared": (partial(F.dynamic_routing, amend=True, backend="fused"), (40, 256, 8), (5, 16, 8)),
     "tiled": (partial(conv2d, stride=(2, 2), method="tiled"), (9, 16, 24, 24), (16, 16, 9, 9)),
-    "patches": (partial(conv2d, relu=True, method="patches"), (9, 1, 28, 28), (32, 1, 9, 9)),
+    "patches": (partial(conv2d, relu=True, method="patches"), (9, 1, 28, 28), (112, 1, 9, 9)),
 }
 each_operation = pytest.mark.parametrize("name", OPERATIONS)
 
@@ -177,6 +177,26 @@ def test_what_the_second_process_compiles_is_not_compiled_again(tmp_path):
     subprocess.run([sys.executable, "-m", ahead.__name__], env=environment, check=True)
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert (done.stdout.split(), done.stderr) == ([b"1"] * len(ahead.KERNELS), b"")
+
+
+def test_the_code_for_the_other_kind_of_processor_is_right_too(tmp_path):
+    # LLVM fits vectors of any width to the processor, so either kind runs the other's tiles.
+    script = """if True:
+        import runpy, sys, torch
+        from torchcaps.ops.kernels import simd
+        other = not simd.has_avx512()
+        simd.has_avx512 = lambda: other
+        torch.set_num_threads(1)
+        results = runpy.run_path(sys.argv[1])["results"]
+        torch.save({name: results(name) for name in sys.argv[3:]}, sys.argv[2])
+    """
+    names, saved = ["own", "shared", "patches"], tmp_path / "results.pt"
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", script, __file__, saved, *names], env=environment, check=True
+    )
+    for name in names:
+        assert_near(torch.load(saved)[name], results(name))
 
 
 def test_compiles_where_no_cache_can_be_written():

@@ -4,6 +4,7 @@ These sums are longer than a capsule's, so tiles are taller than `matmul`'s. Bet
 asks for a little of `ahead`, (pointer, floats), which so arrives from memory at no cost.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from numba import types
@@ -13,13 +14,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchcaps.ops.kernels.launch import round_up
-from torchcaps.ops.kernels.matmul import Operands, emit_tile, moved
-from torchcaps.ops.kernels.simd import FLOATS, LANES, emit_prefetch
+from torchcaps.ops.kernels.simd import FLOATS, LANES, emit_prefetch, has_avx512
 from torchcaps.ops.kernels.subroutines import typed_subroutine
+from torchcaps.ops.kernels.tiles import Operands, emit_tile, moved
 
 _DEPTH = 256  # rows of a panel that stay in the first-level cache
-_HEIGHTS = (6, 4, 1)  # six rows fill twelve of AVX2's sixteen registers
+# The panels of a tile, and its heights. Six rows fill twelve of AVX2's sixteen registers.
+_TILES = ((1, (6, 4, 1)),)
+_AVX512_TILES = ((4, (6, 4, 1)), (2, (8, 4, 1)), (1, (8, 1)))
 _ROWS = types.Tuple([FLOATS, types.int64])
+_STRIDED = types.Tuple([FLOATS, types.int64, types.int64])
 _SHAPE = types.UniTuple(types.int64, 3)
 
 
@@ -40,50 +44,75 @@ def pitch(size: int) -> int:
     return round_up(size, LANES) | LANES
 
 
+def _emit_rows(builder: Any, panels: list[Operands], heights: Sequence[int], ahead: Any) -> None:
+    """All rows of these panels, in the tallest tiles that fit. `ahead` has floats for each row."""
+    at, (later, share) = panels[0], ahead
+    size = at.rows.type
+    start = size(0)
+    for height in heights:
+        left = builder.sub(at.rows, start)
+        leftover = builder.urem(left, size(height))
+        if height == 6:  # eight rows are better as two tiles of four
+            two = builder.icmp_signed("==", leftover, size(2))
+            two = builder.and_(two, builder.icmp_signed(">", left, size(2)))
+            leftover = builder.select(two, size(8), leftover)
+        stop = builder.sub(at.rows, leftover)
+        with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
+            count = builder.mul(share, size(height))
+            emit_prefetch(builder, moved(builder, later, share, row), count)
+            a = moved(builder, at.a, at.a_row, row)
+            tile = [one._replace(c=moved(builder, one.c, at.c_row, row), a=a) for one in panels]
+            emit_tile(builder, tile, height, LANES)
+        start = stop
+
+
 @intrinsic
-def _panel(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any) -> Any:
-    """`matmul` for `LANES` columns. `ahead` is a pointer and the floats to fetch for each row."""
+def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any) -> Any:
+    """`matmul`, but c and b end with the floats from panel to panel, over `LANES`.
+
+    `ahead` is a pointer and the floats to fetch for each row of a panel.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = [item for group in args[:4] for item in cgutils.unpack_tuple(builder, group)]
-        at = Operands(*values, add=args[4])  # type: ignore[misc]
-        later, share = cgutils.unpack_tuple(builder, args[5])
+        (*c, c_step), a, (*b, b_step), shape, (later, share) = (
+            cgutils.unpack_tuple(builder, group) for group in (*args[:4], args[5])
+        )
+        at = Operands(*c, *a, *b, *shape, add=args[4])  # type: ignore[misc]
         size = at.rows.type
         start = size(0)
-        for height in _HEIGHTS:
-            left = builder.sub(at.rows, start)
-            leftover = builder.urem(left, size(height))
-            if height == _HEIGHTS[0]:  # eight rows are better as two tiles of four
-                two = builder.icmp_signed("==", leftover, size(2))
-                two = builder.and_(two, builder.icmp_signed(">", left, size(2)))
-                leftover = builder.select(two, size(8), leftover)
-            stop = builder.sub(at.rows, leftover)
-            with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
-                count = builder.mul(share, size(height))
-                emit_prefetch(builder, moved(builder, later, share, row), count)
-                c, a = moved(builder, at.c, at.c_row, row), moved(builder, at.a, at.a_row, row)
-                emit_tile(builder, at._replace(c=c, a=a), height, LANES)
+        for count, heights in _AVX512_TILES if has_avx512() else _TILES:
+            step = size(count * LANES)
+            stop = builder.sub(at.columns, builder.urem(builder.sub(at.columns, start), step))
+            with cgutils.for_range_slice(builder, start, stop, step) as (first, _):
+                panels = [
+                    at._replace(
+                        c=moved(builder, at.c, c_step, column),
+                        b=moved(builder, at.b, b_step, column),
+                    )
+                    for column in (builder.add(first, size(n * LANES)) for n in range(count))
+                ]
+                done = builder.mul(builder.udiv(first, size(LANES)), at.rows)
+                ahead = moved(builder, later, share, done), builder.mul(share, size(count))
+                _emit_rows(builder, panels, heights, ahead)
             start = stop
         return context.get_dummy_value()
 
-    strided = types.Tuple([FLOATS, types.int64, types.int64])
-    return types.void(_ROWS, strided, _ROWS, _SHAPE, types.boolean, _ROWS), emit
+    return types.void(_STRIDED, _STRIDED, _STRIDED, _SHAPE, types.boolean, _ROWS), emit
 
 
 @typed_subroutine(types.void(_ROWS, _ROWS, FLOATS, _SHAPE, _ROWS))
 def times_panels(c: Any, a: Any, panels: Any, shape: tuple[int, int, int], ahead: Any) -> None:
     """c = a panels. The arguments are as for `matmul`, but columns are a multiple of `LANES`."""
     rows, columns, depth = shape
-    later, calls = ahead[0], columns // LANES * ((depth + _DEPTH - 1) // _DEPTH)
-    share = -(-ahead[1] // (rows * calls))
+    later, pieces = ahead[0], rows * columns // LANES
+    share = -(-ahead[1] // (pieces * ((depth + _DEPTH - 1) // _DEPTH)))
     for start in range(0, depth, _DEPTH):
-        part = (rows, LANES, min(_DEPTH, depth - start))
-        for column in range(0, columns, LANES):
-            b = (panels + (column * depth + start * LANES), LANES)
-            _panel(
-                (c[0] + column, c[1]), (a[0] + start, a[1], 1), b, part, start > 0, (later, share)
-            )
-            later = later + rows * share
+        b, part = (
+            (panels + start * LANES, LANES, depth),
+            (rows, columns, min(_DEPTH, depth - start)),
+        )
+        _product((c[0], c[1], 1), (a[0] + start, a[1], 1), b, part, start > 0, (later, share))
+        later = later + pieces * share
 
 
 @typed_subroutine(types.void(FLOATS, _ROWS, _ROWS, _SHAPE, types.boolean, _ROWS))
@@ -91,8 +120,6 @@ def into_panels(
     panels: Any, a: Any, b: Any, shape: tuple[int, int, int], add: bool, ahead: Any
 ) -> None:
     """panels = a' b, or with `add`, panels += a' b."""
-    rows, columns, depth = shape
-    share = -(-ahead[1] // (rows * columns // LANES))
-    for column in range(0, columns, LANES):
-        c, later = (panels + column * rows, LANES), ahead[0] + column // LANES * rows * share
-        _panel(c, (a[0], 1, a[1]), (b[0] + column, b[1]), (rows, LANES, depth), add, (later, share))
+    rows, columns, _ = shape
+    later = (ahead[0], -(-ahead[1] // (rows * columns // LANES)))
+    _product((panels, LANES, rows), (a[0], 1, a[1]), (b[0], b[1], 1), shape, add, later)

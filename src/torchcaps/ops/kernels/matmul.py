@@ -1,7 +1,7 @@
 """A matrix product for operands that already sit in cache, callable from inside a kernel."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -9,17 +9,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from torchcaps.ops.kernels.launch import Linked
-from torchcaps.ops.kernels.simd import (
-    FLOAT,
-    FLOATS,
-    HALF,
-    LANES,
-    emit_fma,
-    emit_load,
-    emit_splat,
-    emit_store,
-)
+from torchcaps.ops.kernels.simd import FLOATS, HALF, LANES, has_avx512
 from torchcaps.ops.kernels.subroutines import typed_subroutine
+from torchcaps.ops.kernels.tiles import (
+    Operands,
+    emit_paired_rows,
+    emit_paired_terms,
+    emit_tile,
+    moved,
+)
 
 _SIZE = types.int64
 _ROWS = types.Tuple([FLOATS, _SIZE])
@@ -37,74 +35,34 @@ _SPECIAL_CASES = (
 )
 
 
-class Operands(NamedTuple):
-    """LLVM values. Strides are in floats."""
-
-    c: Any
-    c_row: Any
-    a: Any
-    a_row: Any
-    a_step: Any
-    b: Any
-    b_row: Any
-    rows: Any
-    columns: Any
-    depth: Any
-    add: Any
-
-
-def moved(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
-    count = stride.type(count) if isinstance(count, int) else count
-    return builder.gep(pointer, [builder.mul(stride, count)])
-
-
-def emit_tile(builder: Any, at: Operands, height: int, width: int) -> None:
-    """The first `height` rows and `width` columns, held in registers over the whole depth."""
-    targets = [moved(builder, at.c, at.c_row, row) for row in range(height)]
-    zero = ir.Constant(ir.VectorType(FLOAT, width), None)
-    sums = [cgutils.alloca_once_value(builder, zero) for _ in targets]
-    with builder.if_then(at.add):
-        for target, total in zip(targets, sums, strict=True):
-            builder.store(emit_load(builder, target, width), total)
-
-    def step(index: Any) -> None:
-        right = emit_load(builder, moved(builder, at.b, at.b_row, index), width)
-        column = moved(builder, at.a, at.a_step, index)
-        for row, total in enumerate(sums):
-            left = emit_splat(builder, builder.load(moved(builder, column, at.a_row, row)), width)
-            builder.store(emit_fma(builder, left, right, builder.load(total)), total)
-
-    if isinstance(at.depth, ir.Constant):
-        for index in range(at.depth.constant):
-            step(index)
-    else:
-        with cgutils.for_range(builder, at.depth) as loop:
-            step(loop.index)
-    for target, total in zip(targets, sums, strict=True):
-        emit_store(builder, target, builder.load(total))
-
-
-def _emit_panel(builder: Any, at: Operands, column: Any, width: int, heights: list[int]) -> None:
+def _emit_panel(builder: Any, at: Operands, column: Any, width: int) -> None:
     """All rows of `width` columns, in the tallest tiles that fit."""
     size = at.rows.type
     at = at._replace(c=builder.gep(at.c, [column]), b=builder.gep(at.b, [column]))
+    if has_avx512() and isinstance(at.depth, ir.Constant):
+        emit_paired_terms(builder, at, width)
+        return
+    paired = has_avx512() and width == LANES and isinstance(at.a_row, ir.Constant)
     start = size(0)
-    for height in heights:
+    # Two multiply-add units of latency four need eight independent registers.
+    for height in (8, 1) if has_avx512() or width == HALF else (4, 1):
         stop = builder.and_(at.rows, size(-height))
         with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
             c, a = moved(builder, at.c, at.c_row, row), moved(builder, at.a, at.a_row, row)
-            emit_tile(builder, at._replace(c=c, a=a), height, width)
+            if paired and height > 1:
+                emit_paired_rows(builder, at._replace(c=c, a=a), height, width)
+            else:
+                emit_tile(builder, [at._replace(c=c, a=a)], height, width)
         start = stop
 
 
 def _emit_product(builder: Any, at: Operands) -> None:
     size = at.columns.type
     whole = builder.and_(at.columns, size(-LANES))
-    # Two multiply-add units of latency four need eight independent registers.
     with cgutils.for_range_slice(builder, size(0), whole, size(LANES)) as (column, _):
-        _emit_panel(builder, at, column, LANES, [4, 1])
+        _emit_panel(builder, at, column, LANES)
     with builder.if_then(builder.icmp_signed("<", whole, at.columns)):
-        _emit_panel(builder, at, whole, HALF, [8, 1])
+        _emit_panel(builder, at, whole, HALF)
 
 
 @intrinsic

@@ -2,12 +2,13 @@
 
 Capsule loops are 8 or 16 long, too short for LLVM's loop vectoriser, which also gives up on
 `exp`. With vectors as values, a kernel says what stays in registers, and compiles quickly.
-LLVM splits each vector into whatever the processor has, so nothing here is specific to x86.
+LLVM splits each vector into whatever the processor has, so all of this runs anywhere.
 
 Inside a kernel, `pointer + n` moves n floats on, `pointer[n]` is a float, `load(pointer)` is
 `LANES` floats, and `+ - * /` work lane by lane.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16  # two AVX2 registers, so that each broadcast feeds two multiply-adds
@@ -49,6 +51,12 @@ register_model(Floats)(models.PointerModel)
 FLOATS = Floats()
 
 
+@functools.cache
+def has_avx512() -> bool:
+    """Whether Numba compiles for 32 registers of `LANES` floats. Its cache is keyed by this."""
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[-1]
+
+
 def emit_load(builder: Any, pointer: Any, width: int) -> Any:
     return builder.load(builder.bitcast(pointer, ir.VectorType(FLOAT, width).as_pointer()), align=4)
 
@@ -58,7 +66,7 @@ def emit_store(builder: Any, pointer: Any, vector: Any) -> None:
 
 
 def emit_splat(builder: Any, scalar: Any, width: int) -> Any:
-    empty = ir.Constant(ir.VectorType(FLOAT, width), ir.Undefined)
+    empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, width), None))
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import address, round_up, task_count
-from torchcaps.ops.kernels.simd import HALF, LANES
+from torchcaps.ops.kernels.simd import HALF, LANES, has_avx512
 from torchcaps.ops.kernels.transpose import from_lanes, to_lanes
 from torchcaps.ops.routing import cpu_own_kernels as kernels
 from torchcaps.ops.routing.settings import RoutingSettings
@@ -25,7 +25,8 @@ from torchcaps.ops.squash.cpu_lanes import squash_lanes
 
 _CHUNK_FLOATS = 1 << 15  # weights that stay in the second-level cache while blocks go by
 _MOST_RECORD_FLOATS = 1 << 24  # 64 MB
-_MOST_VOTE_FLOATS = 6 << 20  # 24 MB. From memory, votes come no faster than they are computed.
+# 24 MB. Votes are computed as fast as they come from memory, and with AVX-512, from the cache.
+_MOST_VOTE_FLOATS = 0 if has_avx512() else 6 << 20
 
 
 class OwnRouter:

@@ -10,7 +10,7 @@ gradients of capsules and weights are done only once. It needs a record of each 
 and their logits' gradients. While those are small the sweeps leave them behind, and otherwise it
 computes them again.
 
-Where all votes fit in the last-level cache, a pass's first sweep keeps them for its others.
+Given room for all votes, a pass's first sweep keeps them for its others.
 """
 
 from typing import Any
