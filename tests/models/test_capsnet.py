@@ -40,8 +40,8 @@ def test_fused_model_equals_the_yardstick_in_float64():
     images, target = torch.rand(16, 1, 28, 28), torch.randint(10, (16,))
     with torch.profiler.profile() as profile:
         out = ours(images, target)
-    used = {event.key.removeprefix("torchcaps::") for event in profile.key_averages()}
-    assert used >= {"patch_conv", "tiled_conv", "squash", "_DirectRoute"}
+    used = {event.key.removeprefix("torchcaps_") for event in profile.key_averages()}
+    assert used >= {"patch_conv", "tiled_conv", "squash", "route"}
     ours.loss(out, images, target).backward()
     scores, drawn = theirs(images.double(), target)
     (F.margin_loss(scores, target) + 0.0005 * (drawn - images).square().sum() / 16).backward()

@@ -20,12 +20,12 @@ def tensors_of(shape):
     return [torch.randn(shape) * 2 + 1, torch.randn(shape[1]), torch.randn(shape[1])]
 
 
-def both(channels, training):
+def both(channels, training, *pooling):
     running = torch.randn(channels), torch.rand(channels) + 0.5
 
     def run(function, x, weight, bias, shift=None):
         moments = (moment.to(x.dtype, copy=True) for moment in running)
-        return function(x, weight, bias, *moments, training, 0.1, 1e-3, shift)
+        return function(x, weight, bias, *moments, training, 0.1, 1e-3, shift, *pooling)
 
     return partial(run, norm_relu), partial(run, reference.norm_relu)
 
@@ -35,6 +35,33 @@ def both(channels, training):
 def test_agrees_with_torch(agree, shape, training):
     agree(*both(shape[1], training), tensors_of(shape), 1e-5)
     agree(*both(shape[1], training), [*tensors_of(shape), torch.rand(shape[1])], 1e-4)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((9, 48, 24, 16), (2, 2)),
+        ((2, 16, 8, 8), (8, 8)),
+        ((3, 32, 1, 12), (1, 4)),
+        ((3, 16, 7, 5), (2, 2)),
+        ((3, 24, 4, 4), (2, 2)),
+    ],
+)
+def test_pooling_agrees_with_torch(agree, shape, window, training, largest):
+    sides = both(shape[1], training, window, largest)
+    x, *vectors = tensors_of(shape)
+    agree(*sides, [x, *vectors], 1e-5)
+    agree(*sides, [x.round(), *vectors], 1e-5)  # Of equal values, the first gets the gradient.
+    agree(*sides, [x, *vectors, torch.rand(shape[1])], 1e-4)
+
+
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.AvgPool2d((1, 3)), nn.Identity()])
+@pytest.mark.parametrize("affine", [True, False])
+def test_the_module_pools_last(pool, affine):
+    layer, x = NormReLU(16, affine=affine), torch.randn(3, 16, 4, 6)
+    torch.testing.assert_close(layer(x, pool=pool), pool(layer(x)))
 
 
 def test_channels_that_fill_no_vector_go_to_torch():
@@ -60,10 +87,11 @@ def test_a_large_mean_and_a_constant_channel_keep_their_variance():
     assert out[:, 0].abs().max() < 1e-4
 
 
-def test_nan_comes_through():
-    x, *vectors = tensors_of((2, 8, 4, 4))
+@pytest.mark.parametrize("options", [(True,), (False, (2, 2), True), (False, (2, 2), False)])
+def test_nan_comes_through(options):
+    x, *vectors = tensors_of((2, 16, 4, 4))
     x[1, 3, 2, 2] = torch.nan
-    fast, exact = both(8, True)
+    fast, exact = both(16, *options)
     assert torch.equal(fast(x, *vectors).isnan(), exact(x, *vectors).isnan())
 
 
@@ -86,12 +114,12 @@ def test_backward_in_evaluation_ignores_later_updates():
     torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], expected)
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_second_derivatives(agree, training):
+@pytest.mark.parametrize("options", [(True,), (False,), (True, (2, 1), True)])
+def test_second_derivatives(agree, options):
     def slope(function, x, weight, bias):
         return torch.autograd.grad(function(x, weight, bias).pow(3).sum(), x, create_graph=True)[0]
 
-    agree(*(partial(slope, f) for f in both(8, training)), tensors_of((3, 8, 4, 5)), 1e-4)
+    agree(*(partial(slope, f) for f in both(16, *options)), tensors_of((3, 16, 4, 5)), 1e-4)
 
 
 @pytest.mark.parametrize(("shape", "channels"), [((4, 16, 3, 3), 8), ((1, 8, 1, 1), 8)])
@@ -100,8 +128,10 @@ def test_shapes_that_do_not_fit_never_reach_the_kernel(shape, channels):
         NormReLU(channels)(torch.ones(shape))
 
 
-@pytest.mark.parametrize("rest", [(None, 1e-5, None), (torch.ones(2, 8), 1e-5, torch.ones(8))])
+@pytest.mark.parametrize(
+    "rest", [(None, 1e-5, None, [2, 1], True), (torch.ones(2, 16), 1e-5, torch.ones(16), [], False)]
+)
 def test_the_operator_is_registered_soundly(rest):
-    inputs = [tensor.requires_grad_() for tensor in tensors_of((3, 8, 4, 5))]
+    inputs = [tensor.requires_grad_() for tensor in tensors_of((3, 16, 4, 5))]
     outcome = torch.library.opcheck(torch.ops.torchcaps.norm_relu, (*inputs, *rest))
     assert set(outcome.values()) == {"SUCCESS"}

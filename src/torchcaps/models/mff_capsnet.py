@@ -90,7 +90,7 @@ class _Branch(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Primary capsules (batch, rows, columns, types, dim), and a_k as (batch, 1)."""
-        features = self.pool(self.norm(features))
+        features = self.norm(features, pool=self.pool)
         if self.se is None:
             return self.primary(features), features.new_ones(features.shape[0], 1)
         # The gradient of `mean` would not be channels-last, and is slow to add to the other.

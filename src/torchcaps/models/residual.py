@@ -14,6 +14,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.norm import norm_relu
+from torchcaps.ops.norm.reference import pooled
 from torchcaps.ops.sizes import check_positive
 
 # The stem halves larger images, so that the cost and the number of capsules stay bounded.
@@ -141,19 +142,35 @@ def make_conv(
 class NormReLU(nn.BatchNorm2d):
     """Batch normalisation, then a ReLU. Given a `shift`, the norm of relu(x + shift)."""
 
-    def forward(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, shift: Tensor | None = None, *, pool: nn.Module | None = None
+    ) -> Tensor:
+        """`pool` comes last. Its windows must lie side by side, with no padding."""
+        if isinstance(pool, nn.MaxPool2d | nn.AvgPool2d):
+            size, largest = pool.kernel_size, isinstance(pool, nn.MaxPool2d)
+            return self._normalise(
+                x, shift, (size, size) if isinstance(size, int) else size, largest
+            )
+        out = self._normalise(x, shift, (), False)
+        return out if pool is None else pool(out)
+
+    def _normalise(
+        self, x: Tensor, shift: Tensor | None, window: Sequence[int], largest: bool
+    ) -> Tensor:
         if x.ndim == 5:  # A volume's slices, one below the other, are an image.
             return self.forward(x.flatten(2, 3), shift).unflatten(2, x.shape[2:4])
         mean, variance, batches = self.running_mean, self.running_var, self.num_batches_tracked
         usual = self.affine and self.track_running_stats and x.ndim == 4
         if not usual or self.momentum is None or mean is None or variance is None:
-            if shift is not None:
-                return super().forward((x + shift[:, None, None]).relu())
-            return super().forward(x).relu_()
+            if shift is None:
+                return pooled(super().forward(x).relu_(), window, largest)
+            return pooled(super().forward((x + shift[:, None, None]).relu()), window, largest)
         if self.training and batches is not None:
             batches.add_(1)
         vectors = (self.weight, self.bias, mean, variance)
-        return norm_relu(x, *vectors, self.training, self.momentum, self.eps, shift)
+        return norm_relu(
+            x, *vectors, self.training, self.momentum, self.eps, shift, window, largest
+        )
 
 
 class Block(nn.Module):
@@ -183,7 +200,7 @@ class Block(nn.Module):
         self.shortcut = make_conv(axes, before, after, 1, stride) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
-        active = self.pool(self.norm1(x))
+        active = self.norm1(x, pool=self.pool)
         inner = self.norm2(self.conv1(active))
         if not self.residual:
             return self.conv2(inner)

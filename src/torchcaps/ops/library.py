@@ -5,6 +5,7 @@ here called its call, from which come its schema, what it saves, and the order o
 """
 
 import functools
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from typing import Any, get_type_hints
@@ -12,10 +13,20 @@ from typing import Any, get_type_hints
 import torch
 from torch import Tensor
 
+from torchcaps.ops import torch_private
+from torchcaps.ops.gpu import trial
+
 Gradients = Mapping[str, Tensor | None]
 
 _LIBRARY = torch.library.Library("torchcaps", "FRAGMENT")
 _TYPES = {Tensor | None: "Tensor?", Sequence[int]: "int[]"}
+# What the dispatcher does to numbers. A kernel would misread an integer in place of a float.
+_CASTS: dict[Any, Callable[[Any], Any]] = {
+    bool: bool,
+    int: operator.index,
+    float: float,
+    Sequence[int]: lambda sizes: [*map(operator.index, sizes)],
+}
 
 
 @functools.cache
@@ -30,80 +41,115 @@ def with_call(function: Callable[..., Any], call_type: Any) -> Callable[..., Any
     return lambda *arguments: function(*arguments[:-count], call_type._make(arguments[-count:]))
 
 
-def define(
-    name: str,
-    call_type: type,
-    cpu: Callable[..., Any],
-    fake: Callable[..., Any],
-    cuda: Callable[..., Any] | None = None,
-    *,
-    before: str = "",
-    outputs: int = 1,
-) -> Any:
-    """Register `torch.ops.torchcaps.<name>` and return it.
+class Operator:
+    """Registers `torch.ops.torchcaps.<name>`. A call goes there, or straight to the kernel.
 
-    `torch.library.custom_op` would do the same, but its first call imports the compiler,
-    which takes over a second.
+    Torch's dispatcher can take as long as a kernel, so plain eager code goes around it.
+    `torch.library.custom_op` would also import the compiler, which takes over a second.
 
     Args:
         before: The schema of any arguments before the call, which is each function's last.
     """
-    hints = get_type_hints(call_type).items()
-    fields = [f"{_TYPES.get(kind) or kind.__name__} {field}" for field, kind in hints]
-    parameters = ", ".join([before, *fields] if before else fields)
-    _LIBRARY.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * outputs)})")
 
-    def without_autocast(*arguments: Any) -> Any:
-        # Kernels read the results of torch's matrix products as float32.
-        with torch.autocast("cpu", enabled=False):
-            return cpu(*arguments)
+    def __init__(
+        self,
+        name: str,
+        call_type: Any,
+        cpu: Callable[..., Any],
+        fake: Callable[..., Any],
+        cuda: Callable[..., Any] | None = None,
+        *,
+        before: str = "",
+        outputs: int = 1,
+    ) -> None:
+        hints = get_type_hints(call_type)
+        fields = [f"{_TYPES.get(kind) or kind.__name__} {field}" for field, kind in hints.items()]
+        parameters = ", ".join([before, *fields] if before else fields)
+        _LIBRARY.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * outputs)})")
 
-    _LIBRARY.impl(name, with_call(without_autocast, call_type), "CPU")
-    if cuda is not None:
-        _LIBRARY.impl(name, with_call(cuda, call_type), "CUDA")
-    torch.library.register_fake(f"torchcaps::{name}", with_call(fake, call_type), lib=_LIBRARY)
-    return getattr(torch.ops.torchcaps, name).default
+        def without_autocast(*arguments: Any) -> Any:
+            # Kernels read the results of torch's matrix products as float32.
+            with torch.autocast("cpu", enabled=False):
+                return cpu(*arguments)
+
+        _LIBRARY.impl(name, with_call(without_autocast, call_type), "CPU")
+        if cuda is not None:
+            _LIBRARY.impl(name, with_call(cuda, call_type), "CUDA")
+        torch.library.register_fake(f"torchcaps::{name}", with_call(fake, call_type), lib=_LIBRARY)
+        self._name, self._call_type, self._cpu, self._cuda = name, call_type, cpu, cuda
+        self._casts = [_CASTS.get(kind) for kind in hints.values()]
+        self._dispatched = getattr(torch.ops.torchcaps, name).default
+        self._recorded = self._dispatched
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or torch_private.has_dispatch_mode():
+            return self._dispatched(*arguments)
+        tensors = [one for one in arguments if isinstance(one, Tensor)]
+        if torch.is_autocast_enabled("cpu") or not all(map(_is_plain, tensors)):
+            return self._dispatched(*arguments)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            return self._recorded(*arguments)
+        return self._run(arguments)
+
+    def _run(self, arguments: Sequence[Any]) -> Any:
+        count = len(self._casts)
+        fields = zip(self._casts, arguments[-count:], strict=True)
+        call = self._call_type._make([cast(one) if cast else one for cast, one in fields])
+        kernel = self._cuda if self._cuda and trial.takes(call[0]) else self._cpu
+        return kernel(*arguments[:-count], call)
+
+    def register_gradients(
+        self,
+        gradients: Callable[..., Gradients],
+        *,
+        results: int = 1,
+        keep: Callable[[Any, Tensor], tuple[Any, ...]] | None = None,
+    ) -> None:
+        """Make the operator differentiable.
+
+        Args:
+            gradients: Takes the call, the names of the arguments that need a gradient, the
+                gradient of each result, and the state. It returns gradients by name.
+            results: How many of the outputs are results. The others are the state.
+            keep: From the call and its one output, the call and the state to save instead.
+        """
+
+        def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            call = self._call_type._make(inputs)
+            if isinstance(output, Tensor):
+                _save(ctx, *(keep(call, output) if keep else [call]))
+            else:
+                _save(ctx, call, *output[results:])
+                ctx.mark_non_differentiable(*output[results:])
+                ctx.set_materialize_grads(False)
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = self._run(inputs)
+            setup(ctx, inputs, output)
+            return output
+
+        def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
+            return _differentiate(ctx, gradients, *grads[:results])
+
+        torch.library.register_autograd(self._dispatched, backward, setup_context=setup)
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(f"torchcaps_{self._name}", (torch.autograd.Function,), methods)
+        self._recorded = function.apply
 
 
-def register_gradients(
-    operator: Any,
-    call_type: type,
-    gradients: Callable[..., Gradients],
-    *,
-    results: int = 1,
-    keep: Callable[[Any, Tensor], tuple[Any, ...]] | None = None,
-) -> None:
-    """Make an operator differentiable.
-
-    Args:
-        gradients: Takes the call, the names of the arguments that need a gradient, the gradient
-            of each result, and the state. It returns gradients by name.
-        results: How many of the outputs are results. The others are the state.
-        keep: From the call and its one output, the call and the state to save instead.
-    """
-
-    def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        call = call_type(*inputs)
-        if isinstance(output, Tensor):
-            save(ctx, *(keep(call, output) if keep else [call]))
-        else:
-            save(ctx, call, *output[results:])
-            ctx.mark_non_differentiable(*output[results:])
-            ctx.set_materialize_grads(False)
-
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        return differentiate(ctx, gradients, *grads[:results])
-
-    torch.library.register_autograd(operator, backward, setup_context=setup)
+def _is_plain(tensor: Tensor) -> bool:
+    """False for subclasses, and for batched or lazily zero gradients, which have no memory."""
+    plain = type(tensor) in (Tensor, torch.nn.Parameter)
+    return plain and torch_private.has_storage(tensor) and tensor.data_ptr() != 0
 
 
-def save(ctx: Any, call: Any, *state: Tensor | None) -> None:
-    """Keep a call for `differentiate`. Tensors go through autograd, which watches for changes."""
+def _save(ctx: Any, call: Any, *state: Tensor | None) -> None:
+    """Keep a call for backward. Tensors go through autograd, which watches for changes."""
     ctx.save_for_backward(*[one if isinstance(one, Tensor) else None for one in call], *state)
     ctx.call = call._make([None if isinstance(one, Tensor) else one for one in call])
 
 
-def differentiate(
+def _differentiate(
     ctx: Any, gradients: Callable[..., Gradients], *grads: Tensor | None
 ) -> tuple[Any, ...]:
     """Call `gradients` as `register_gradients` describes, and put its answer in order."""

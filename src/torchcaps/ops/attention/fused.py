@@ -67,8 +67,8 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients
     return {"capsules": capsules, "weight": weight, "query": query}
 
 
-attend = library.define("attend", _Call, _forward_cpu, _forward_fake)
-_backward = library.define(
+attend = library.Operator("attend", _Call, _forward_cpu, _forward_fake)
+_backward = library.Operator(
     "attend_backward", _Call, _backward_cpu, _backward_fake, before="Tensor grad", outputs=3
 )
-library.register_gradients(attend, _Call, _gradients)
+attend.register_gradients(_gradients)

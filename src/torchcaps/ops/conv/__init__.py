@@ -6,17 +6,19 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from torchcaps.ops import backend
 from torchcaps.ops.conv import fused, plan, reference
 
-Method = Literal["direct", "dots", "patches", "tiled", "unfolded", "winograd"]
+Method = Literal["direct", "dots", "patches", "pointwise", "tiled", "unfolded", "winograd"]
 
 _PATCHES_FROM = 1 << 19  # floats of output
 _DOTS_FROM = 1 << 20  # floats of weights
 _MOST_DOTS_PIXELS = 128
 _WINOGRAD_FROM = 3e7  # multiply-adds of the direct convolution
 _UNFOLDED_FROM = 4e6
+_POINTWISE_BELOW = 1e8  # Torch's own is as fast, but takes half a millisecond to start.
 _FEWEST_PIXELS = 512  # of output, to repay the rearranging of the weights
 
 
@@ -37,6 +39,8 @@ def choose(
         worthwhile = weight[0] % 16 == 0 and pixels * weight[0] >= _PATCHES_FROM
         return "patches" if worthwhile else "direct"
     kernel, work = tuple(weight[2:]), pixels * math.prod(weight)
+    if (*kernel, *stride, *padding) == (1, 1, 1, 1, 0, 0) and 0 < work < _POINTWISE_BELOW:
+        return "pointwise"
     if (kernel, *stride) == ((3, 3), 1, 1) and tuple(padding) in ((0, 0), (1, 1)):
         fits = weight[0] % 16 == weight[1] % 16 == 0 and min(axis.outputs for axis in space) >= 3
         if fits and pixels >= _FEWEST_PIXELS and work >= _WINOGRAD_FROM:
@@ -113,6 +117,8 @@ def conv2d(
         out = fused.winograd(images, weight, addend, padding[0])
     elif method == "unfolded":
         out = fused.unfolded(images, weight, stride, padding)
+    elif method == "pointwise":
+        out = linear(images.permute(0, 2, 3, 1), weight.flatten(1))
     else:
         out = fused.dots(images, weight, stride, padding)
     out = out if bias is None else out + bias

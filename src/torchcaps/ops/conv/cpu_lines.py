@@ -13,15 +13,6 @@ from numba.extending import intrinsic
 
 from torchcaps.ops.kernels.simd import LANES, emit_load, emit_store
 
-WEIGHT = (
-    (1 / 4, 0, 0),
-    (-1 / 6, -1 / 6, -1 / 6),
-    (-1 / 6, 1 / 6, -1 / 6),
-    (1 / 24, 1 / 12, 1 / 6),
-    (1 / 24, -1 / 12, 1 / 6),
-    (0, 0, 1),
-)
-
 
 class _Value(NamedTuple):
     """A vector whose arithmetic emits instructions."""

@@ -9,14 +9,13 @@ the forward one. The gradient of those flipped weights is the product of the pla
 with the expanded images.
 """
 
-import functools
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from torchcaps.ops.conv.cpu_lines import WEIGHT, collect, collect_onto, expand, spread
-from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
+from torchcaps.ops.conv.cpu_lines import collect, collect_onto, expand, spread
+from torchcaps.ops.conv.cpu_panels import into_panels, pitch, times_panels
+from torchcaps.ops.conv.cpu_planes import from_planes, to_planes
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, task_count
 from torchcaps.ops.kernels.simd import LANES, floats, splat, store
@@ -28,12 +27,10 @@ _MANY_CHANNELS = 64  # beyond this the weights do not fit anyway, and longer blo
 
 def forward(images: Tensor, weight: Tensor, addend: Tensor | None, padding: int) -> Tensor:
     """The result as (batch, height, width, channels). Channels are multiples of `LANES`."""
-    source = _pixels(images)
-    out = workspace.empty(*_output_size(source, padding), len(weight))
+    source, filters = _pixels(images), weight.shape[0]
+    out = workspace.empty(*_output_size(source, padding), filters)
     addend = None if addend is None else _pixels(addend)
-    _run(
-        source, padding, len(weight), _planes(weight.permute(2, 3, 1, 0), False), out, addend, None
-    )
+    _run(source, padding, filters, to_planes(weight, backward=False), out, addend, None)
     return out
 
 
@@ -43,14 +40,10 @@ def backward(
     """The gradients of images, as (batch, height, width, channels), and weight. Unwanted: empty."""
     channels = weight.shape[1]
     out = workspace.empty(*_output_size(grad, 2 - padding), channels) if wanted[0] else None
-    planes = _planes(weight.permute(2, 3, 0, 1), True) if wanted[0] else None
+    planes = to_planes(weight, backward=True) if wanted[0] else None
     partner = _pixels(images) if wanted[1] else None
     sums = _run(grad.contiguous(), 2 - padding, channels, planes, out, None, partner)
-    grad_weight = grad.new_empty(0)
-    if sums is not None:
-        total = sums[0] if len(sums) == 1 else sums.sum(0)
-        taps = (_weight_transform(True).T @ total).view(3, 3, -1, len(weight), LANES)
-        grad_weight = from_panels(taps).permute(2, 3, 0, 1).contiguous()
+    grad_weight = grad.new_empty(0) if sums is None else from_planes(sums, weight.shape)
     return grad.new_empty(0) if out is None else out, grad_weight
 
 
@@ -61,19 +54,6 @@ def _output_size(source: Tensor, padding: int) -> tuple[int, int, int]:
 
 def _pixels(images: Tensor) -> Tensor:
     return images.permute(0, 2, 3, 1).contiguous()
-
-
-@functools.cache
-def _weight_transform(flipped: bool) -> Tensor:
-    line = torch.tensor(WEIGHT, dtype=torch.float64, device="cpu")
-    both = torch.kron(line, line).float()
-    return both.flip(1) if flipped else both
-
-
-def _planes(taps: Tensor, flipped: bool) -> Tensor:
-    """(3, 3, before, after) as 36 matrices in panels."""
-    panels = to_panels(taps).view(9, -1)
-    return torch.mm(_weight_transform(flipped), panels, out=workspace.empty(36, panels.shape[1]))
 
 
 def _run(

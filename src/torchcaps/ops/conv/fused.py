@@ -61,7 +61,7 @@ def _backward_fake(grad: Tensor, wanted: list[bool], *others: Any) -> tuple[Tens
 
 def _define_backward(name: str, cpu: Callable[..., Any], state: str = "") -> Any:
     before = f"Tensor grad, bool[] wanted{state}"
-    return library.define(name, _Call, cpu, _backward_fake, before=before, outputs=2)
+    return library.Operator(name, _Call, cpu, _backward_fake, before=before, outputs=2)
 
 
 def _gradients(
@@ -139,42 +139,40 @@ def _patches_gradients(call: _PatchCall, needed: set[str], grad: Tensor, out: Te
     return {"images": images, "weight": weight, "bias": bias}
 
 
-dots = library.define(
+dots = library.Operator(
     "dot_conv", _Call, lambda call: kernels("conv.cpu_dots").forward(*call), _fake
 )
 
-tiled = library.define("tiled_conv", _Call, _tiled_cpu, _tiled_fake, outputs=3)
+tiled = library.Operator("tiled_conv", _Call, _tiled_cpu, _tiled_fake, outputs=3)
 _tiled_backward = _define_backward(
     "tiled_conv_backward",
     lambda grad, wanted, images, weight, call: _tiled(call).backward(grad, images, weight, wanted),
     ", Tensor image_planes, Tensor weight_planes",
 )
-library.register_gradients(tiled, _Call, partial(_gradients, _tiled_backward))
+tiled.register_gradients(partial(_gradients, _tiled_backward))
 
-unfolded = library.define("unfolded_conv", _Call, lambda call: _unfolded(call).forward(), _fake)
+unfolded = library.Operator("unfolded_conv", _Call, lambda call: _unfolded(call).forward(), _fake)
 _unfolded_backward = _define_backward(
     "unfolded_conv_backward", lambda grad, wanted, call: _unfolded(call).backward(grad, wanted)
 )
-library.register_gradients(unfolded, _Call, partial(_gradients, _unfolded_backward))
+unfolded.register_gradients(partial(_gradients, _unfolded_backward))
 
-winograd = library.define(
+winograd = library.Operator(
     "winograd_conv",
     _WinogradCall,
     lambda call: kernels("conv.cpu_winograd").forward(*call),
     lambda call: _fake(call.plain()),
 )
 _winograd_backward = _define_backward("winograd_conv_backward", _winograd_backward_cpu)
-library.register_gradients(
-    winograd, _WinogradCall, _winograd_gradients, keep=lambda call, _: (call._replace(addend=None),)
-)
+winograd.register_gradients(_winograd_gradients, keep=lambda call, _: (call._replace(addend=None),))
 
-patches = library.define(
+patches = library.Operator(
     "patch_conv",
     _PatchCall,
     lambda call: _patches(call).forward(call.weight, call.bias, call.relu),
     _fake,
 )
-_patches_backward = library.define(
+_patches_backward = library.Operator(
     "patch_conv_backward",
     _PatchCall,
     lambda grad, out, call: _patches(call).backward(grad, out, call.relu),
@@ -182,9 +180,7 @@ _patches_backward = library.define(
     before="Tensor grad, Tensor out",
     outputs=2,
 )
-library.register_gradients(
-    patches,
-    _PatchCall,
+patches.register_gradients(
     _patches_gradients,
     keep=lambda call, out: (call, out if call.relu else None),
 )

@@ -91,11 +91,11 @@ def _gradients(
     return Operands(*_backward(grad_poses, grad_activations, *state, *call))._asdict()
 
 
-_route = library.define(
+_route = library.Operator(
     "em_route", _Call, lambda call: _router(call).forward(), _forward_fake, outputs=5
 )
 _STATE = "Tensor grad_poses, Tensor grad_out, Tensor couplings, Tensor gaussians, Tensor amounts"
-_backward = library.define(
+_backward = library.Operator(
     "em_route_backward", _Call, _backward_cpu, _backward_fake, before=_STATE, outputs=5
 )
-library.register_gradients(_route, _Call, _gradients, results=2)
+_route.register_gradients(_gradients, results=2)

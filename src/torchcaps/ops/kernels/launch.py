@@ -13,6 +13,7 @@ import hashlib
 import logging
 import struct
 import threading
+from array import array
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -119,7 +120,7 @@ class Kernel(Native):
     def __call__(self, tasks: int, *arguments: Tensor | float | None) -> None:
         compiled = self._compiled or self.compile()
         values = [a if isinstance(a, int) else _as_integer(a) for a in arguments]
-        packed = (ctypes.c_int64 * len(values))(*values)
+        packed = (ctypes.c_int64 * len(values)).from_buffer(array("q", values))
         threads = min(tasks, torch.get_num_threads())
         if threads <= 1:
             compiled.ctypes(0, tasks, packed)
@@ -134,9 +135,11 @@ class Kernel(Native):
 
 
 def _as_integer(argument: Tensor | float | None) -> int:
+    if argument is None:
+        return 0
     if isinstance(argument, float):
         return int(struct.unpack("q", struct.pack("d", argument))[0])
-    return 0 if argument is None else address(argument)
+    return address(argument)
 
 
 def address(tensor: Tensor) -> int:

@@ -7,9 +7,10 @@ last tensor that views it is gone, so a layer may run twice before backward, or 
 
 import math
 import os
+import sys
 import threading
-import weakref
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -25,16 +26,26 @@ _idle: list[np.ndarray] = []  # oldest first
 _returned: deque[np.ndarray] = deque()
 
 
+class _Loan(np.ndarray):
+    """The start of a buffer, which goes back when this is freed."""
+
+    __slots__ = ("buffer",)
+    buffer: np.ndarray
+
+    def __del__(self, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_ending():  # By then this module's names may be gone.
+            _give_back(self.buffer)
+
+
 def empty(*shape: int) -> Tensor:
     """An uninitialised, contiguous float32 tensor on the CPU."""
     size = math.prod(shape)
     if size < _SMALLEST:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
-    buffer = _take(size + _ALIGNMENT)
-    start = -(buffer.ctypes.data // 4) % _ALIGNMENT
-    view = buffer[start : start + size].reshape(shape)
-    weakref.finalize(view, _give_back, buffer).atexit = False
-    return torch.from_numpy(view)  # its storage keeps `view` alive
+    buffer = _take(size)
+    loan = _Loan(shape, np.float32, buffer)
+    loan.buffer = buffer
+    return torch.from_numpy(loan)  # its storage keeps `loan` alive
 
 
 def zeros(*shape: int) -> Tensor:
@@ -51,13 +62,16 @@ def release() -> None:
 
 def _take(size: int) -> np.ndarray:
     with _lock:
-        _tidy()
+        if _returned:
+            _tidy()
         fits = [(len(b), -age) for age, b in enumerate(_idle) if size <= len(b) <= 2 * size]
         if fits:
             return _idle.pop(-min(fits)[1])  # the tightest, and of those the likeliest in cache
     # Rounded up by at most an eighth, so that batches of varying size share buffers.
     step = 1 << (size.bit_length() - 4)
-    return np.empty(-(-size // step) * step, np.float32)
+    size = -(-size // step) * step
+    buffer = np.empty(size + _ALIGNMENT, np.float32)
+    return buffer[-(buffer.ctypes.data // 4) % _ALIGNMENT :][:size]
 
 
 def _give_back(buffer: np.ndarray) -> None:

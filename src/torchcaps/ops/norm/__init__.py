@@ -1,5 +1,7 @@
 """Batch normalisation and a ReLU: one fused kernel for large maps, otherwise the reference."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -19,10 +21,13 @@ def norm_relu(
     momentum: float = 0.1,
     eps: float = 1e-5,
     shift: Tensor | None = None,
+    window: Sequence[int] = (),
+    largest: bool = False,
 ) -> Tensor:
     """`batch_norm` over (batch, channels, height, width), then a ReLU.
 
     Given a `shift` for each channel, the order is the reverse: the norm of relu(x + shift).
+    Given a `window`, the result is pooled: to each window's mean, or its `largest` value.
     Training updates the running `mean` and `variance`. The kernel's result is channels-last.
     """
     vectors = (weight, bias, mean, variance)
@@ -43,11 +48,18 @@ def norm_relu(
         pays=lambda: x.numel() >= _FUSED_FROM,
         obstacle=obstacle,
     ):
-        return reference.norm_relu(x, *vectors, training, momentum, eps, shift)
+        return reference.norm_relu(x, *vectors, training, momentum, eps, shift, window, largest)
     given = None if training else torch.stack([mean, variance])
-    out, moments = fused.norm_relu(x, weight, bias, given, eps, shift)
+    within = window if shift is None and _pools_in_kernel(x, window) else ()
+    out, moments = fused.norm_relu(x, weight, bias, given, eps, shift, within, largest)
     if training:
         count = x.numel() // x.shape[1]
         mean.lerp_(moments[0], momentum)
         variance.lerp_(moments[1] * (count / (count - 1)), momentum)
-    return out.permute(0, 3, 1, 2)
+    return reference.pooled(out.permute(0, 3, 1, 2), () if within else window, largest)
+
+
+def _pools_in_kernel(x: Tensor, window: Sequence[int]) -> bool:
+    if len(window) != 2 or min(window) < 1:
+        return False
+    return x.shape[1] % 16 == x.shape[2] % window[0] == x.shape[3] % window[1] == 0

@@ -5,23 +5,28 @@ the ReLU's mask from the input again, so it never reads the output. A row is a f
 so that consecutive additions go to different sums, and `table` holds each channel's coefficients
 as often. Tasks are fixed runs of rows, whose float32 sums are added in float64.
 
-Given a `shift`, the ReLU comes first instead: what is normalised is relu(x + shift).
+Given a `shift`, the ReLU comes first instead: what is normalised is relu(x + shift). Given a
+`window`, the result is pooled as it is made, so neither it nor its gradient ever has the full size.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import Kernel
+from torchcaps.ops.kernels.launch import Kernel, address
 from torchcaps.ops.kernels.simd import (
     HALF,
+    LANES,
     floats,
+    load,
     load_half,
     maximum,
     real,
+    splat,
     splat_half,
     store,
     where,
@@ -33,62 +38,70 @@ _RUN = 256  # rows
 _CENTRE, _SCALE, _BIAS, _OFFSET, _SLOPE, _SHIFT = range(6)  # the rows of `table`
 
 
-class _Map:
-    """One call, forward or backward."""
+class Norm:
+    """One call, forward or backward. Windows fill the map, whose channels then fill `LANES`."""
 
     def __init__(
-        self, x: Tensor, weight: Tensor, bias: Tensor, eps: float, shift: Tensor | None
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        given: Tensor | None,
+        eps: float,
+        shift: Tensor | None,
+        window: Sequence[int],
+        largest: bool,
     ) -> None:
-        self.x = x.permute(0, 2, 3, 1).contiguous()
-        channels = x.shape[1]
-        pixels = x.numel() // channels
+        self.x, self.given, self.relu_first = (
+            x.permute(0, 2, 3, 1).contiguous(),
+            given,
+            shift is not None,
+        )
+        batch, channels, height, width = x.shape
+        pixels = batch * height * width
         fold = math.gcd(pixels, 1 << ((_ROW - 1) // channels).bit_length())
-        rows, width = pixels // fold, fold * channels
-        self.tasks = -(-rows // _RUN)
-        table, sums = x.new_empty(6, width), x.new_empty(self.tasks, 2, width)
-        self.relu_first = shift is not None
+        rows, row = pixels // fold, fold * channels
+        self.tasks, self.channels = -(-rows // _RUN), channels
+        self.table = x.new_empty(6 + 2 * self.tasks, row)  # and after it each task's two sums
         if shift is not None:
-            table[_SHIFT] = shift.repeat(fold)
-        self.common = (self.x, table, sums, rows, width)
-        self.vectors = (channels, self.tasks, weight.contiguous(), bias.contiguous(), float(eps))
+            self.table[_SHIFT] = shift.repeat(fold)
+        table = address(self.table)
+        self.common = (address(self.x), table, table + 4 * 6 * row, rows, row)
+        self.vectors = (channels, self.tasks, weight.contiguous(), bias.contiguous(), eps)
+        tall, wide = window or (1, 1)
+        self.out_shape = (batch, height // tall, width // wide, channels)
+        self.windows = (channels, self.tasks, width, tall, wide, largest) if window else ()
 
+    def forward(self) -> tuple[Tensor, Tensor]:
+        """The result as (batch, height, width, channels), and the moments."""
+        if self.given is None:
+            # Squares are taken about a rough mean, or a large mean would cancel the variance away.
+            moments = self.x.new_empty(2, self.channels)
+            _rough_mean(1, *self.common, self.channels, self.relu_first)
+            _sum(self.tasks, *self.common, None, self.relu_first)
+        else:
+            moments = self.given.clone(memory_format=torch.contiguous_format)
+        _tabulate(1, *self.common, *self.vectors, moments, self.given is None, None, None)
+        return self._write(None, workspace.empty(*self.out_shape)), moments
 
-def forward(
-    x: Tensor, weight: Tensor, bias: Tensor, given: Tensor | None, eps: float, shift: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The result as (batch, height, width, channels), and the moments."""
-    one = _Map(x, weight, bias, eps, shift)
-    if given is None:
-        # Squares are taken about a rough mean, or a large mean would cancel the variance away.
-        moments = x.new_empty(2, x.shape[1])
-        _rough_mean(1, *one.common, x.shape[1], one.relu_first)
-        _sum(one.tasks, *one.common, None, one.relu_first)
-    else:
-        moments = given.clone(memory_format=torch.contiguous_format)
-    _tabulate(1, *one.common, *one.vectors, moments, given is None, None, None)
-    out = workspace.empty(*one.x.shape)
-    _write(one.tasks, *one.common, None, out, one.relu_first)
-    return out, moments
+    def backward(self, grad: Tensor, moments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of x, as (batch, height, width, channels), of weight and of bias."""
+        grad, tables = grad.contiguous(), (*self.common, *self.vectors, moments.contiguous())
+        weight, bias = self.x.new_empty(self.channels), self.x.new_empty(self.channels)
+        _tabulate(1, *tables, False, None, None)
+        if self.windows:
+            _pool(self.tasks, *self.common, *self.windows, grad, None)
+        else:
+            _sum(self.tasks, *self.common, grad, self.relu_first)
+        _tabulate(1, *tables, self.given is None, weight, bias)
+        return self._write(grad, workspace.empty(*self.x.shape)), weight, bias
 
-
-def backward(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    moments: Tensor,
-    eps: float,
-    training: bool,
-    shift: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of x, as (batch, height, width, channels), of weight and of bias."""
-    one, grad, moments = _Map(x, weight, bias, eps, shift), grad.contiguous(), moments.contiguous()
-    grads = workspace.empty(*one.x.shape), x.new_empty(x.shape[1]), x.new_empty(x.shape[1])
-    _tabulate(1, *one.common, *one.vectors, moments, False, None, None)
-    _sum(one.tasks, *one.common, grad, one.relu_first)
-    _tabulate(1, *one.common, *one.vectors, moments, training, *grads[1:])
-    _write(one.tasks, *one.common, grad, grads[0], one.relu_first)
-    return grads
+    def _write(self, grad: Tensor | None, out: Tensor) -> Tensor:
+        if self.windows:
+            _pool(self.tasks, *self.common, *self.windows, grad, out)
+        else:
+            _write(self.tasks, *self.common, grad, out, self.relu_first)
+        return out
 
 
 @subroutine(forceinline=True)
@@ -188,3 +201,64 @@ def _write(first: int, last: int, args: Any) -> None:
                 result = (passed - load_half(table + _OFFSET * width) - tilt) * scale
                 result = where(value, result) if relu_first else result
             store(out + (row + at), result)
+
+
+@Kernel
+def _pool(first: int, last: int, args: Any) -> None:
+    """`_write` for a pooled output or, given a gradient and no output, `_sum`."""
+    x, width, channels, tasks = floats(args[0]), args[4], args[5], args[6]
+    across, tall, wide, largest, grad, out = (
+        args[7] // args[9],
+        args[8],
+        args[9],
+        args[10],
+        args[11],
+        args[12],
+    )
+    count, row, share = (
+        args[3] * width // (channels * tall * wide),
+        args[7] * channels,
+        splat(1 / (tall * wide)),
+    )
+    zero = splat(0)
+    for task in range(first, last):
+        sums = floats(args[2]) + task * 2 * width
+        for at in range(0, 0 if out else 2 * width, LANES):
+            store(sums + at, zero)
+        for window in range(count * task // tasks, count * (task + 1) // tasks):
+            corner = window // across * tall * row + window % across * wide * channels
+            for channel in range(0, channels, LANES):
+                table, pooled = floats(args[1]) + channel, window * channels + channel
+                centre, scale, bias = (
+                    load(table),
+                    load(table + _SCALE * width),
+                    load(table + _BIAS * width),
+                )
+                total = best = winner = place = zero
+                for top in range(
+                    corner + channel, corner + tall * row if largest or not grad else 0, row
+                ):
+                    for at in range(top, top + wide * channels, channels):
+                        value = maximum(zero, (load(x + at) - centre) * scale + bias)
+                        winner = maximum(winner, where(maximum(best, value) - best, place))
+                        total, best, place = total + value, maximum(best, value), place + splat(1)
+                if not grad:  # A NaN is sure to show in the total only.
+                    store(floats(out) + pooled, best + total * zero if largest else total * share)
+                    continue
+                incoming = load(floats(grad) + pooled) * (splat(1) if largest else share)
+                offset, slope = load(table + _OFFSET * width), load(table + _SLOPE * width)
+                total = product = place = zero
+                for top in range(corner + channel, corner + tall * row, row):
+                    for at in range(top, top + wide * channels, channels):
+                        centred = load(x + at) - centre
+                        passed = where(maximum(zero, centred * scale + bias), incoming)
+                        if largest:
+                            passed, place = passed - where(winner - place, passed), place + splat(1)
+                        if out:
+                            store(floats(out) + at, (passed - offset - centred * slope) * scale)
+                        else:
+                            total, product = total + passed, product + passed * centred
+                if not out:
+                    to = sums + channel
+                    store(to, load(to) + total)
+                    store(to + width, load(to + width) + product)

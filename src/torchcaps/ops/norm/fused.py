@@ -4,6 +4,7 @@ It returns (batch, height, width, channels), and the moments that it used: a row
 row of biased variances. Given no moments, it takes the batch's.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -21,20 +22,23 @@ class _Call(NamedTuple):
     moments: Tensor | None
     eps: float
     shift: Tensor | None
+    window: Sequence[int]
+    largest: bool
 
 
 def _forward_fake(call: _Call) -> tuple[Tensor, Tensor]:
-    x = call.x
-    return x.new_empty(x.permute(0, 2, 3, 1).shape), x.new_empty(2, x.shape[1])
+    (batch, channels, height, width), (tall, wide) = call.x.shape, call.window or (1, 1)
+    out = call.x.new_empty(batch, height // tall, width // wide, channels)
+    return out, out.new_empty(2, channels)
 
 
-def _backward_cpu(grad: Tensor, used: Tensor, call: _Call) -> tuple[Tensor, Tensor, Tensor]:
-    x, weight, bias, given, eps, shift = call
-    return kernels("norm.cpu").backward(grad, x, weight, bias, used, eps, given is None, shift)
+def _norm(call: _Call) -> Any:
+    return kernels("norm.cpu").Norm(*call)
 
 
-def _backward_fake(grad: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return grad.new_empty(grad.shape), grad.new_empty(grad.shape[3]), grad.new_empty(grad.shape[3])
+def _backward_fake(grad: Tensor, used: Tensor, call: _Call) -> tuple[Tensor, Tensor, Tensor]:
+    shape = call.x.permute(0, 2, 3, 1).shape
+    return grad.new_empty(shape), grad.new_empty(shape[3]), grad.new_empty(shape[3])
 
 
 def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> library.Gradients:
@@ -43,9 +47,7 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> 
         mean, variance = (None, None) if training else moments
 
         def plain(call: _Call) -> Tensor:
-            return reference.norm_relu(
-                call.x, call.weight, call.bias, mean, variance, training, 0, call.eps, call.shift
-            )
+            return reference.norm_relu(*call[:3], mean, variance, training, 0, *call[4:])
 
         return library.reference_gradients(
             plain, call, needed - {"moments"}, grad.permute(0, 3, 1, 2)
@@ -55,11 +57,16 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> 
     return {"x": library.channels_first(x), "weight": weight, "bias": bias, "shift": shift}
 
 
-norm_relu = library.define(
-    "norm_relu", _Call, lambda call: kernels("norm.cpu").forward(*call), _forward_fake, outputs=2
+norm_relu = library.Operator(
+    "norm_relu", _Call, lambda call: _norm(call).forward(), _forward_fake, outputs=2
 )
 _STATE = "Tensor grad, Tensor used"
-_backward = library.define(
-    "norm_relu_backward", _Call, _backward_cpu, _backward_fake, before=_STATE, outputs=3
+_backward = library.Operator(
+    "norm_relu_backward",
+    _Call,
+    lambda grad, used, call: _norm(call).backward(grad, used),
+    _backward_fake,
+    before=_STATE,
+    outputs=3,
 )
-library.register_gradients(norm_relu, _Call, _gradients)
+norm_relu.register_gradients(_gradients)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchcaps.ops import library, torch_private
+from torchcaps.ops import library
 from torchcaps.ops.gpu import trial
 from torchcaps.ops.routing import reference
 from torchcaps.ops.routing.call import DIFFERENTIABLE, RouteCall
@@ -21,10 +21,7 @@ def route(call: RouteCall, vote_bias: Tensor | None) -> Tensor:
     bias = None if bias is None else bias.float()
     if not trial.takes(capsules):
         capsules, weight = capsules.float(), weight.float()
-    traced = torch.compiler.is_compiling() or type(capsules) is not Tensor
-    if traced or torch_private.has_dispatch_mode() or torch.is_autocast_enabled("cpu"):
-        return _route(capsules, weight, gate, bias, *others)[0]
-    return _DirectRoute.apply(capsules, weight, gate, bias, *others)
+    return _route(capsules, weight, gate, bias, *others)[0]
 
 
 def couplings(call: RouteCall, vote_bias: Tensor | None) -> list[Tensor]:
@@ -104,40 +101,15 @@ def _backward_fake(grad: Tensor, state: Tensor, kept: Tensor, gated: bool, call:
 
 
 def _gradients(
-    call: RouteCall,
-    needed: set[str],
-    grad: Tensor,
-    state: Tensor,
-    kept: Tensor,
-    direct: bool = False,
+    call: RouteCall, needed: set[str], grad: Tensor, state: Tensor, kept: Tensor
 ) -> library.Gradients:
     if torch.is_grad_enabled():
         return library.reference_gradients(RouteCall.parents, call, needed - {"scale"}, grad)
-    # Batched gradients have no memory of their own; torch's dispatcher unwraps them.
-    if direct and torch_private.has_storage(grad) and not torch.is_autocast_enabled("cpu"):
-        backward = _gpu().backward if trial.takes(grad) else _backward_cpu
-        found = backward(grad, state, kept, "gate" in needed, call)
-    else:
-        found = _backward(grad, state, kept, "gate" in needed, *call)
+    found = _backward(grad, state, kept, "gate" in needed, *call)
     return dict(zip(DIFFERENTIABLE, found, strict=True))
 
 
-class _DirectRoute(torch.autograd.Function):
-    """The operator without torch's dispatcher, which can take as long as the kernels."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        call = RouteCall(*arguments)
-        parents, state, kept = (_forward_cuda if trial.takes(call.capsules) else _forward_cpu)(call)
-        library.save(ctx, call, state, kept)
-        return parents
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return library.differentiate(ctx, functools.partial(_gradients, direct=True), *grads)
-
-
-_route = library.define(
+_route = library.Operator(
     "route",
     RouteCall,
     _forward_cpu,
@@ -145,7 +117,7 @@ _route = library.define(
     _forward_cuda,
     outputs=3,
 )
-_backward = library.define(
+_backward = library.Operator(
     "route_backward",
     RouteCall,
     _backward_cpu,
@@ -154,4 +126,4 @@ _backward = library.define(
     before="Tensor grad, Tensor state, Tensor kept, bool gate_grad",
     outputs=4,
 )
-library.register_gradients(_route, RouteCall, _gradients)
+_route.register_gradients(_gradients)

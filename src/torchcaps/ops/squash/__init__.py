@@ -72,14 +72,14 @@ def _on_cuda(grad: Tensor | None, call: _Call) -> Tensor:
     return kernels("squash.gpu").run(call.total, grad, call.constant)
 
 
-_squash = library.define(
+_squash = library.Operator(
     "squash",
     _Call,
     lambda call: kernels("squash.cpu").forward(*call),
     _fake,
     partial(_on_cuda, None),
 )
-_backward = library.define(
+_backward = library.Operator(
     "squash_backward",
     _Call,
     lambda grad, call: kernels("squash.cpu").backward(grad, *call),
@@ -87,4 +87,4 @@ _backward = library.define(
     _on_cuda,
     before="Tensor grad",
 )
-library.register_gradients(_squash, _Call, _gradients)
+_squash.register_gradients(_gradients)

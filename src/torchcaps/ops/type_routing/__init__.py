@@ -84,13 +84,13 @@ def _cpu() -> Any:
     return library.kernels("type_routing.cpu")
 
 
-_route = library.define(
+_route = library.Operator(
     "route_types",
     _Call,
     lambda call: _cpu().forward(*call),
     lambda call: call.votes.new_empty(call.votes.shape[:1] + call.votes.shape[2:]),
 )
-_backward = library.define(
+_backward = library.Operator(
     "route_types_backward",
     _Call,
     lambda grad, call: _cpu().backward(grad, *call),
@@ -98,4 +98,4 @@ _backward = library.define(
     before="Tensor grad",
     outputs=2,
 )
-library.register_gradients(_route, _Call, _gradients)
+_route.register_gradients(_gradients)
