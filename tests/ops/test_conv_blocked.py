@@ -67,6 +67,12 @@ def test_unfolded_agrees_with_torch(agree, batch, channels, filters, down, acros
     agree(*both("unfolded", layout, stride=stride, padding=padding), tensors, 3e-6)
 
 
+@pytest.mark.parametrize("layout", ["planes", "pixels", "sliced"])
+def test_pointwise_agrees_with_torch(agree, layout):
+    shapes = (3, 5, 4, 6), (7, 5, 1, 1), (7,), (3, 7, 4, 6)
+    agree(*both("pointwise", layout, relu=True), list(map(torch.randn, shapes)), 1e-6)
+
+
 @pytest.mark.parametrize("method", CASES)
 @pytest.mark.parametrize("threads", [1, 3])
 def test_deep_sums_over_several_blocks_and_tasks(agree, monkeypatch, method, threads):

@@ -6,6 +6,7 @@ from torch import nn
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import Recipe, create_model
+from torchcaps.models.text import WordVectors
 from torchcaps.nn import PrimaryCaps2d
 from torchcaps.training.muon import orthogonalise
 from torchcaps.training.optimizer import Optimizer, learning_rate
@@ -108,3 +109,24 @@ def test_capsnet_s_class_lr_factor_moves_the_class_matrices_alone_faster():
     torch.testing.assert_close(*moves)
     with pytest.raises(TorchcapsError, match="class_lr_factor must be above 0"):
         create_model("capsnet", class_lr_factor=0)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_word_vectors_take_the_steps_of_adam_without_momentum(sparse):
+    torch.manual_seed(0)
+    model = nn.Sequential(WordVectors(40, 5, 6, "tuned", 1.0), nn.Linear(6, 1))
+    twin = copy.deepcopy(model)
+    optimizer = ours(model, sparse_vectors=True, betas=(0.9, 0.8), weight_decay=0.1)
+    adam = torch.optim.Adam(twin[0].parameters(), 0.01, betas=(0.0, 0.8))
+    for tokens in torch.randint(40, (30, 2, 4)):
+        optimizer.zero_grad()
+        adam.zero_grad()
+        with optimizer.sparse_gradients(sparse):
+            model[0](tokens).sin().sum().backward()
+        twin[0](tokens).sin().sum().backward()
+        assert model[0].weight.grad.is_sparse == sparse
+        optimizer.step()
+        adam.step()
+    torch.testing.assert_close(model[0].weight, twin[0].weight)
+    assert not model[0].sparse
+    assert optimizer.tensors().keys() <= optimizer.layout().keys()

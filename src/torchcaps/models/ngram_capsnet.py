@@ -34,7 +34,14 @@ _LOSS_GAIN = 10  # from routed lengths to the logits of the loss
 _SCORE_GAIN = 2  # from margins to the logits of the scores
 _TYPICAL_ENTRIES = 1000
 _RECIPE = replace(
-    SHORT_RECIPE, lr=4e-3, batch_size=48, epochs=5, min_steps=400, prefer_last=True, last_fit=True
+    SHORT_RECIPE,
+    lr=4e-3,
+    batch_size=48,
+    epochs=5,
+    min_steps=400,
+    sparse_vectors=True,
+    prefer_last=True,
+    last_fit=True,
 )
 
 

@@ -1,6 +1,7 @@
 """What the text models share: word vectors, the length of each text, and the baselines' head."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -55,6 +56,7 @@ class WordVectors(nn.Module):
     """
 
     fixed: Tensor
+    sparse = False  # Whether the gradient is. Few optimisers take that.
 
     def __init__(
         self,
@@ -104,11 +106,12 @@ class WordVectors(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """(batch, tokens) to (batch, tokens, dim)."""
         trained = len(self.weight)
+        look_up = partial(embedding, padding_idx=self.padding_id, sparse=self.sparse)
         try:
             if not len(self.fixed):
-                return embedding(tokens, self.weight, self.padding_id)
+                return look_up(tokens, self.weight)
             is_fixed = tokens >= trained
-            own = embedding(tokens.masked_fill(is_fixed, 0), self.weight, self.padding_id)
+            own = look_up(tokens.masked_fill(is_fixed, 0), self.weight)
             fixed = embedding((tokens - trained).clamp(min=0), self.fixed)
         except IndexError as error:
             raise TorchcapsError(

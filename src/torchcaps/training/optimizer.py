@@ -3,19 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Adam
 
 from torchcaps.models import Recipe
+from torchcaps.models.text import WordVectors
 from torchcaps.nn import PrimaryCaps2d
 from torchcaps.nn.type_conv import TypeConv
 from torchcaps.training.muon import Muon
+from torchcaps.training.row_adam import RowAdam
 
 
 class Optimizer:
-    """Fused Adam, and Muon for convolutions if the recipe asks. Biases and scales never decay.
+    """Fused Adam, with `Muon` and `RowAdam` where the recipe asks. Biases and scales never decay.
 
     A submodule's attribute `lr_factor` multiplies the rate of all that it holds. On a GPU the
     rates are tensors, so that a recorded step follows the schedule.
@@ -23,27 +27,48 @@ class Optimizer:
 
     def __init__(self, model: nn.Module, recipe: Recipe) -> None:
         device = next(model.parameters()).device
-        members: dict[tuple[bool, float, float], list[Tensor]] = defaultdict(list)
+        members: dict[tuple[type, float, float], list[Tensor]] = defaultdict(list)
+        self._tables: list[WordVectors] = []
         for parameter, owner, factor in _trained(model, 1.0, set()):
-            muon = recipe.muon > 0 and parameter.ndim > 2 and _takes_muon(owner, recipe)
             decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
-            members[muon, decay, factor * (recipe.muon if muon else 1)].append(parameter)
+            if recipe.muon > 0 and parameter.ndim > 2 and _takes_muon(owner, recipe):
+                members[Muon, decay, factor * recipe.muon].append(parameter)
+            elif recipe.sparse_vectors and isinstance(owner, WordVectors):
+                members[RowAdam, 0.0, factor].append(parameter)
+                self._tables.append(owner)
+            else:
+                members[Adam, decay, factor].append(parameter)
         on_gpu = device.type == "cuda"
-        groups: tuple[list[dict[str, Any]], ...] = ([], [])
-        for (muon, decay, factor), parameters in members.items():
+        groups: dict[type, list[dict[str, Any]]] = defaultdict(list)
+        for (kind, decay, factor), parameters in members.items():
             lr = torch.zeros((), device=device) if on_gpu else 0.0
-            groups[muon].append(
+            groups[kind].append(
                 {"params": parameters, "weight_decay": decay, "factor": factor, "lr": lr}
             )
         first, second = recipe.betas
-        adam = torch.optim.Adam(
-            groups[0],
+        adam = Adam(
+            groups[Adam],
             betas=(first, second),
             decoupled_weight_decay=recipe.decoupled,
             fused=True,
             capturable=on_gpu,
         )
-        self._parts = [adam, *([Muon(groups[1])] if groups[1] else [])]
+        self._parts: list[torch.optim.Optimizer] = [adam]
+        if groups[Muon]:
+            self._parts.append(Muon(groups[Muon]))
+        if groups[RowAdam]:
+            self._parts.append(RowAdam(groups[RowAdam], second))
+
+    @contextmanager
+    def sparse_gradients(self, wanted: bool) -> Iterator[None]:
+        """If `wanted`, the word vectors that this can update row by row get sparse gradients."""
+        for table in self._tables:
+            table.sparse = wanted
+        try:
+            yield
+        finally:
+            for table in self._tables:
+                table.sparse = False
 
     def set_rate(self, rate: float) -> None:
         for group in (group for part in self._parts for group in part.param_groups):
@@ -70,12 +95,11 @@ class Optimizer:
 
     def layout(self) -> dict[str, Tensor]:
         """What `tensors` gives once every parameter has had a step, as far as shapes go."""
-        layout = {}
-        for number, (part, parameter) in enumerate(self._numbered()):
-            keys = ("momentum",) if isinstance(part, Muon) else ("step", "exp_avg", "exp_avg_sq")
-            for key in keys:
-                layout[f"{number}/{key}"] = torch.zeros(()) if key == "step" else parameter
-        return layout
+        return {
+            f"{number}/{key}": like
+            for number, (part, parameter) in enumerate(self._numbered())
+            for key, like in _layout(part, parameter).items()
+        }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         numbered = self._numbered()
@@ -83,7 +107,7 @@ class Optimizer:
             number, _, key = name.partition("/")
             part, parameter = numbered[int(number)]
             # The fused step walks memory in order, so a moment needs its parameter's strides.
-            like = tensor if key == "step" else parameter
+            like = parameter if tensor.shape == parameter.shape else tensor
             part.state[parameter][key] = torch.empty_like(like, device=parameter.device).copy_(
                 tensor
             )
@@ -97,6 +121,14 @@ class Optimizer:
             for parameter in group["params"]
         ]
         return sorted(pairs, key=lambda pair: pair[1].ndim <= 1)
+
+
+def _layout(part: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Tensor]:
+    if isinstance(part, Muon):
+        return {"momentum": parameter}
+    if isinstance(part, RowAdam):
+        return part.new_state(parameter)
+    return {"step": torch.zeros(()), "exp_avg": parameter, "exp_avg_sq": parameter}
 
 
 def _takes_muon(module: nn.Module, recipe: Recipe) -> bool:

@@ -92,11 +92,12 @@ class Step:
             self._generator.manual_seed(seed)  # Each process drops out other units.
         self._optimizer.zero_grad()
         mixed = self._precision != torch.float32
-        with torch.autocast(
-            self._device.type,
-            self._precision if mixed else None,
-            enabled=mixed,
-            cache_enabled=False,
+        precision = self._precision if mixed else None
+        # Recorded steps need fixed shapes, and processes average dense gradients.
+        sparse = self._device.type == "cpu" and not self._team.distributed
+        with (
+            torch.autocast(self._device.type, precision, enabled=mixed, cache_enabled=False),
+            self._optimizer.sparse_gradients(sparse),
         ):
             loss = self._loss(progress, *examples)
         if size > 1:

@@ -47,7 +47,10 @@ def _gradients(call: _Call, needed: set[str], grad: Tensor, moments: Tensor) -> 
         mean, variance = (None, None) if training else moments
 
         def plain(call: _Call) -> Tensor:
-            return reference.norm_relu(*call[:3], mean, variance, training, 0, *call[4:])
+            x, weight, bias, _, eps, shift, window, largest = call
+            return reference.norm_relu(
+                x, weight, bias, mean, variance, training, 0, eps, shift, window, largest
+            )
 
         return library.reference_gradients(
             plain, call, needed - {"moments"}, grad.permute(0, 3, 1, 2)
