@@ -63,7 +63,7 @@ class TiledConv:
         self.input = Transform.of(tall, wide, image, planes, self.wide_in)
 
         taps = np.arange(down.kernel * across.kernel).reshape(down.kernel, -1) * self.wide_in
-        kernel = _layout(taps, 1, taps.size * self.wide_in)
+        kernel = _layout(taps, 1, taps.size * self.wide_in)._replace(transposed=True)
         planes = _layout(plane[pair] * self.wide_out * self.depth + column, 1, self.depth)
         self.weight = Transform.of(rows.weight, columns.weight, kernel, planes, self.wide_in)
 
@@ -83,10 +83,10 @@ class TiledConv:
         """The result as (batch, height, width, channels), then the planes of both arguments."""
         image_planes = workspace.empty(self.planes, self.tiles, self.depth)
         self.input.apply(_channels_last(images, self.wide_in), image_planes, self.batch)
-        if self.wide_out > self.out_channels:
-            weight = pad(weight, (0, 0, 0, 0, 0, 0, 0, self.wide_out - self.out_channels))
+        spare = (0, self.wide_in - self.in_channels, 0, self.wide_out - self.out_channels)
+        weight = pad(weight, (0, 0, 0, 0, *spare)) if any(spare) else weight
         weight_planes = workspace.empty(self.planes, self.wide_out, self.depth)
-        self.weight.apply(_channels_last(weight, self.wide_in), weight_planes, self.wide_out)
+        self.weight.apply(weight.contiguous(), weight_planes, self.wide_out)
         products = workspace.empty(self.planes, self.block, self.wide_out)
         out = workspace.empty(self.batch, self.down.outputs, self.across.outputs, self.wide_out)
         for tiles, output in self.blocks:
@@ -121,11 +121,9 @@ class TiledConv:
             self.input.adjoint().apply(of_images, out, self.batch, overlap=self.tiles > self.batch)
             grad_images = out[..., : self.in_channels].contiguous()
         if wanted[1]:
-            kernel = (self.down.kernel, self.across.kernel)
-            out = workspace.empty(self.wide_out, kernel[0] * kernel[1], self.wide_in)
+            out = workspace.empty(self.wide_out, self.wide_in, self.down.kernel, self.across.kernel)
             self.weight.adjoint().apply(of_weight, out, self.wide_out)
-            grad_weight = transposed(out[: self.out_channels, :, : self.in_channels])
-            grad_weight = grad_weight.unflatten(2, kernel)
+            grad_weight = out[: self.out_channels, : self.in_channels].contiguous()
         return grad_images, grad_weight
 
 

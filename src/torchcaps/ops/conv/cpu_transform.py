@@ -30,6 +30,7 @@ from torchcaps.ops.kernels.simd import (
     stream,
 )
 from torchcaps.ops.kernels.subroutines import subroutine, typed_subroutine
+from torchcaps.ops.kernels.transpose import transpose
 
 _STORE, _ADD, _STREAM = range(3)
 _STREAMED_FROM = 1 << 23  # floats of output, 32 MB. They would leave the cache before their use.
@@ -44,11 +45,14 @@ class Addresses(NamedTuple):
             the rows, the first column and the end of the columns that exist. The rest is zero
             when read, and dropped when written.
         group: From one group to the next.
+        transposed: Each group lies as (channels, elements), and is one item. The tables are for
+            its transpose, which is made in scratch memory.
     """
 
     elements: Tensor
     items: Tensor
     group: int
+    transposed: bool = False
 
 
 class Sparse(NamedTuple):
@@ -98,12 +102,15 @@ class Transform(NamedTuple):
         (height, width), columns = self.source.elements.shape, self.target.elements.shape[1]
         longest = round_up(max(height, width), LANES)  # of the lists of sources
         beyond_cache = out.numel() >= _STREAMED_FROM and out.data_ptr() % (4 * LANES) == 0
-        mode = _ADD if overlap else _STREAM if beyond_cache else _STORE
+        streamed = beyond_cache and not self.target.transposed
+        mode = _ADD if overlap else _STREAM if streamed else _STORE
         size = 2 * longest + (1 + height * columns) * self.channels
+        turned = [side.group * side.transposed for side in (self.source, self.target)]
+        size += sum(turned)
         _transform(
-            tasks, source, *self.source, out, *self.target, *self.matrices[0], *self.matrices[1],
-            height, width, columns, self.channels, len(self.source.items), groups, tasks, mode,
-            workspace.empty(tasks, size), size, longest,
+            tasks, source, *self.source[:3], out, *self.target[:3], *self.matrices[0],
+            *self.matrices[1], height, width, columns, self.channels, len(self.source.items),
+            groups, tasks, mode, workspace.empty(tasks, size), size, longest, *turned,
         )  # fmt: skip
         return out
 
@@ -189,11 +196,18 @@ def _transform(first: int, last: int, args: Any) -> None:
     runs = groups * items // run
     for task in range(first, last):
         scratch = args[22] + 4 * task * args[23]
+        turned = scratch + 4 * (args[23] - args[25] - args[26])
+        taps = (args[25] + args[26]) // channels
         for number in range(runs * task // tasks, runs * (task + 1) // tasks):
             group, start = number * run // items, number * run % items
             source, out = args[0] + 4 * group * args[3], floats(args[4]) + group * args[7]
             for at in range(0, args[7] if overlap else 0, LANES):
                 store(out + at, splat(0))
+            if args[25]:
+                transpose(floats(turned), channels, floats(source), taps, channels, taps)
+                source = turned
             for item in range(start, start + run):
-                _item(args, scratch, source, out, item, channels)
+                _item(args, scratch, source, floats(turned) if args[26] else out, item, channels)
+            if args[26]:
+                transpose(out, taps, floats(turned), channels, taps, channels)
     fence()
