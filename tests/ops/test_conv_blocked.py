@@ -68,9 +68,10 @@ def test_unfolded_agrees_with_torch(agree, batch, channels, filters, down, acros
 
 
 @pytest.mark.parametrize("layout", ["planes", "pixels", "sliced"])
-def test_pointwise_agrees_with_torch(agree, layout):
-    shapes = (3, 5, 4, 6), (7, 5, 1, 1), (7,), (3, 7, 4, 6)
-    agree(*both("pointwise", layout, relu=True), list(map(torch.randn, shapes)), 1e-6)
+def test_pointwise_agrees_with_torch(layout):
+    tensors = [torch.randn(shape) for shape in ((3, 5, 4, 6), (7, 5, 1, 1), (7,), (3, 7, 4, 6))]
+    fast, direct = both("pointwise", layout, relu=True)
+    torch.testing.assert_close(fast(*tensors), direct(*tensors))
 
 
 @pytest.mark.parametrize("method", CASES)

@@ -16,7 +16,7 @@ from torchcaps.ops.kernels.tiles import (
     emit_paired_rows,
     emit_paired_terms,
     emit_tile,
-    moved,
+    row_tiles,
 )
 
 _SIZE = types.int64
@@ -33,27 +33,23 @@ _SPECIAL_CASES = (
     {"a_row": 1},
     {"a_step": 1},
 )
+_AVX512_CASES = ({"depth": 4, "a_row": 4, "a_step": 1}, {"depth": 6, "a_row": 6, "a_step": 1})
 
 
 def _emit_panel(builder: Any, at: Operands, column: Any, width: int) -> None:
     """All rows of `width` columns, in the tallest tiles that fit."""
-    size = at.rows.type
     at = at._replace(c=builder.gep(at.c, [column]), b=builder.gep(at.b, [column]))
     if has_avx512() and isinstance(at.depth, ir.Constant):
         emit_paired_terms(builder, at, width)
         return
     paired = has_avx512() and width == LANES and isinstance(at.a_row, ir.Constant)
-    start = size(0)
     # Two multiply-add units of latency four need eight independent registers.
-    for height in (8, 1) if has_avx512() or width == HALF else (4, 1):
-        stop = builder.and_(at.rows, size(-height))
-        with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
-            c, a = moved(builder, at.c, at.c_row, row), moved(builder, at.a, at.a_row, row)
-            if paired and height > 1:
-                emit_paired_rows(builder, at._replace(c=c, a=a), height, width)
-            else:
-                emit_tile(builder, [at._replace(c=c, a=a)], height, width)
-        start = stop
+    heights = (8, 4, 2, 1) if has_avx512() else (8, 1) if width == HALF else (4, 1)
+    for tile, height in row_tiles(builder, at, heights):
+        if paired and height > 1:
+            emit_paired_rows(builder, tile, height, width)
+        else:
+            emit_tile(builder, [tile], height, width)
 
 
 def _emit_product(builder: Any, at: Operands) -> None:
@@ -71,7 +67,7 @@ def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any) -> Any:
         values = [item for group in args[:4] for item in cgutils.unpack_tuple(builder, group)]
         at = Operands(*values, add=args[4])  # type: ignore[misc]
         done = builder.append_basic_block()
-        for case in _SPECIAL_CASES:
+        for case in (*(_AVX512_CASES if has_avx512() else ()), *_SPECIAL_CASES):
             known = {name: at.rows.type(value) for name, value in case.items()}
             tests = [builder.icmp_signed("==", getattr(at, name), known[name]) for name in known]
             with builder.if_then(functools.reduce(builder.and_, tests)):

@@ -5,7 +5,8 @@ vector of columns. So the paired tiles load two floats of a at once, and work on
 wide, in which the two alternate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -33,6 +34,18 @@ class Operands(NamedTuple):
 def moved(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
     count = stride.type(count) if isinstance(count, int) else count
     return builder.gep(pointer, [builder.mul(stride, count)])
+
+
+def row_tiles(builder: Any, at: Operands, heights: Sequence[int]) -> Iterator[tuple[Operands, int]]:
+    """A tile and its height, inside a loop for each of `heights`, which are falling powers of 2."""
+    size = at.rows.type
+    start = size(0)
+    for height in heights:
+        stop = builder.and_(at.rows, size(-height))
+        with cgutils.for_range_slice(builder, start, stop, size(height)) as (row, _):
+            c, a = moved(builder, at.c, at.c_row, row), moved(builder, at.a, at.a_row, row)
+            yield at._replace(c=c, a=a), height
+        start = stop
 
 
 def emit_tile(builder: Any, panels: Sequence[Operands], height: int, width: int) -> None:
@@ -87,12 +100,16 @@ def _pair(builder: Any, pointer: Any, width: int) -> Any:
     return builder.bitcast(emit_splat(builder, both, width), ir.VectorType(FLOAT, 2 * width))
 
 
-def _emit_row(builder: Any, at: Operands, row: Any, vector: Any) -> None:
-    target = moved(builder, at.c, at.c_row, row)
-    total = cgutils.alloca_once_value(builder, vector)
-    with builder.if_then(at.add):
-        builder.store(builder.fadd(vector, emit_load(builder, target, vector.type.count)), total)
-    emit_store(builder, target, builder.load(total))
+def _emit_results(builder: Any, at: Operands, rows: Sequence[Any]) -> None:
+    targets = [moved(builder, at.c, at.c_row, row) for row in range(len(rows))]
+    with builder.if_else(at.add) as (adding, storing):
+        with adding:
+            for target, row in zip(targets, rows, strict=True):
+                earlier = emit_load(builder, target, row.type.count)
+                emit_store(builder, target, builder.fadd(row, earlier))
+        with storing:
+            for target, row in zip(targets, rows, strict=True):
+                emit_store(builder, target, row)
 
 
 def emit_paired_terms(builder: Any, at: Operands, width: int) -> None:
@@ -103,12 +120,12 @@ def emit_paired_terms(builder: Any, at: Operands, width: int) -> None:
     starts = [moved(builder, at.b, at.b_row, k) for k in range(at.depth.constant)]
     rows = [emit_load(builder, start, width) for start in starts]
     rights = [_zipped(builder, *pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
-    with cgutils.for_range(builder, at.rows) as loop:
-        a, total = moved(builder, at.a, at.a_row, loop.index), None
-        for k, right in enumerate(rights):
-            left = _pair(builder, moved(builder, a, at.a_step, 2 * k), width)
-            total = emit_fma(builder, left, right, total) if k else builder.fmul(left, right)
-        _emit_row(builder, at, loop.index, builder.fadd(*_unzipped(builder, total)))
+    for tile, height in row_tiles(builder, at, (4, 1)):
+        sums = [rights[0].type(None)] * height
+        for (k, right), row in product(enumerate(rights), range(height)):
+            term = moved(builder, moved(builder, tile.a, at.a_row, row), at.a_step, 2 * k)
+            sums[row] = emit_fma(builder, _pair(builder, term, width), right, sums[row])
+        _emit_results(builder, tile, [builder.fadd(*_unzipped(builder, one)) for one in sums])
 
 
 def emit_paired_rows(builder: Any, at: Operands, height: int, width: int) -> None:
@@ -122,5 +139,4 @@ def emit_paired_rows(builder: Any, at: Operands, height: int, width: int) -> Non
             left = _pair(builder, moved(builder, a, at.a_row, 2 * k), width)
             builder.store(emit_fma(builder, left, right, builder.load(total)), total)
     rows = [row for total in sums for row in _unzipped(builder, builder.load(total))]
-    for row, vector in enumerate(rows):
-        _emit_row(builder, at, row, vector)
+    _emit_results(builder, at, rows)
