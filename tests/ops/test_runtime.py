@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from torchcaps import functional as F
+from torchcaps.ops import torch_private
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.kernels import ahead, launch, workspace
 
@@ -144,6 +145,34 @@ def test_operators_are_registered_soundly(name, monkeypatch):
     inputs = inputs_of("own")[:1] if name == "squash" else inputs_of(name)
     outcome = torch.library.opcheck(operator, (*inputs, *rest))
     assert set(outcome.values()) == {"SUCCESS"}
+
+
+@each_operation
+def test_going_around_the_dispatcher_changes_no_bit(monkeypatch, name):
+    direct = results(name)
+    monkeypatch.setattr(torch_private, "has_dispatch_mode", lambda: True)
+    assert all(map(torch.equal, results(name), direct))
+
+
+def test_a_kernel_reads_an_integer_as_the_float_that_it_stands_for():
+    (total, _) = inputs_of("own")
+    assert torch.equal(F.squash(total, constant=2), F.squash(total, constant=2.0))
+
+
+@each_operation
+def test_a_gradient_that_torch_never_wrote_down(name):
+    inputs = inputs_of(name)
+    grads = torch.autograd.grad(OPERATIONS[name][0](*inputs).sgn().sum(), inputs)
+    assert not any(grad.any() for grad in grads)
+
+
+@each_operation
+def test_another_default_device_is_ignored(name):
+    inputs = inputs_of(name)
+    with torch.device("meta"):
+        out = OPERATIONS[name][0](*inputs)
+        grads = torch.autograd.grad(out.square().sum(), inputs)
+    assert all(map(torch.equal, [out, *grads], results(name)))
 
 
 def test_a_buffer_is_reused_only_when_every_view_is_gone():
