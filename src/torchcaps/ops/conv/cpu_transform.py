@@ -34,6 +34,12 @@ from torchcaps.ops.kernels.transpose import transpose
 
 _STORE, _ADD, _STREAM = range(3)
 _STREAMED_FROM = 1 << 23  # floats of output, 32 MB. They would leave the cache before their use.
+# Positions of the kernel's arguments. A matrix takes three. Turned: a transposed group's floats.
+_SOURCE, _SOURCE_ELEMENTS, _SOURCE_ITEMS, _SOURCE_GROUP = range(4)
+_OUT, _OUT_ELEMENTS, _OUT_ITEMS, _OUT_GROUP = range(4, 8)
+_DOWN, _ACROSS = 8, 11
+_HEIGHT, _WIDTH, _COLUMNS, _CHANNELS, _ITEMS, _GROUPS, _TASKS, _MODE = range(14, 22)
+_SCRATCH, _SCRATCH_SIZE, _LONGEST, _SOURCE_TURNED, _OUT_TURNED = range(22, 27)
 
 
 class Addresses(NamedTuple):
@@ -158,11 +164,13 @@ def _item(args: Any, scratch: int, source: int, out: Any, item: int, channels: i
 
     Each step asks for a vector of the next row or column, which so arrives from memory in time.
     """
-    source_elements, out_elements = integers(args[1]), integers(args[5])
-    source_item, out_item = integers(args[2] + 40 * item), integers(args[6] + 40 * item)
-    down, across = (args[8], args[9], args[10]), (args[11], args[12], args[13])
-    height, width, columns = args[14], args[15], args[16]
-    sources, zeros = integers(scratch), scratch + 8 * args[24]
+    source_elements, out_elements = integers(args[_SOURCE_ELEMENTS]), integers(args[_OUT_ELEMENTS])
+    source_item = integers(args[_SOURCE_ITEMS] + 40 * item)
+    out_item = integers(args[_OUT_ITEMS] + 40 * item)
+    down = (args[_DOWN], args[_DOWN + 1], args[_DOWN + 2])
+    across = (args[_ACROSS], args[_ACROSS + 1], args[_ACROSS + 2])
+    height, width, columns, mode = args[_HEIGHT], args[_WIDTH], args[_COLUMNS], args[_MODE]
+    sources, zeros = integers(scratch), scratch + 8 * args[_LONGEST]
     half = zeros + 4 * channels
     for at in range(0, channels, LANES):
         store(floats(zeros) + at, splat(0))
@@ -183,31 +191,33 @@ def _item(args: Any, scratch: int, source: int, out: Any, item: int, channels: i
             exists = source_item[1] <= y < source_item[2]
             sources[y] = half + 4 * (q * height + y) * channels if exists else zeros
         for p in range(out_item[1], out_item[2]):
-            if args[21] != _STREAM:
+            if mode != _STREAM:
                 prefetch(out + out_elements[p * columns + min(q + 1, columns - 1)], channels)
-            _combine(out + out_elements[p * columns + q], sources, down, p, channels, args[21])
+            _combine(out + out_elements[p * columns + q], sources, down, p, channels, mode)
 
 
 @Kernel
 def _transform(first: int, last: int, args: Any) -> None:
-    channels, items, groups, tasks = args[17], args[18], args[19], args[20]
-    overlap = args[21] == _ADD
+    channels, items, groups, tasks = args[_CHANNELS], args[_ITEMS], args[_GROUPS], args[_TASKS]
+    overlap = args[_MODE] == _ADD
     run = items if overlap else 1  # items that stay with one task
     runs = groups * items // run
+    taps = (args[_SOURCE_TURNED] + args[_OUT_TURNED]) // channels
     for task in range(first, last):
-        scratch = args[22] + 4 * task * args[23]
-        turned = scratch + 4 * (args[23] - args[25] - args[26])
-        taps = (args[25] + args[26]) // channels
+        scratch = args[_SCRATCH] + 4 * task * args[_SCRATCH_SIZE]
+        turned = scratch + 4 * (args[_SCRATCH_SIZE] - taps * channels)
         for number in range(runs * task // tasks, runs * (task + 1) // tasks):
             group, start = number * run // items, number * run % items
-            source, out = args[0] + 4 * group * args[3], floats(args[4]) + group * args[7]
-            for at in range(0, args[7] if overlap else 0, LANES):
+            source = args[_SOURCE] + 4 * group * args[_SOURCE_GROUP]
+            out = floats(args[_OUT]) + group * args[_OUT_GROUP]
+            for at in range(0, args[_OUT_GROUP] if overlap else 0, LANES):
                 store(out + at, splat(0))
-            if args[25]:
+            if args[_SOURCE_TURNED]:
                 transpose(floats(turned), channels, floats(source), taps, channels, taps)
                 source = turned
+            to = floats(turned) if args[_OUT_TURNED] else out
             for item in range(start, start + run):
-                _item(args, scratch, source, floats(turned) if args[26] else out, item, channels)
-            if args[26]:
+                _item(args, scratch, source, to, item, channels)
+            if args[_OUT_TURNED]:
                 transpose(out, taps, floats(turned), channels, taps, channels)
     fence()

@@ -20,22 +20,19 @@ from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, address
 from torchcaps.ops.kernels.simd import (
     HALF,
-    LANES,
     floats,
-    load,
     load_half,
     maximum,
-    real,
-    splat,
     splat_half,
     store,
     where,
 )
 from torchcaps.ops.kernels.subroutines import subroutine
+from torchcaps.ops.norm.cpu_pool import pool
+from torchcaps.ops.norm.cpu_table import BIAS, OFFSET, SCALE, SHIFT, SLOPE, tabulate
 
 _ROW = 128  # floats, at least, if the pixels divide evenly
 _RUN = 256  # rows
-_CENTRE, _SCALE, _BIAS, _OFFSET, _SLOPE, _SHIFT = range(6)  # the rows of `table`
 
 
 class Norm:
@@ -52,11 +49,8 @@ class Norm:
         window: Sequence[int],
         largest: bool,
     ) -> None:
-        self.x, self.given, self.relu_first = (
-            x.permute(0, 2, 3, 1).contiguous(),
-            given,
-            shift is not None,
-        )
+        self.x, self.given = x.permute(0, 2, 3, 1).contiguous(), given
+        self.relu_first = shift is not None
         batch, channels, height, width = x.shape
         pixels = batch * height * width
         fold = math.gcd(pixels, 1 << ((_ROW - 1) // channels).bit_length())
@@ -64,7 +58,7 @@ class Norm:
         self.tasks, self.channels = -(-rows // _RUN), channels
         self.table = x.new_empty(6 + 2 * self.tasks, row)  # and after it each task's two sums
         if shift is not None:
-            self.table[_SHIFT] = shift.repeat(fold)
+            self.table[SHIFT] = shift.repeat(fold)
         table = address(self.table)
         self.common = (address(self.x), table, table + 4 * 6 * row, rows, row)
         self.vectors = (channels, self.tasks, weight.contiguous(), bias.contiguous(), eps)
@@ -81,24 +75,24 @@ class Norm:
             _sum(self.tasks, *self.common, None, self.relu_first)
         else:
             moments = self.given.clone(memory_format=torch.contiguous_format)
-        _tabulate(1, *self.common, *self.vectors, moments, self.given is None, None, None)
+        tabulate(1, *self.common, *self.vectors, moments, self.given is None, None, None)
         return self._write(None, workspace.empty(*self.out_shape)), moments
 
     def backward(self, grad: Tensor, moments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The gradients of x, as (batch, height, width, channels), of weight and of bias."""
         grad, tables = grad.contiguous(), (*self.common, *self.vectors, moments.contiguous())
         weight, bias = self.x.new_empty(self.channels), self.x.new_empty(self.channels)
-        _tabulate(1, *tables, False, None, None)
+        tabulate(1, *tables, False, None, None)
         if self.windows:
-            _pool(self.tasks, *self.common, *self.windows, grad, None)
+            pool(self.tasks, *self.common, *self.windows, grad, None)
         else:
             _sum(self.tasks, *self.common, grad, self.relu_first)
-        _tabulate(1, *tables, self.given is None, weight, bias)
+        tabulate(1, *tables, self.given is None, weight, bias)
         return self._write(grad, workspace.empty(*self.x.shape)), weight, bias
 
     def _write(self, grad: Tensor | None, out: Tensor) -> Tensor:
         if self.windows:
-            _pool(self.tasks, *self.common, *self.windows, grad, out)
+            pool(self.tasks, *self.common, *self.windows, grad, out)
         else:
             _write(self.tasks, *self.common, grad, out, self.relu_first)
         return out
@@ -107,13 +101,13 @@ class Norm:
 @subroutine(forceinline=True)
 def _input(x: Any, table: Any, width: int, relu_first: int) -> Any:
     if relu_first:
-        return maximum(splat_half(0), load_half(x) + load_half(table + _SHIFT * width))
+        return maximum(splat_half(0), load_half(x) + load_half(table + SHIFT * width))
     return load_half(x)
 
 
 @subroutine()
 def _rectified(centred: Any, table: Any, width: int) -> Any:
-    scale, bias = load_half(table + _SCALE * width), load_half(table + _BIAS * width)
+    scale, bias = load_half(table + SCALE * width), load_half(table + BIAS * width)
     return maximum(splat_half(0), centred * scale + bias)
 
 
@@ -153,35 +147,6 @@ def _sum(first: int, last: int, args: Any) -> None:
 
 
 @Kernel
-def _tabulate(first: int, last: int, args: Any) -> None:
-    """Fill `table`. First turn the sums into gradients if asked, or in training into moments."""
-    table, sums, width, channels = floats(args[1]), floats(args[2]), args[4], args[5]
-    moments, training, backward = floats(args[10]), args[11], args[12]
-    count = args[3] * width // channels
-    for channel in range(channels):
-        total = product = offset = slope = 0.0
-        for task in range(args[6] if training or backward else 0):
-            for at in range(task * 2 * width + channel, (task * 2 + 1) * width, channels):
-                total += sums[at]
-                product += sums[at + width]
-        if training and not backward:
-            moments[channel] = table[channel] + total / count
-            variance = (product - total * total / count) / count
-            moments[channels + channel] = 0.0 if variance < 0 else variance
-        inverse = 1 / math.sqrt(moments[channels + channel] + real(args[9]))
-        if backward:
-            floats(args[12])[channel], floats(args[13])[channel] = product * inverse, total
-            if training:
-                offset, slope = total / count, product * inverse * inverse / count
-        for at in range(channel, width, channels):
-            table[_CENTRE * width + at] = moments[channel]
-            table[_SCALE * width + at] = floats(args[7])[channel] * inverse
-            table[_BIAS * width + at] = floats(args[8])[channel]
-            table[_OFFSET * width + at] = offset
-            table[_SLOPE * width + at] = slope
-
-
-@Kernel
 def _write(first: int, last: int, args: Any) -> None:
     """Write the output or, given its gradient, that of x."""
     x, rows, width, grad, out = floats(args[0]), args[3], args[4], args[5], floats(args[6])
@@ -190,75 +155,14 @@ def _write(first: int, last: int, args: Any) -> None:
         for at in range(0, width, HALF):
             table = floats(args[1]) + at
             value = _input(x + (row + at), table, width, relu_first)
-            centred, scale = value - load_half(table), load_half(table + _SCALE * width)
-            result = centred * scale + load_half(table + _BIAS * width)
+            centred, scale = value - load_half(table), load_half(table + SCALE * width)
+            result = centred * scale + load_half(table + BIAS * width)
             if not relu_first:
                 result = _rectified(centred, table, width)
             if grad:
                 passed = load_half(floats(grad) + (row + at))
                 passed = passed if relu_first else where(result, passed)
-                tilt = centred * load_half(table + _SLOPE * width)
-                result = (passed - load_half(table + _OFFSET * width) - tilt) * scale
+                tilt = centred * load_half(table + SLOPE * width)
+                result = (passed - load_half(table + OFFSET * width) - tilt) * scale
                 result = where(value, result) if relu_first else result
             store(out + (row + at), result)
-
-
-@Kernel
-def _pool(first: int, last: int, args: Any) -> None:
-    """`_write` for a pooled output or, given a gradient and no output, `_sum`."""
-    x, width, channels, tasks = floats(args[0]), args[4], args[5], args[6]
-    across, tall, wide, largest, grad, out = (
-        args[7] // args[9],
-        args[8],
-        args[9],
-        args[10],
-        args[11],
-        args[12],
-    )
-    count, row, share = (
-        args[3] * width // (channels * tall * wide),
-        args[7] * channels,
-        splat(1 / (tall * wide)),
-    )
-    zero = splat(0)
-    for task in range(first, last):
-        sums = floats(args[2]) + task * 2 * width
-        for at in range(0, 0 if out else 2 * width, LANES):
-            store(sums + at, zero)
-        for window in range(count * task // tasks, count * (task + 1) // tasks):
-            corner = window // across * tall * row + window % across * wide * channels
-            for channel in range(0, channels, LANES):
-                table, pooled = floats(args[1]) + channel, window * channels + channel
-                centre, scale, bias = (
-                    load(table),
-                    load(table + _SCALE * width),
-                    load(table + _BIAS * width),
-                )
-                total = best = winner = place = zero
-                for top in range(
-                    corner + channel, corner + tall * row if largest or not grad else 0, row
-                ):
-                    for at in range(top, top + wide * channels, channels):
-                        value = maximum(zero, (load(x + at) - centre) * scale + bias)
-                        winner = maximum(winner, where(maximum(best, value) - best, place))
-                        total, best, place = total + value, maximum(best, value), place + splat(1)
-                if not grad:  # A NaN is sure to show in the total only.
-                    store(floats(out) + pooled, best + total * zero if largest else total * share)
-                    continue
-                incoming = load(floats(grad) + pooled) * (splat(1) if largest else share)
-                offset, slope = load(table + _OFFSET * width), load(table + _SLOPE * width)
-                total = product = place = zero
-                for top in range(corner + channel, corner + tall * row, row):
-                    for at in range(top, top + wide * channels, channels):
-                        centred = load(x + at) - centre
-                        passed = where(maximum(zero, centred * scale + bias), incoming)
-                        if largest:
-                            passed, place = passed - where(winner - place, passed), place + splat(1)
-                        if out:
-                            store(floats(out) + at, (passed - offset - centred * slope) * scale)
-                        else:
-                            total, product = total + passed, product + passed * centred
-                if not out:
-                    to = sums + channel
-                    store(to, load(to) + total)
-                    store(to + width, load(to + width) + product)
