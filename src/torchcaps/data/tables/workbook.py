@@ -50,11 +50,12 @@ def read_sheet(path: Path, sheet: str | int | None, prefer: str | None) -> tuple
 def _open_zipped(path: Path) -> _Book:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    book = CalamineWorkbook.from_filelike(repack(path))
+    parts, is_xlsx = repack(path)
+    book = CalamineWorkbook.from_filelike(parts)
 
     def load(name: str) -> _Sheet:
-        one = book.get_sheet_by_name(name)
-        merged = one.merged_cell_ranges or []
+        one = book.get_sheet_by_name(name, load_merged_cells=is_xlsx)
+        merged = one.merged_cell_ranges if is_xlsx else []
         return _Sheet(name, one.height, one.width, lambda: one.to_python(False), merged)
 
     shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)

@@ -26,8 +26,8 @@ _REFERENCE = re.compile(r"([A-Za-z]{1,8})([0-9]{1,12})")
 _HARMLESS = bytes.maketrans(bytes(range(32)) + b"&", b" " * 32 + b"_")
 
 
-def repack(path: Path) -> io.BytesIO:
-    """The parts of a workbook that hold its cells, unpacked. Raises ValueError for damage."""
+def repack(path: Path) -> tuple[io.BytesIO, bool]:
+    """A workbook's parts that hold cells, unpacked, and whether it is xlsx. Damage: ValueError."""
     copy, size = io.BytesIO(), 0
     with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as safe:
         parts = {one.filename.lower().replace("\\", "/"): one for one in archive.infolist()}
@@ -54,7 +54,7 @@ def repack(path: Path) -> io.BytesIO:
             safe.writestr(part.filename, content)
     check_size(path, sizes.copied_bytes())
     copy.seek(0)
-    return copy
+    return copy, is_xlsx
 
 
 def check_size(path: Path, size: int) -> None:
