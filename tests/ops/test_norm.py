@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from torchcaps.models.residual import NormReLU
+from torchcaps.models.residual import NormReLU, normalise_and_pool
 from torchcaps.ops import norm
 from torchcaps.ops.norm import norm_relu, reference
 
@@ -57,11 +57,22 @@ def test_pooling_agrees_with_torch(agree, shape, window, training, largest):
     agree(*sides, [x, *vectors, torch.rand(shape[1])], 1e-4)
 
 
-@pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.AvgPool2d((1, 3)), nn.Identity()])
-@pytest.mark.parametrize("affine", [True, False])
-def test_the_module_pools_last(pool, affine):
-    layer, x = NormReLU(16, affine=affine), torch.randn(3, 16, 4, 6)
-    torch.testing.assert_close(layer(x, pool=pool), pool(layer(x)))
+@pytest.mark.parametrize(
+    "pool", [nn.MaxPool2d(2), nn.AvgPool2d((1, 3)), nn.MaxPool2d(2, 1), nn.AvgPool2d(2, 2, 1)]
+)
+@pytest.mark.parametrize("layer", [NormReLU(16), NormReLU(16, affine=False), nn.GroupNorm(4, 16)])
+def test_any_pool_follows_any_norm(layer, pool):
+    x = torch.randn(3, 16, 4, 6)
+    torch.testing.assert_close(normalise_and_pool(layer, pool, x), pool(layer(x)))
+
+
+@pytest.mark.parametrize(("watched", "side"), [(0, 4), (1, 2)])
+def test_one_kernel_pools_unless_a_hook_would_notice(watched, side):
+    modules, x, seen = (NormReLU(16), nn.MaxPool2d(2)), torch.randn(3, 16, 4, 4), []
+    assert "Pool" not in normalise_and_pool(*modules, x).grad_fn.name()
+    modules[watched].register_forward_hook(lambda module, given, out: seen.append(out.shape))
+    normalise_and_pool(*modules, x)
+    assert seen == [(3, 16, side, side)]
 
 
 def test_channels_that_fill_no_vector_go_to_torch():
@@ -88,9 +99,10 @@ def test_a_large_mean_and_a_constant_channel_keep_their_variance():
 
 
 @pytest.mark.parametrize("options", [(True,), (False, (2, 2), True), (False, (2, 2), False)])
-def test_nan_comes_through(options):
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_nan_comes_through(options, value):
     x, *vectors = tensors_of((2, 16, 4, 4))
-    x[1, 3, 2, 2] = torch.nan
+    x[1, 3, 2, 2], vectors[0] = value, vectors[0].abs()
     fast, exact = both(16, *options)
     assert torch.equal(fast(x, *vectors).isnan(), exact(x, *vectors).isnan())
 

@@ -19,6 +19,11 @@ OPERATIONS = {
     "own": (partial(F.dynamic_routing, backend="fused"), (40, 256, 8), (256, 5, 16, 8)),
     "shared": (partial(F.dynamic_routing, amend=True, backend="fused"), (40, 256, 8), (5, 16, 8)),
     "tiled": (partial(conv2d, stride=(2, 2), method="tiled"), (9, 16, 24, 24), (16, 16, 9, 9)),
+    "winograd": (
+        partial(conv2d, padding=(1, 1), method="winograd"),
+        (9, 16, 24, 24),
+        (32, 16, 3, 3),
+    ),
     "patches": (partial(conv2d, relu=True, method="patches"), (9, 1, 28, 28), (112, 1, 9, 9)),
 }
 each_operation = pytest.mark.parametrize("name", OPERATIONS)
@@ -139,6 +144,7 @@ def test_operators_are_registered_soundly(name, monkeypatch):
     ops, geometry = torch.ops.torchcaps, ([2, 2], [1, 0])
     operator, rest = {
         "tiled": (ops.tiled_conv, geometry),
+        "winograd": (ops.winograd_conv, (None, 1)),
         "patches": (ops.patch_conv, (None, *geometry, True)),
         "squash": (ops.squash, (1.0,)),
     }.get(name, (ops.route, (None, None, None, [], [], 3, False, 1.0)))
@@ -164,6 +170,22 @@ def test_a_gradient_that_torch_never_wrote_down(name):
     inputs = inputs_of(name)
     grads = torch.autograd.grad(OPERATIONS[name][0](*inputs).sgn().sum(), inputs)
     assert not any(grad.any() for grad in grads)
+
+
+@each_operation
+def test_batched_gradients(name):
+    inputs = inputs_of(name)
+    out = OPERATIONS[name][0](*inputs)
+    both = torch.stack([2 * out, 4 * out]).detach()
+    grads = torch.autograd.grad(out, inputs, both, is_grads_batched=True)
+    assert_near([grad[1] / 2 for grad in grads], results(name)[1:])
+
+
+@pytest.mark.parametrize("name", ["own", "shared", "tiled", "winograd"])
+def test_a_result_may_be_changed_in_place(name):
+    inputs = inputs_of(name)
+    out = OPERATIONS[name][0](*inputs).mul_(2)
+    assert_near(torch.autograd.grad(out.square().sum() / 4, inputs), results(name)[1:])
 
 
 @each_operation

@@ -39,6 +39,14 @@ def test_modes(watch_kernels):
     assert not torch_private.in_forward_mode() and not torch_private.has_dispatch_mode()
 
 
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_hooks(kind):
+    module = torch.nn.ReLU()
+    with getattr(module, f"register_{kind}_hook")(print):
+        assert torch_private.has_hooks(module)
+    assert not torch_private.has_hooks(module)
+
+
 def test_a_constant_is_marked_as_torch_marks_it():
     theirs = torch.compiler.assume_constant_result(lambda: 1)
     assert vars(torch_private.constant_result(lambda: 1)) == vars(theirs) != {}

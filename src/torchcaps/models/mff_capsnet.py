@@ -30,6 +30,7 @@ from torchcaps.models.residual import (
     VOLUME_RECIPE,
     NormReLU,
     Trunk,
+    normalise_and_pool,
     scaled,
 )
 from torchcaps.models.routings import RoutingName, make_routing
@@ -90,7 +91,7 @@ class _Branch(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Primary capsules (batch, rows, columns, types, dim), and a_k as (batch, 1)."""
-        features = self.norm(features, pool=self.pool)
+        features = normalise_and_pool(self.norm, self.pool, features)
         if self.se is None:
             return self.primary(features), features.new_ones(features.shape[0], 1)
         # The gradient of `mean` would not be channels-last, and is slow to add to the other.

@@ -16,12 +16,14 @@ from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.norm import norm_relu
 from torchcaps.ops.norm.reference import pooled
 from torchcaps.ops.sizes import check_positive
+from torchcaps.ops.torch_private import has_hooks
 
 # The stem halves larger images, so that the cost and the number of capsules stay bounded.
 _LONGEST_SIDE = {1: 48, 2: 48, 3: 16}  # by the number of axes
 # Smaller images train enlarged to the second size: the recipes' shifts would be most of them.
 IMAGE_SIDES = (16, 24)
 _LIKENESS, _PIXEL_VARIANCE, _NOISE_VARIANCE = 0.9, 0.06, 5e-4
+_PLAIN_POOL = {"padding": 0, "dilation": 1, "ceil_mode": False, "divisor_override": None}
 RECIPE = Recipe(
     lr=6e-3,
     batch_size=128,
@@ -140,22 +142,14 @@ def make_conv(
 
 
 class NormReLU(nn.BatchNorm2d):
-    """Batch normalisation, then a ReLU. Given a `shift`, the norm of relu(x + shift)."""
+    """Batch normalisation, then a ReLU. The further arguments are those of `norm_relu`."""
 
     def forward(
-        self, x: Tensor, shift: Tensor | None = None, *, pool: nn.Module | None = None
-    ) -> Tensor:
-        """`pool` comes last. Its windows must lie side by side, with no padding."""
-        if isinstance(pool, nn.MaxPool2d | nn.AvgPool2d):
-            size, largest = pool.kernel_size, isinstance(pool, nn.MaxPool2d)
-            return self._normalise(
-                x, shift, (size, size) if isinstance(size, int) else size, largest
-            )
-        out = self._normalise(x, shift, (), False)
-        return out if pool is None else pool(out)
-
-    def _normalise(
-        self, x: Tensor, shift: Tensor | None, window: Sequence[int], largest: bool
+        self,
+        x: Tensor,
+        shift: Tensor | None = None,
+        window: Sequence[int] = (),
+        largest: bool = False,
     ) -> Tensor:
         if x.ndim == 5:  # A volume's slices, one below the other, are an image.
             return self.forward(x.flatten(2, 3), shift).unflatten(2, x.shape[2:4])
@@ -171,6 +165,18 @@ class NormReLU(nn.BatchNorm2d):
         return norm_relu(
             x, *vectors, self.training, self.momentum, self.eps, shift, window, largest
         )
+
+
+def normalise_and_pool(norm: nn.Module, pool: nn.Module, x: Tensor) -> Tensor:
+    """pool(norm(x)), in one kernel unless somebody has changed either module or is watching it."""
+    plain = type(norm) is NormReLU and type(pool) in (nn.MaxPool2d, nn.AvgPool2d)
+    if plain and not has_hooks(norm) and not has_hooks(pool):
+        size: Any = pool.kernel_size
+        usual = all(getattr(pool, name, value) == value for name, value in _PLAIN_POOL.items())
+        if usual and pool.stride == size:
+            window = (size, size) if isinstance(size, int) else size
+            return norm(x, None, window, type(pool) is nn.MaxPool2d)
+    return pool(norm(x))
 
 
 class Block(nn.Module):
@@ -200,7 +206,7 @@ class Block(nn.Module):
         self.shortcut = make_conv(axes, before, after, 1, stride) if reshapes else None
 
     def forward(self, x: Tensor) -> Tensor:
-        active = self.norm1(x, pool=self.pool)
+        active = normalise_and_pool(self.norm1, self.pool, x)
         inner = self.norm2(self.conv1(active))
         if not self.residual:
             return self.conv2(inner)

@@ -172,7 +172,8 @@ def channels_first(grad: Tensor) -> Tensor:
     Autograd adds another gradient to it in place, which it would not do to a view.
     """
     moved = grad.permute(0, 3, 1, 2)
-    return moved if torch.is_grad_enabled() else moved.detach()
+    batched = not torch.compiler.is_compiling() and not torch_private.has_storage(grad)
+    return moved if torch.is_grad_enabled() or batched else moved.detach()
 
 
 def reference_gradients(

@@ -38,6 +38,12 @@ def has_storage(tensor: Tensor) -> bool:
     return torch._C._has_storage(tensor)
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether any hook of this module's own sees what goes in or comes out."""
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
 def raw_stream(device: int) -> int:
     """The current CUDA stream's handle, without the time that a `torch.cuda.Stream` takes."""
     return torch._C._cuda_getCurrentRawStream(device)

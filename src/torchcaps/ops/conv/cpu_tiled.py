@@ -94,7 +94,9 @@ class TiledConv:
                 left, right = image_planes[run, tiles, :depth], weight_planes[run, :, :depth]
                 torch.bmm(left, right.mT, out=products[run, : left.shape[1]])
             output.apply(products, out, 1)
-        return out[..., : self.out_channels].contiguous(), image_planes, weight_planes
+        if self.wide_out > self.out_channels:  # A view could not be changed in place.
+            out = out[..., : self.out_channels].clone(memory_format=torch.contiguous_format)
+        return out, image_planes, weight_planes
 
     def backward(
         self, grad: Tensor, image_planes: Tensor, weight_planes: Tensor, wanted: Sequence[bool]

@@ -36,7 +36,8 @@ def pool(first: int, last: int, args: Any) -> None:
                         winner = maximum(winner, where(maximum(best, value) - best, place))
                         total, best, place = total + value, maximum(best, value), place + splat(1)
                 if not grad:  # A NaN is sure to show in the total only.
-                    store(floats(out) + pooled, best + total * zero if largest else total * share)
+                    result = maximum(best, zero - total) if largest else total * share
+                    store(floats(out) + pooled, result)
                     continue
                 incoming = load(floats(grad) + pooled) * (splat(1) if largest else share)
                 offset, slope = load(table + OFFSET * width), load(table + SLOPE * width)
