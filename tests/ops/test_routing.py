@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torchcaps import TorchcapsError
 from torchcaps import functional as F
 from torchcaps.ops.routing import cpu_own
+from torchcaps.ops.routing.cpu_shared_parents import BLOCK
 
 BACKENDS = ["reference", "fused"]
 fused = partial(F.dynamic_routing, backend="fused")
@@ -97,6 +98,17 @@ def test_kernel_agrees_with_reference(agree, sizes, options, extras):
 
     tensors = [capsules, weight, vote_bias, bias]
     agree(partial(route, "fused"), partial(route, "reference"), tensors, 1e-4)
+
+
+def test_shared_weights_take_many_examples_block_by_block(agree):
+    capsules, weight = problem(2 * BLOCK + 5, in_dim=6, out_dim=10, shared=True)
+    options = {"mask": torch.rand(capsules.shape[:2]) < 0.7, "count_scaling": "sqrt"}
+
+    def route(function, u, w, bias):
+        return function(u, w, bias=bias, **options)
+
+    tensors = [capsules, weight, 0.1 * torch.randn(3, 10)]
+    agree(partial(route, fused), partial(route, plain), tensors, 1e-5)
 
 
 def test_backward_can_recompute_the_couplings(agree, monkeypatch):

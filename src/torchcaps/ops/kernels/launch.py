@@ -11,6 +11,7 @@ import functools
 import gc
 import hashlib
 import logging
+import math
 import struct
 import threading
 from array import array
@@ -150,6 +151,12 @@ def address(tensor: Tensor) -> int:
             "converted between forward and backward?"
         )
     return tensor.data_ptr()
+
+
+def addresses(tensor: Tensor) -> list[int]:
+    """Where each `tensor[i]` starts. Cheaper than views, which small layers would notice."""
+    start, step = address(tensor), 4 * math.prod(tensor.shape[1:])
+    return [start + index * step for index in range(tensor.shape[0])]
 
 
 def task_count(units: int) -> int:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import address, round_up, task_count
+from torchcaps.ops.kernels.launch import address, addresses, round_up, task_count
 from torchcaps.ops.kernels.simd import HALF, LANES, has_avx512
 from torchcaps.ops.kernels.transpose import from_lanes, to_lanes
 from torchcaps.ops.routing import cpu_own_kernels as kernels
@@ -86,7 +86,7 @@ class OwnRouter:
         sums = workspace.zeros(self.tasks, *self.shape)
         unscaled = None if self.bias is None else workspace.zeros(*self.shape)
         incoming, parts, history = to_lanes(grad, self.batch), 1, []
-        for done, grad_total in enumerate(_addresses(grad_totals)):
+        for done, grad_total in enumerate(addresses(grad_totals)):
             step = iterations - 1 - done
             self._squash(True, totals[step], incoming, parts, None, grad_total, unscaled)
             history += [grad_total, running[step]]
@@ -177,11 +177,5 @@ class OwnRouter:
 
     def _split(self, state: Tensor) -> tuple[list[int], list[int]]:
         """The addresses of each iteration's s, and of the V that it starts from: none at first."""
-        addresses = _addresses(state)
-        return addresses[: self.settings.iterations], [0, *addresses[self.settings.iterations :]]
-
-
-def _addresses(tensor: Tensor) -> list[int]:
-    """Where each `tensor[i]` starts. Cheaper than views, which small layers would notice."""
-    step = 4 * math.prod(tensor.shape[1:])
-    return [address(tensor) + index * step for index in range(tensor.shape[0])]
+        parts = addresses(state)
+        return parts[: self.settings.iterations], [0, *parts[self.settings.iterations :]]

@@ -71,8 +71,8 @@ def _forward_fake(call: RouteCall) -> tuple[Tensor, ...]:
         state = (batch * grid, out_caps, out_dim)
         kept = _gpu().kept_shape(call)
     elif call.weight.ndim == 3:
-        state = (out_caps, batch * grid, out_dim)
-        kept = (iterations, out_caps, batch * grid, (in_dim + 7) // 8 * 8)
+        state = (out_caps, batch * grid, (out_dim + 7) // 8 * 8)
+        kept = (1 + (iterations - 1) * out_caps, batch * grid, (in_dim + 7) // 8 * 8)
     else:
         groups = (batch + 15) // 16
         state = (groups * grid, out_caps, out_dim, 16)

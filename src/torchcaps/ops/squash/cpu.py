@@ -7,12 +7,22 @@ again. With n = |s| and f = n / (k + n^2), the gradient is f g + s (s . g) f'(n)
 import math
 from typing import Any
 
+from numba import types
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel
-from torchcaps.ops.kernels.simd import HALF, floats, lane_sum, load_half, real, splat_half, store
-from torchcaps.ops.kernels.subroutines import subroutine
+from torchcaps.ops.kernels.simd import (
+    FLOATS,
+    HALF,
+    floats,
+    lane_sum,
+    load_half,
+    real,
+    splat_half,
+    store,
+)
+from torchcaps.ops.kernels.subroutines import subroutine, typed_subroutine
 
 _RUN = 1024  # capsules in a task
 
@@ -46,21 +56,24 @@ def _dot(a: Any, b: Any, dim: int) -> float:
     return total
 
 
+@typed_subroutine(types.void(FLOATS, FLOATS, types.int64, types.float64, types.int64))
+def squash_one(out: Any, total: Any, grad: int, constant: float, dim: int) -> None:
+    """Squash a capsule or, given the address of the result's gradient, find the capsule's."""
+    square, whole = _dot(total, total, dim), dim & -HALF
+    length, inverse = math.sqrt(square), 1 / (constant + square)
+    source, factor, along = floats(grad) if grad else total, length * inverse, 0.0
+    if grad and length > 0:
+        along = _dot(total, source, dim) * (constant - square) * inverse * inverse / length
+    for d in range(0, whole, HALF):
+        scaled = splat_half(factor) * load_half(source + d)
+        store(out + d, scaled + splat_half(along) * load_half(total + d))
+    for d in range(whole, dim):
+        out[d] = factor * source[d] + along * total[d]
+
+
 @Kernel
 def _squash(first: int, last: int, args: Any) -> None:
     constant, count, dim = real(args[3]), args[4], args[5]
-    whole = dim & -HALF
-    for capsule in range(first * _RUN, min(last * _RUN, count)):
-        out, total = floats(args[0]) + capsule * dim, floats(args[1]) + capsule * dim
-        square = _dot(total, total, dim)
-        length, inverse = math.sqrt(square), 1 / (constant + square)
-        source, factor, along = total, length * inverse, 0.0
-        if args[2]:
-            source = floats(args[2]) + capsule * dim
-            if length > 0:
-                along = _dot(total, source, dim) * (constant - square) * inverse * inverse / length
-        for d in range(0, whole, HALF):
-            scaled = splat_half(factor) * load_half(source + d)
-            store(out + d, scaled + splat_half(along) * load_half(total + d))
-        for d in range(whole, dim):
-            out[d] = factor * source[d] + along * total[d]
+    for at in range(first * _RUN * dim, min(last * _RUN, count) * dim, dim):
+        grad = args[2] + 4 * at if args[2] else 0
+        squash_one(floats(args[0]) + at, floats(args[1]) + at, grad, constant, dim)
