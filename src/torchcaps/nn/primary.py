@@ -82,23 +82,21 @@ class _PrimaryCaps(nn.Module):
                 f"{AXIS_NAMES[self._axes]}); got {tuple(x.shape)}"
             )
         check_fits(self, self._window, x.shape[2:])
-        total = self._convolve(x).movedim(1, -1)  # (batch, *space, out_types * out_dim)
-        if self.bias is not None:
-            total = torch.add(self.bias.to(total.dtype), total, alpha=self.scale)
-        elif self.scale != 1:
-            total = total * self.scale
-        total = total.unflatten(-1, (self.out_types, self.out_dim))
+        total = self._convolve(x, None if self.bias is None else self.bias / self.scale)
+        total = total.movedim(1, -1).unflatten(-1, (self.out_types, self.out_dim))
         if self.squash is not None:
-            return own_squash(self.squash, total)
-        return squash(total, constant=self.squash_constant)
+            return own_squash(self.squash, total * self.scale)
+        # The same as squashing `total * scale`, without a pass over memory each way.
+        return squash(total, constant=self.squash_constant / self.scale**2)
 
-    def _convolve(self, x: Tensor) -> Tensor:
+    def _convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self._axes == 3:
-            return conv3d(x, self.weight, self.stride, self.padding)
+            out = conv3d(x, self.weight, self.stride, self.padding)
+            return out if bias is None else out + bias.to(out.dtype)[:, None, None, None]
         if self._axes == 2:
-            return conv2d(x, self.weight, None, self.stride, self.padding)
+            return conv2d(x, self.weight, bias, self.stride, self.padding)
         row, weight = x[:, :, None], self.weight[:, :, None]
-        return conv2d(row, weight, None, (1, *self.stride), (0, *self.padding)).squeeze(2)
+        return conv2d(row, weight, bias, (1, *self.stride), (0, *self.padding)).squeeze(2)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -118,8 +118,9 @@ def conv2d(
     elif method == "unfolded":
         out = fused.unfolded(images, weight, stride, padding)
     elif method == "pointwise":
-        out = linear(images.permute(0, 2, 3, 1), weight.flatten(1))
+        out = linear(images.permute(0, 2, 3, 1), weight.flatten(1), bias)
     else:
         out = fused.dots(images, weight, stride, padding)
-    out = out if bias is None else out + bias
+    if bias is not None and method != "pointwise":
+        out = out.add_(bias)  # A new tensor would fault its pages in.
     return (out.relu() if relu else out).permute(0, 3, 1, 2)
