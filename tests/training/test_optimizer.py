@@ -41,6 +41,20 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     assert orthogonalise(torch.zeros(shape)).eq(0).all()
 
 
+@pytest.mark.parametrize("precision", ["ieee", "bf16"])
+def test_orthogonalising_a_matrix_of_rank_one_is_stable_at_any_precision(precision):
+    left, right = torch.randn(2, 1, 96, generator=torch.Generator().manual_seed(0))
+    matrices = (left.T @ right.repeat(1, 9))[None]
+    products = torch.backends.mkldnn.matmul
+    before, products.fp32_precision = products.fp32_precision, precision
+    try:
+        values = torch.linalg.svdvals(orthogonalise(matrices))[0]
+    finally:
+        products.fp32_precision = before
+    assert values[0].item() == pytest.approx(0.7, abs=0.05)
+    assert values[1] < (0.01 if precision == "ieee" else 0.6)
+
+
 @pytest.mark.parametrize("decoupled", [True, False])
 def test_without_muon_it_is_adam_and_biases_do_not_decay(decoupled):
     model, twin = network(), network()

@@ -22,12 +22,28 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
-    a, b, c = _POLYNOMIAL
-    for _ in range(_ITERATIONS):
+    precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    if not x.is_cpu or precision not in ("none", "ieee"):
+        x = x.bfloat16() if x.is_cuda else x
+        for _ in range(_ITERATIONS):
+            x = _factor(x @ x.mT) @ x
+    else:  # Only full float32 is exact enough to follow the small Gram matrix, and change x once.
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        product = factor = _factor(gram)
+        for _ in range(_ITERATIONS - 1):
+            gram = factor @ gram @ factor
+            factor = _factor(gram)
+            product = factor @ product
+        x = product @ x
     return (x.mT if tall else x).to(matrices.dtype)
+
+
+def _factor(gram: Tensor) -> Tensor:
+    """What one iteration multiplies x by, from x x'."""
+    a, b, c = _POLYNOMIAL
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor
 
 
 class Muon(torch.optim.Optimizer):
