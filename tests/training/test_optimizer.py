@@ -77,6 +77,14 @@ def test_muon_moves_convolutions_along_their_orthogonalised_gradient():
     assert (model[3].bias - before[3].bias).abs().tolist() == pytest.approx([0.01] * 3, rel=1e-3)
 
 
+def test_muon_keeps_the_recipes_share_of_its_momentum():
+    model = network()
+    optimizer = ours(model, muon=3.0, muon_momentum=0.75)
+    take_steps(model, optimizer, 1)
+    momenta = [one for name, one in optimizer.tensors().items() if name.endswith("momentum")]
+    torch.testing.assert_close(momenta, [0.25 * layer.weight.grad for layer in model[:2]])
+
+
 def test_lr_factor_applies_to_all_that_a_module_holds():
     model, before = nn.Sequential(network()[:2], *network()[2:]), network()
     model[0].lr_factor = 0.1

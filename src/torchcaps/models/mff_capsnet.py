@@ -67,8 +67,9 @@ _QUICK = {
     "channels": (64, 192, 256),
     "width": 0.5,
     "primary_types": 8,
+    "shared": False,
     "redrawn_share": 0.125,
-    "logit_gain": 6.0,
+    "logit_gain": 9.0,
 }
 _SMOOTHING = 0.1
 

@@ -19,6 +19,7 @@ class Recipe:
         betas: Adam's two decay rates.
         muon: Train 2-D and 3-D convolutions by Muon, at this multiple of the rate. 0: by Adam.
         muon_primary: Whether those include the convolutions of primary capsules.
+        muon_momentum: The share of its momentum that Muon keeps from step to step.
         sparse_vectors: Train word vectors with no momentum or decay, so that a step costs only
             as much as the words in its batch.
         weight_decay: On parameters with more than one axis.
@@ -45,6 +46,7 @@ class Recipe:
     betas: tuple[float, float] = (0.9, 0.999)
     muon: float = 0.0
     muon_primary: bool = False
+    muon_momentum: float = 0.9
     sparse_vectors: bool = False
     weight_decay: float = 0.0
     decoupled: bool = True

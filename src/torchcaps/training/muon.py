@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MOMENTUM = 0.9
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 5
 _ADAM_RMS = 0.2  # A typical entry of Adam's update, so that the two take rates of one size.
@@ -49,8 +48,9 @@ def _factor(gram: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Each weight is a matrix of its first axis by all the others. `lr` may be a tensor."""
 
-    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
+    def __init__(self, groups: Iterable[dict[str, Any]], momentum: float = 0.9) -> None:
         super().__init__(groups, {})
+        self._momentum = momentum
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -68,8 +68,8 @@ class Muon(torch.optim.Optimizer):
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
         grads = torch.stack([weight.grad for weight in weights])
         momenta = [self.state[weight]["momentum"] for weight in weights]
-        torch._foreach_lerp_(momenta, grads.unbind(), 1 - _MOMENTUM)
-        update = orthogonalise(grads.lerp_(torch.stack(momenta), _MOMENTUM).flatten(2))
+        torch._foreach_lerp_(momenta, grads.unbind(), 1 - self._momentum)
+        update = orthogonalise(grads.lerp_(torch.stack(momenta), self._momentum).flatten(2))
         update = update.mul_(_ADAM_RMS * math.sqrt(max(update.shape[1:]))).reshape(grads.shape)
         update = update.add_(torch.stack(weights), alpha=decay).mul_(lr)
         torch._foreach_sub_(weights, update.unbind())

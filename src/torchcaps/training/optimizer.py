@@ -55,7 +55,7 @@ class Optimizer:
         )
         self._parts: list[torch.optim.Optimizer] = [adam]
         if groups[Muon]:
-            self._parts.append(Muon(groups[Muon]))
+            self._parts.append(Muon(groups[Muon], recipe.muon_momentum))
         if groups[RowAdam]:
             self._parts.append(RowAdam(groups[RowAdam], second))
 

@@ -20,7 +20,7 @@ def check_settings(run: Run) -> None:
         len(budget) == 1
         and min(*budget, recipe.lr, recipe.batch_size, recipe.decay_steps) > 0
         and min(recipe.weight_decay, recipe.muon) >= 0
-        and all(0 <= share < 1 for share in (*recipe.betas, recipe.warmup))
+        and all(0 <= share < 1 for share in (*recipe.betas, recipe.muon_momentum, recipe.warmup))
         and all(isinstance(beta, float) for beta in recipe.betas)
         and 0 <= recipe.decay_rate <= 1
     ):
