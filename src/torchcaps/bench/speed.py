@@ -163,12 +163,13 @@ def types(rounds: int) -> dict[str, dict[str, float]]:
 
 
 def mff(rounds: int) -> dict[str, dict[str, float]]:
-    """MFF-CapsNet's step, at each recipe's batch size. Its rival is the reference backend."""
+    """MFF-CapsNet's training step. It has no yardstick, so its rival is the reference backend."""
     recipes, results = model_class("mff-capsnet").recipes, {}
-    cases = {"full width": "paper", "quarter width": "default", "quick recipe": "quick"}
-    for name, recipe in cases.items():
-        arguments = {} if recipe == "paper" else recipes[recipe].arguments
-        batch = recipes[recipe].batch_size
+    for name, arguments, batch in (
+        ("full width", {}, 128),
+        ("quarter width", recipes["default"].arguments, 128),
+        ("quick recipe", recipes["quick"].arguments, recipes["quick"].batch_size),
+    ):
         step = _trainer(create_model("mff-capsnet", **arguments), torch.rand(batch, 3, 32, 32))
         sides = use_backend("reference")(step), step
         results[f"MFF-CapsNet step, {name}, batch {batch}"] = compare(*sides, rounds, warm_up=1)

@@ -25,7 +25,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if not x.is_cpu or precision not in ("none", "ieee"):
         x = x.bfloat16() if x.is_cuda else x
         for _ in range(_ITERATIONS):
-            x = _factor(x @ x.mT) @ x
+            x = torch.baddbmm(x, _higher_terms(x @ x.mT), x, beta=_POLYNOMIAL[0])
     else:  # Only full float32 is exact enough to follow the small Gram matrix, and change x once.
         gram = x @ x.mT
         product = factor = _factor(gram)
@@ -37,11 +37,14 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return (x.mT if tall else x).to(matrices.dtype)
 
 
+def _higher_terms(gram: Tensor) -> Tensor:
+    return torch.baddbmm(gram, gram, gram, beta=_POLYNOMIAL[1], alpha=_POLYNOMIAL[2])
+
+
 def _factor(gram: Tensor) -> Tensor:
     """What one iteration multiplies x by, from x x'."""
-    a, b, c = _POLYNOMIAL
-    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-    factor.diagonal(dim1=1, dim2=2).add_(a)
+    factor = _higher_terms(gram)
+    factor.diagonal(dim1=1, dim2=2).add_(_POLYNOMIAL[0])
     return factor
 
 

@@ -111,16 +111,17 @@ def conv2d(
         return reference.conv2d(images, weight, bias, stride, padding, relu)
     if method == "patches":
         return fused.patches(images, weight, bias, stride, padding, relu).permute(0, 3, 1, 2)
+    if method == "pointwise":
+        out = linear(images.permute(0, 2, 3, 1), weight.flatten(1), bias)
+        return (out.relu() if relu else out).permute(0, 3, 1, 2)
     if method == "tiled":
         out = fused.tiled(images, weight, stride, padding)[0]
     elif method == "winograd":
         out = fused.winograd(images, weight, addend, padding[0])
     elif method == "unfolded":
         out = fused.unfolded(images, weight, stride, padding)
-    elif method == "pointwise":
-        out = linear(images.permute(0, 2, 3, 1), weight.flatten(1), bias)
     else:
         out = fused.dots(images, weight, stride, padding)
-    if bias is not None and method != "pointwise":
+    if bias is not None:
         out = out.add_(bias)  # A new tensor would fault its pages in.
     return (out.relu() if relu else out).permute(0, 3, 1, 2)

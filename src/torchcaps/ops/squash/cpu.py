@@ -74,6 +74,7 @@ def squash_one(out: Any, total: Any, grad: int, constant: float, dim: int) -> No
 @Kernel
 def _squash(first: int, last: int, args: Any) -> None:
     constant, count, dim = real(args[3]), args[4], args[5]
-    for at in range(first * _RUN * dim, min(last * _RUN, count) * dim, dim):
+    for capsule in range(first * _RUN, min(last * _RUN, count)):
+        at = capsule * dim
         grad = args[2] + 4 * at if args[2] else 0
         squash_one(floats(args[0]) + at, floats(args[1]) + at, grad, constant, dim)
