@@ -34,6 +34,8 @@ class Forgery:
         for name in TENSOR_FILES:
             file = path / f"{name}.safetensors"
             self.tensors[name], self.notes[name] = read_tensors(file, run.config)
+        if (file := path / "familiarity.safetensors").exists():
+            self.tensors[file.stem], self.notes[file.stem] = read_tensors(file, run.config)
 
     def save(self):
         config = self.config

@@ -18,6 +18,7 @@ import torchcaps
 from torchcaps import TorchcapsError
 from torchcaps.cli import main
 from torchcaps.runs import RunWriter, tensors
+from torchcaps.staging import replacing
 from torchcaps.training import api, loop
 from torchcaps.training.process import borrowed_threads
 
@@ -170,11 +171,12 @@ def test_a_full_disk_leaves_the_last_page_whole(run_copy, contents, monkeypatch)
     def fill(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    (run_copy / "explain.html").write_text('<meta name="generator" content="torchcaps explain">')
+    with replacing(run_copy / "explain.html", "explain") as file:
+        file.write_text("the last page")
     before, hidden = contents(run_copy), set(run_copy.glob(".*"))
     monkeypatch.setattr("torchcaps.report.page.render", lambda *_, **__: "a page")
     monkeypatch.setattr("torchcaps.explain.page.sections", Mock())  # Drawing takes seconds.
-    monkeypatch.setattr("torchcaps.explain.page._example_sections", lambda *_: {})
+    monkeypatch.setattr("torchcaps.explain.page._SECTIONS", {"classify": lambda *_: {}})
     with watched(lambda _, operation: operation == "write_bytes" and fill()):
         result = CliRunner().invoke(main, ["explain", str(run_copy), "--max-examples", "3"])
     assert result.exit_code == 2 and "explain.html: No space left on device" in result.stderr

@@ -12,16 +12,17 @@ from hypothesis import strategies as st
 import torchcaps
 from torchcaps import TorchcapsError
 from torchcaps.runs import Run, RunConfig, RunWriter
+from torchcaps.staging import replacing
 
 
 def test_files_of_a_finished_run(finished_run, contents):
     assert set(contents(finished_run)) == {
-        *("config.json", "history.csv"),
+        *("config.json", "history.csv", "findings.json", "familiarity.safetensors"),
         *("model.safetensors", "checkpoint.safetensors", "split.safetensors"),
     }
     assert len({(finished_run / name).stat().st_mode for name in contents(finished_run)}) == 1
     config = json.loads((finished_run / "config.json").read_text())
-    assert (config["format_version"], config["labels"]) == (1, ["0", "1", "2"])
+    assert (config["format_version"], config["labels"]) == (2, ["0", "1", "2"])
     assert config["arguments"]["input_shape"][0] == 1
 
 
@@ -31,9 +32,9 @@ def test_files_of_a_finished_run(finished_run, contents):
         ("config.json", None, "has no config.json"),
         ("config.json", lambda old: old[:200], "not JSON"),
         ("config.json", lambda old: b"[]", "not the config"),
-        ("config.json", lambda old: old.replace(b'version": 1', b'version": 2'), "Upgrade"),
+        ("config.json", lambda old: old.replace(b'version": 2', b'version": 3'), "Upgrade"),
         ("config.json", lambda old: old.replace(b'"seed": 0', b'"seed": 1'), "was edited"),
-        ("config.json", lambda old: old.replace(b'"labels"', b'"x"'), "'labels' is missing"),
+        ("config.json", lambda old: old.replace(b'"labels"', b'"x"'), "it was edited"),
         ("model.safetensors", None, "has no model.safetensors"),
         ("model.safetensors", lambda old: old[:-9], "model.safetensors is damaged"),
         ("model.safetensors", lambda old: old[:-9] + bytes(9), "checksum"),
@@ -149,7 +150,9 @@ def test_overwrite_that_dies_at_any_point_leaves_the_old_run_or_the_new(
 @pytest.mark.parametrize("ours", [True, False])
 def test_overwriting_a_run_removes_its_page_but_no_other(run_copy, bars_folder, tiny, ours):
     page = run_copy / "explain.html"
-    page.write_text('<meta name="generator" content="torchcaps explain">' if ours else "my notes")
+    with replacing(page, "explain") as file:
+        file.write_text("a page")
+    page.write_text("a page" if ours else "a page, with my notes")
     torchcaps.train(bars_folder, out=run_copy, overwrite=True, epochs=1, **tiny)
     assert page.exists() != ours
 

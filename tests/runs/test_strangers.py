@@ -13,6 +13,7 @@ import torchcaps
 from torchcaps import TorchcapsError, explain
 from torchcaps.cli import main
 from torchcaps.runs import tensors
+from torchcaps.runs.folder import FAMILIARITY
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning"),
@@ -60,7 +61,7 @@ def stranger(backbone_run, tmp_path):
     return shutil.copytree(backbone_run, tmp_path / "run")
 
 
-def test_load_reads_its_four_files_whatever_the_config_names(stranger, forge, in_child, tmp_path):
+def test_load_reads_its_own_files_whatever_the_config_names(stranger, forge, in_child, tmp_path):
     (stranger / "modeling.py").write_text("raise SystemExit('executed')")
     (secret := tmp_path / "secret").write_text("{}")
     run = forge(stranger)
@@ -78,7 +79,7 @@ def test_load_reads_its_four_files_whatever_the_config_names(stranger, forge, in
     run.save()
 
     def check():
-        assert audited_load(stranger) == (set(READ_BY_LOAD), "")
+        assert audited_load(stranger) == ({*READ_BY_LOAD, "ngrams.txt", FAMILIARITY}, "")
 
     in_child(check)
 
@@ -173,7 +174,8 @@ def test_no_file_may_be_a_pipe_a_device_or_huge(unfinished_run, few_tags, in_chi
     [
         *(".torchcaps-lock", ".torchcaps-scratch", ".torchcaps-incoming"),
         *(".torchcaps-scratch/checkpoint.safetensors", ".torchcaps-incoming/config.json"),
-        *("history.csv", "model.safetensors", "explain.html"),
+        *("history.csv", "model.safetensors", "explain.html", "findings.json"),
+        "familiarity.safetensors",
     ],
 )
 def test_training_writes_through_no_link(

@@ -15,11 +15,12 @@ def _reference_backend():
 
 @pytest.fixture(scope="session")
 def small():
-    """Makes an estimator of the default model, shrunk to learn in a fraction of a second."""
+    """Makes an estimator of the image default, shrunk to learn in a fraction of a second."""
 
     def make(**changes):
         defaults = {"epochs": 4, "batch_size": 16, "lr": 0.02, "augment": "none", "device": "cpu"}
-        return CapsuleClassifier(**{**defaults, "model_args": SMALL, **changes})
+        model = {"model": "mff-capsnet", "model_args": SMALL}
+        return CapsuleClassifier(**{**defaults, **model, **changes})
 
     return make
 

@@ -10,7 +10,7 @@ TINY = CapsuleClassifier(
     epochs=2,
     batch_size=48,
     lr=0.03,
-    model_args={"width": 0.03, "fusion": False, "se": False, "primary_types": 4, "class_dim": 4},
+    model_args={"primary_types": 4, "class_dim": 4},
     device="cpu",
 )
 

@@ -104,8 +104,9 @@ def test_export(fitted, blobs, tmp_path):
     torchcaps.export_onnx(tmp_path / "run", tmp_path / "model.onnx")
     session = runtime.InferenceSession(tmp_path / "model.onnx")
     settings = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
-    signals = (blobs[0][:7, None] - settings["mean"]) / settings["scale"]
-    inputs = {session.get_inputs()[0].name: signals[:, :, None].astype(np.float32)}
+    _, mean, scale = np.array([settings["numbers"][name] for name in settings["names"]]).T
+    rows = (blobs[0][:7] - mean) / scale
+    inputs = {session.get_inputs()[0].name: rows[:, None, None].astype(np.float32)}
     scores = session.run(["scores"], inputs)[0]
     np.testing.assert_allclose(scores, fitted.decision_function(blobs[0][:7]), atol=1e-4)
 
@@ -132,12 +133,13 @@ def test_pipeline_and_grid_search(small, blobs):
 
 
 @pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
-def test_two_threads_give_what_one_does(small, blobs):
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_two_jobs_give_what_one_does(small, blobs, backend):
     def run(jobs):
         results = cross_validate(small(epochs=2), *blobs, cv=2, n_jobs=jobs, return_estimator=True)
         return [estimator.transform(blobs[0]) for estimator in results["estimator"]]
 
-    with parallel_config("threading"):
+    with parallel_config(backend):
         parallel = run(2)
     np.testing.assert_allclose(parallel, run(1), atol=1e-3)
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::torchcaps.TorchcapsWarning")
 @pytest.mark.parametrize(
     ("given", "input_shape", "kind", "arranged"),
     [
-        ((4,), None, "signal", (1, 4)),
+        ((4,), (4,), "signal", (1, 4)),
         ((64,), (8, 8), "image", (1, 8, 8)),
         ((8, 12), None, "image", (1, 8, 12)),
         ((8, 12, 3), None, "image", (3, 8, 12)),
@@ -146,8 +146,8 @@ def test_several_labels(small, blobs, tmp_path):
         ({"model_args": {"decoder": True}}, "Leave it out of model_args"),
         ({"model": "capsule-b"}, "reads text input"),
         ({"augment": "rotate"}, "^augment= cannot apply 'rotate' to signals"),
-        ({"image_size": 8}, "^image_size= is for images, .* signals"),
-        ({"backbone": "any"}, "holds signals"),
+        ({"image_size": 8}, "^image_size= is for images, .* features"),
+        ({"backbone": "any"}, "holds features"),
     ],
 )
 def test_mistakes_name_the_parameter(small, blobs, options, message):

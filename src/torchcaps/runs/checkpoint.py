@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchcaps.data import SPLITS
 from torchcaps.runs.errors import damaged
-from torchcaps.tasks import Task
+from torchcaps.tasks import SeveralLabels, Task
 from torchcaps.validation import conforms
 
 _HEADING = re.compile(r"[a-z][a-z0-9_]*")
@@ -28,11 +28,12 @@ class TrainingState:
         lr: The last step's learning rate.
         loss_sum: The summed loss of the present epoch's examples.
         examples: How many those are.
+        right, judged: How many of them were classified rightly, of how many that were looked at.
         history: One row of figures per completed epoch.
         best_epoch: The epoch whose weights are kept, counted from 1. 0 before the first.
         thresholds: That epoch's threshold for each class, if examples may have several labels.
-        calibration: That epoch's map from scores to probabilities. None without a validation
-            split, and in runs from before it was stored.
+        calibration: That epoch's map from scores to probabilities, or the classes of a mask
+            that keep only their largest component. None without a validation split.
         figures: That epoch's figures by split, once the run has finished.
         finished: Whether the budget is spent and the last epoch is validated.
     """
@@ -45,6 +46,8 @@ class TrainingState:
     lr: float = 0.0
     loss_sum: float = 0.0
     examples: int = 0
+    right: int = 0
+    judged: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
     thresholds: list[float] | None = None
@@ -88,6 +91,7 @@ def check_state(state: TrainingState, task: Task, path: Path) -> None:
     between_epochs = state.batch == 0
     checks = {
         "position": min(counts) >= 0
+        and 0 <= state.right <= state.judged
         and between_epochs == (state.examples == 0)
         and (state.finished or state.progress < 1 or not between_epochs),
         # It is written to history.csv, where a spreadsheet would execute text.
@@ -96,7 +100,7 @@ def check_state(state: TrainingState, task: Task, path: Path) -> None:
         and all(_HEADING.fullmatch(key) for row in state.history for key in row),
         "best epoch": min(state.epoch, 1) <= state.best_epoch <= state.epoch,
         "thresholds": task.accepts_thresholds(state.thresholds)
-        if state.best_epoch
+        if state.best_epoch and isinstance(task, SeveralLabels)
         else state.thresholds is None,
         "figures": all(
             split in SPLITS and figures.keys() >= {"examples", *task.figures}

@@ -5,43 +5,32 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
+from torchcaps.data.reading import Reading
 from torchcaps.errors import TorchcapsError
-from torchcaps.runs.errors import damaged, too_new
-from torchcaps.runs.schema import check_fields, check_values, parse
+from torchcaps.runs.errors import damaged
+from torchcaps.runs.migrate import FORMAT_VERSION, lift
+from torchcaps.runs.schema import check_fields, parse
+from torchcaps.tasks.target_scale import TargetScale
 from torchcaps.validation import conforms
 
 FORMAT = "torchcaps-run"
-FORMAT_VERSION = 1
 _FRAME = ("format", "format_version", "checksum")
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
-_READING: dict[str, Any] = {
-    **dict.fromkeys(("columns", "text_columns", "label_columns"), list[str]),
-    **dict.fromkeys(("label_separators", "whole_labels", "cased_labels"), list[str]),
-    "sheet": str | None,
-    "encodings": dict[str, str],
-    "dialects": dict[str, Any],
-    **dict.fromkeys(("kind", "task"), str),
-    "window": int,
-    "scale": tuple[float, float],
-    **dict.fromkeys(("masks", "recordings"), dict[str, Any]),
-    **dict.fromkeys(("folders", "missing_label"), str | None),
-}
-_MASKS = {"colours": bool, "palette": list[int] | None, "values": list[int], "void": int | None}
-_RECORDINGS = {"rate": float | None, "names": list[str], "audio": bool}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """The content of config.json.
 
-    The checksums of stored runs cover exactly these fields. A new setting goes inside one of the
-    dicts, with a default that means what runs did without it.
+    A new field needs a default that means what runs did without it, or else a step in `migrate`.
 
     Attributes:
         model: The model's name in the registry.
@@ -54,8 +43,9 @@ class RunConfig:
         source: The data's absolute path, or its name.
         fingerprint: A hash of the data's content.
         data_options: How the data was read and split.
-        reading: What the data's reader chose, such as a table's columns; and the task, with its
-            settings.
+        reading: How the data was read.
+        task: What is predicted: `classify`, `regress` or `segment`.
+        task_settings: What the task fitted to the training targets, such as a regression's scale.
         seed: Of the split, the initial weights, the order of examples and the augmentation.
         training: The budget and the recipe, with the user's changes.
     """
@@ -70,18 +60,22 @@ class RunConfig:
     source: str
     fingerprint: str
     data_options: dict[str, Any]
-    reading: dict[str, Any]
+    reading: Reading
+    task: str
+    task_settings: dict[str, Any]
     seed: int
     training: dict[str, Any]
 
     @cached_property
-    def checksum(self) -> str:
-        """Shows edits, and ties the run's other files to it. The data is free to move."""
-        return _checksum(asdict(self))
+    def stored(self) -> dict[str, Any]:
+        """The JSON. For a config that was read, it is that of its file, in whatever format."""
+        content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
+        return {**content, "checksum": _checksum(content)}
 
     @property
-    def task(self) -> str:
-        return self.reading.get("task", "classify")
+    def checksum(self) -> str:
+        """Shows edits, and ties the run's other files to it. The data is free to move."""
+        return self.stored["checksum"]
 
     @property
     def split_seed(self) -> int:
@@ -89,8 +83,7 @@ class RunConfig:
         return self.seed if seed is None else seed
 
     def to_json(self) -> bytes:
-        content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
-        text = json.dumps({**content, "checksum": self.checksum}, indent=2, ensure_ascii=False)
+        text = json.dumps(self.stored, indent=2, ensure_ascii=False)
         # A file name that is not UTF-8 holds surrogates, which JSON can only take escaped.
         return f"{text}\n".encode(errors="backslashreplace")
 
@@ -109,17 +102,20 @@ class RunConfig:
                 f"{path} has format version {version!s:.20}, and this torchcaps reads up to "
                 f"{FORMAT_VERSION}. Upgrade torchcaps."
             )
-        if version != FORMAT_VERSION:
-            raise damaged(path, f"its format version is {version!r}")
-        known = {field.name for field in fields(cls)}
-        stored = {key: content[key] for key in content if key in known}
-        unknown = content.keys() - known - set(_FRAME)
-        if unknown and content.get("checksum") == _checksum(content):
-            raise too_new(path, f"the setting {min(unknown)!r}")
-        check_fields(stored, cls, path, seed=Integral)  # NumPy advises seeds of 128 bits.
-        config = cls(**stored)
-        if content.get("checksum") != config.checksum:
+        if type(version) is not int or version < 1:
+            raise damaged(path, f"its format version is {version!r:.20}")
+        if content.get("checksum") != _checksum(content):
             raise damaged(path, "it was edited, and only 'source' may be")
+        try:
+            lifted = lift({key: content[key] for key in content if key not in _FRAME}, version)
+        except ValueError as error:
+            raise damaged(path, error) from error
+        check_fields(lifted, cls, path, seed=Integral)  # NumPy advises seeds of 128 bits.
+        try:
+            config = cls(**{**lifted, "reading": msgspec.convert(lifted["reading"], Reading)})
+        except msgspec.ValidationError as error:
+            raise damaged(path, f"in its reading: {error}") from error
+        vars(config)["stored"] = content
         config._check(path)
         return config
 
@@ -136,17 +132,18 @@ class RunConfig:
             nameable = False
         if not nameable:
             raise damaged(path, "its source is neither a name nor a path")
-        check_values(self.reading, {k: _READING[k] for k in _READING if k in self.reading}, path)
-        if self.task == "segment":
-            check_values(self.reading.get("masks", {}), _MASKS, path)
-            if len(self.reading["masks"]["values"]) != len(self.labels):
-                raise damaged(path, "its masks' values do not fit its labels")
-        if "recordings" in self.reading:
-            check_values(self.reading["recordings"], _RECORDINGS, path)
-        if self.reading.get("window", 1) < 1:
-            raise damaged(path, "its window is empty")
-        if "" in self.reading.get("label_separators", ()):
-            raise damaged(path, "it has an empty label separator")
+        if self.task == "regress":
+            check_fields(self.task_settings, TargetScale, path)
+            scale = TargetScale(**self.task_settings)
+            if not min(scale.spread, scale.knee) > 0:
+                raise damaged(path, "its targets' scale is out of range")
+        coding, roles = self.reading.mask_coding, self.reading.roles
+        if self.task == "segment" and len(coding.values if coding else ()) != len(self.labels):
+            raise damaged(path, "its masks' values do not fit its labels")
+        if (roles and not roles.are_columns()) or (
+            self.reading.form == "tables" and not (roles and self.reading.tables)
+        ):
+            raise damaged(path, "its reading lacks a table or a column")
 
 
 def _checksum(content: Mapping[str, Any]) -> str:

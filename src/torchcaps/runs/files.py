@@ -1,5 +1,6 @@
 """Reading a file of a run, which may come from anyone, without being led out of its folder."""
 
+import os
 import stat
 from pathlib import Path
 
@@ -18,17 +19,33 @@ def check_plain(path: Path) -> int | None:
     """
     with reporting(f"Cannot read {path}"):
         try:
-            status = path.lstat()
+            status = _blob(path).lstat()
         except (FileNotFoundError, NotADirectoryError):
             return None
     if stat.S_ISLNK(status.st_mode):
         raise TorchcapsError(
             f"{path} is a link, and those in a run folder are not followed. If you trust where it "
-            "leads, as in a download cache, use a copy of the folder made with `cp -RL`."
+            "leads, use a copy of the folder made with `cp -RL`."
         )
     if not stat.S_ISREG(status.st_mode):
         raise TorchcapsError(f"{path} is a folder, a pipe or a device, and not a file. Remove it.")
     return status.st_size
+
+
+def _blob(path: Path) -> Path:
+    """Where a link in the Hugging Face hub's cache leads, and any other path as it is.
+
+    Such a link lies in REPOSITORY/snapshots/COMMIT. It may lead only into REPOSITORY/blobs, or on
+    from there to the blobs that the cache's repositories share.
+    """
+    if not path.is_symlink():
+        return path
+    snapshots, target = (Path(os.path.realpath(one)) for one in (path.parent / "..", path))
+    repository = snapshots.parent
+    if snapshots.name != "snapshots" or not repository.name.startswith("models--"):
+        return path
+    shared = repository.parent / "blobs" / target.name[:2]
+    return target if target.parent in (repository / "blobs", shared) else path
 
 
 def check_readable(path: Path) -> None:

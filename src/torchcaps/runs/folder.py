@@ -5,6 +5,7 @@ import os
 from dataclasses import is_dataclass
 from functools import cached_property
 from math import inf
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from torchcaps.runs.files import check_plain, read_file
 from torchcaps.runs.restoring import check_weights, restore_spec
 from torchcaps.runs.schema import check_fields
 from torchcaps.runs.tensors import read_tensors
-from torchcaps.tasks import task_of
+from torchcaps.tasks import SeveralLabels, task_of
 from torchcaps.validation import as_json
 
 CONFIG = "config.json"
@@ -35,7 +36,10 @@ SPLIT = "split.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model.safetensors"
 HISTORY = "history.csv"
+FINDINGS = "findings.json"
+FAMILIARITY = "familiarity.safetensors"
 PAGE = "explain.html"
+CARD = "README.md"
 SEEN = "seen"
 _Weights = dict[str, Tensor]
 
@@ -52,6 +56,8 @@ class Published(NamedTuple):
 class Run:
     """A run folder whose config has been read and checked."""
 
+    has_folder = True
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = as_path(path, "The run")
         if check_plain(self.path / CONFIG) is None:
@@ -61,7 +67,12 @@ class Run:
                 f"train` wrote (its {option('out')})."
             )
         self.config = RunConfig.from_json(read_file(self.path / CONFIG), self.path / CONFIG)
-        self.task = task_of(self.config)
+        self.task = task_of(self.config).restored(self.config.task_settings)
+
+    def default_page(self) -> Path:
+        """In the run's folder, unless it has none, or lies in the hub's cache."""
+        own = self.has_folder and not (self.path / CONFIG).is_symlink()
+        return self.path / PAGE if own else Path(PAGE)
 
     def data_options(self) -> DataOptions:
         stored, path = self.config.data_options, self.path / CONFIG
@@ -78,7 +89,6 @@ class Run:
 
     @cached_property
     def model_spec(self) -> ModelSpec:
-        """With the defaults of any arguments that are newer than the run."""
         return restore_spec(self.config, self.path / CONFIG)
 
     def preprocessing(self) -> Preprocessing:
@@ -164,7 +174,8 @@ class Run:
             )
         weights, notes = read_tensors(self.path / MODEL, self.config)
         thresholds = notes.get("thresholds")
-        if thresholds is not None and not self.task.accepts_thresholds(thresholds):
+        fit = isinstance(self.task, SeveralLabels) and self.task.accepts_thresholds(thresholds)
+        if thresholds is not None and not fit:
             raise damaged(self.path / MODEL, "its thresholds do not fit the labels")
         calibration = self._checked(notes.get("calibration"), MODEL)
         return Published(weights, thresholds, bool(notes.get("finished")), calibration)

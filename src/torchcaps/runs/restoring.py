@@ -19,7 +19,7 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def restore_spec(config: RunConfig, path: Path) -> ModelSpec:
-    """The stored arguments, and the defaults of those that the model has gained since."""
+    """The stored arguments, and the defaults of any that a user's model has gained since."""
     if not is_known(config.model):
         raise TorchcapsError(
             f"{path} has the model {config.model!r:.100}, which is not registered. "

@@ -11,19 +11,33 @@ import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from filelock import FileLock, Timeout
 
+from torchcaps import staging
 from torchcaps.data import Split
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, offered, option, reporting, warn
 from torchcaps.runs.checkpoint import Checkpoint
 from torchcaps.runs.config import FORMAT, RunConfig
 from torchcaps.runs.files import check_plain, read_file
-from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, MODEL, PAGE, SPLIT, Run
+from torchcaps.runs.findings import Findings
+from torchcaps.runs.folder import (
+    CARD,
+    CHECKPOINT,
+    CONFIG,
+    FAMILIARITY,
+    FINDINGS,
+    HISTORY,
+    MODEL,
+    PAGE,
+    SPLIT,
+    Run,
+)
 from torchcaps.runs.tensors import is_ours, write_tensors
 from torchcaps.staging import flush
 
@@ -31,7 +45,7 @@ _LOCK = ".torchcaps-lock"
 _SCRATCH = ".torchcaps-scratch"
 _INCOMING = ".torchcaps-incoming"
 _OWN = {_LOCK: stat.S_ISREG, _SCRATCH: stat.S_ISDIR, _INCOMING: stat.S_ISDIR}
-_CHANGING = (MODEL, CHECKPOINT, HISTORY)
+_CHANGING = (MODEL, CHECKPOINT, HISTORY, FINDINGS, FAMILIARITY)
 
 
 class RunWriter:
@@ -85,7 +99,13 @@ class RunWriter:
             )
 
     def start(
-        self, config: RunConfig, split: Split, files: Mapping[str, bytes], *, overwrite: bool
+        self,
+        config: RunConfig,
+        split: Split,
+        files: Mapping[str, bytes],
+        *,
+        overwrite: bool,
+        findings: Findings | None = None,
     ) -> None:
         """Begin a new run, in place of an old one if `overwrite`."""
         if not self._lock.is_locked:
@@ -95,6 +115,8 @@ class RunWriter:
             scratch = self._scratch()
             indices = {name: torch.tensor(members) for name, members in split.items()}
             write_tensors(scratch / SPLIT, indices, config, {})
+            if findings:
+                files = {**files, FINDINGS: findings.to_json(config.checksum)}
             for name, content in {**files, CONFIG: config.to_json()}.items():
                 (scratch / name).write_bytes(content)
             for file in scratch.iterdir():
@@ -107,6 +129,20 @@ class RunWriter:
         tensors, notes = checkpoint.flatten()
         with self._replacing(CHECKPOINT) as path:
             write_tensors(path, tensors, config, notes)
+
+    def save_familiarity(self, config: RunConfig, tensors: Mapping[str, torch.Tensor]) -> None:
+        with self._replacing(FAMILIARITY) as path:
+            write_tensors(path, tensors, config, {})
+
+    def record_baseline(
+        self, name: str, figures: Mapping[str, float], own: Mapping[str, float]
+    ) -> None:
+        """Add to the findings a baseline's figures on the test split, and the run's `own`."""
+        run = Run(self.path)
+        earlier = Findings.of_run(run) or Findings()
+        found = replace(earlier, baseline=name, baseline_figures={**figures}, figures={**own})
+        with self._replacing(FINDINGS) as path:
+            path.write_bytes(found.to_json(run.config.checksum))
 
     def publish(self, config: RunConfig, checkpoint: Checkpoint, *, weights: bool = True) -> None:
         """Replace the files that derive from a saved checkpoint."""
@@ -160,14 +196,17 @@ class RunWriter:
                 raise
 
     def _move_in(self) -> None:
-        """Complete `start`. Safe to repeat from any point, because the config moves last."""
+        """Complete `start`. Safe to repeat, because the split moves first and the config last."""
         incoming = self.path / _INCOMING
         if check_plain(incoming / CONFIG) is not None:
-            stale = (_listed_files(self.path) or set()) - (_listed_files(incoming) or set())
-            for name in (*_CHANGING, *stale):
-                (self.path / name).unlink(missing_ok=True)
-            _remove_page(self.path / PAGE)
-            for file in sorted(incoming.iterdir(), key=lambda file: file.name == CONFIG):
+            if check_plain(incoming / SPLIT) is not None:
+                stale = (_listed_files(self.path) or set()) - (_listed_files(incoming) or set())
+                for name in (*_CHANGING, *stale):
+                    (self.path / name).unlink(missing_ok=True)
+                _remove_ours(self.path / PAGE, "explain")
+                _remove_ours(self.path / CARD, "save")
+            order = {SPLIT: -1, CONFIG: 1}
+            for file in sorted(incoming.iterdir(), key=lambda file: order.get(file.name, 0)):
                 file.replace(self.path / file.name)
         incoming.rmdir()
 
@@ -199,14 +238,10 @@ def _listed_files(folder: Path) -> set[str] | None:
         return None
 
 
-def _remove_page(path: Path) -> None:
-    """The old run's page would pass for the new run's. A file of the user's own stays."""
-    if not path.is_symlink() and path.is_file():
-        from torchcaps.report.page import check_destination  # loads Jinja
-
-        with suppress(TorchcapsError):
-            check_destination(path, path.stem)
-            path.unlink()
+def _remove_ours(path: Path, command: str) -> None:
+    """The old run's page or card would pass for the new run's. A file of the user's own stays."""
+    if not path.is_symlink() and path.is_file() and staging.is_ours(path, command):
+        path.unlink()
 
 
 def _write_history(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

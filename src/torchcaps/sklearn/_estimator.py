@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from numbers import Integral
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -19,11 +19,13 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchcaps.data.example_shape import ExampleShape
-from torchcaps.data.in_memory import read_pair
+from torchcaps.data.load.memory import read_pair
+from torchcaps.data.reading import Reading
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, logging_to, renamed_options
-from torchcaps.inference import Classifier
+from torchcaps.inference import Predictor
 from torchcaps.models import Model
 from torchcaps.sklearn._inputs import checked_examples, checked_labels, group_cells
+from torchcaps.sklearn._migrate import PICKLE_VERSION, lift
 from torchcaps.sklearn._run import KeptRun
 from torchcaps.training.api import train
 
@@ -90,14 +92,15 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         for name in ("_run", "classes_", "history_", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
-        examples, (labels, classes) = checked_examples(X), checked_labels(y)
+        examples = checked_examples(X, None if self.input_shape is None else "signal")
+        labels, classes = checked_labels(y)
         # The columns of a data frame name the labels.
         named = labels.ndim == 2 and hasattr(y, "columns")
         dataset = read_pair(
             examples,
             y if named else labels,
             input_shape=self.input_shape,
-            hint={"kind": "text"} if isinstance(examples, list) else None,
+            like=Reading(kind="text") if isinstance(examples, list) else None,
         )
         if groups is not None:
             check_consistent_length(labels, groups)
@@ -118,7 +121,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             classifier = train(dataset, out=folder, group_column=grouping, **self._options())
             checkpoint = classifier.run.checkpoint()
             assert checkpoint is not None
-            run = KeptRun(classifier, self.device)
+            run = KeptRun.of(classifier, self.device)
         self._layout = ExampleShape.of(examples, self.input_shape)
         self._capsule_dim = 0
         with suppress(TorchcapsError), warnings.catch_warnings(action="ignore"):
@@ -185,7 +188,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             self._run.save(path, overwrite=overwrite)
 
     @property
-    def classifier_(self) -> Classifier:
+    def classifier_(self) -> Predictor:
         """The trained `torchcaps.Classifier`."""
         check_is_fitted(self)
         return self._run.with_folder(self.device)
@@ -195,6 +198,19 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """The trained PyTorch model."""
         return self._classifier().model
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values and the run's files, so that a pickle needs no folder and no GPU."""
+        state = {**super().__getstate__(), "_version": PICKLE_VERSION}
+        if "_run" in state:
+            state |= {"_run": self._run.files, "_layout": asdict(self._layout)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = lift(state)
+        if "_run" in state:
+            state |= {"_run": KeptRun(state["_run"]), "_layout": ExampleShape(**state["_layout"])}
+        super().__setstate__(state)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_run")
 
@@ -203,6 +219,7 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         # `string` and `one_d_array` stay off: to scikit-learn they mean that X is never checked
         # for numbers, and that it is never a matrix.
         tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = self.input_shape is None  # Among features.
         tags.classifier_tags.multi_label = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         tags.non_deterministic = self.minutes is not None
@@ -224,13 +241,13 @@ class CapsuleClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             "test_fraction": 0,
         }
 
-    def _classifier(self) -> Classifier:
+    def _classifier(self) -> Predictor:
         check_is_fitted(self)
         return self._run.classifier(self.device)
 
-    def _prepare(self, X: Any) -> tuple[Classifier, Any]:
+    def _prepare(self, X: Any) -> tuple[Predictor, Any]:
         """The classifier, and `X` as its input."""
-        classifier, examples = self._classifier(), checked_examples(X)
+        classifier, examples = self._classifier(), checked_examples(X, self._layout.kind)
         self._check_columns(X, examples, reset=False)
         return classifier, self._as_inputs(examples)
 

@@ -8,21 +8,29 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from torchcaps.data.example_shape import ExampleShape
-from torchcaps.data.in_memory import as_array, as_texts
+from torchcaps.data.features import frame_features
+from torchcaps.data.load.memory import as_array, as_texts
 from torchcaps.errors import TorchcapsError, reporting
 
-Layout = ExampleShape  # As pickles of the first release name it.
+Layout = ExampleShape  # For `_migrate`: the oldest pickles look for it here.
 _NAME = "CapsuleClassifier"
 
 
-def checked_examples(X: Any) -> np.ndarray | list[str]:
-    """Texts as a list, and all else as a finite array of numbers with at least two axes."""
+def checked_examples(X: Any, kind: str | None = None) -> np.ndarray | list[str]:
+    """Texts as a list, a frame of features as rows, and all else as numbers with two axes or more.
+
+    Args:
+        kind: That of a fitted estimator's examples.
+    """
+    if (rows := frame_features(X, kind)) is not None:
+        return rows
     if not issparse(X) and (texts := as_texts(X := as_array(X))) is not None:
         return texts
     # Objects become floats. Other types stay, since images of bytes would grow eightfold.
-    values = check_array(X, allow_nd=True, estimator=_NAME, input_name="X")
+    checks = {"allow_nd": True, "ensure_all_finite": "allow-nan", "estimator": _NAME}
+    values = check_array(X, **checks, input_name="X")
     if values.dtype.kind not in "buif":
-        values = check_array(values, dtype=np.float64, allow_nd=True, estimator=_NAME)
+        values = check_array(values, dtype=np.float64, **checks)
     return values
 
 

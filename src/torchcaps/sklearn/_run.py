@@ -5,38 +5,37 @@ import shutil
 import weakref
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
+from typing import Self
 
 import torch
 
-from torchcaps.inference import Classifier, load
+from torchcaps.inference import Predictor, load
 from torchcaps.runs import Run
 
 
 class KeptRun:
-    """The files of a finished run, and the classifier in them.
+    """The files of a finished run by name, and the classifier in them once it is needed."""
 
-    A pickle holds only the files. It thus needs no folder and no GPU, and its weights and
-    preprocessing are in the format that every later release reads.
-    """
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self.files = files
+        self._classifier: Predictor | None = None
+        self._device: str | torch.device | None = None
 
-    def __init__(self, classifier: Classifier, device: str | torch.device | None) -> None:
-        files = [path for path in classifier.run.path.iterdir() if not path.name.startswith(".")]
-        self._files = {path.name: path.read_bytes() for path in files}
-        self._device = device
-        self._classifier: Classifier | None = classifier
+    @classmethod
+    def of(cls, classifier: Predictor, device: str | torch.device | None) -> Self:
+        paths = (path for path in classifier.run.path.iterdir() if not path.name.startswith("."))
+        kept = cls({path.name: path.read_bytes() for path in paths})
+        kept._classifier, kept._device = classifier, device
+        return kept
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_classifier": None}
-
-    def classifier(self, device: str | torch.device | None) -> Classifier:
+    def classifier(self, device: str | torch.device | None) -> Predictor:
         """The classifier, on a device as `--device` names it."""
         if self._classifier is None or device != self._device:
             with TemporaryDirectory(prefix="torchcaps-") as folder:
                 self._classifier, self._device = load(self._unpack(folder), device=device), device
         return self._classifier
 
-    def with_folder(self, device: str | torch.device | None) -> Classifier:
+    def with_folder(self, device: str | torch.device | None) -> Predictor:
         """The classifier, with a temporary run folder for as long as it lives."""
         classifier = self.classifier(device)
         if not classifier.run.path.exists():
@@ -49,6 +48,6 @@ class KeptRun:
             load(self._unpack(folder)).save(path, overwrite=overwrite)
 
     def _unpack(self, folder: str) -> str:
-        for name, content in self._files.items():
+        for name, content in self.files.items():
             Path(folder, name).write_bytes(content)
         return folder
