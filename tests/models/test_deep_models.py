@@ -5,7 +5,7 @@ import torch
 
 from torchcaps import create_model
 from torchcaps.models import model_class, segmenting
-from torchcaps.models.residual import whitening_filters
+from torchcaps.models.quick_trunk import whitening_filters
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from sklearn.feature_extraction.text import TfidfTransformer
 import torchcaps
 from torchcaps import create_model, explain
 from torchcaps.data import read_dataset
-from torchcaps.kinds import kind_named
 from torchcaps.models.ngram_vote import NgramVote
 from torchcaps.training import TrainOptions
 from torchcaps.training.plan import plan_run
@@ -41,20 +40,11 @@ def test_couplings_do_not_start_saturated_with_many_classes():
     assert couplings.max() < 3 / 150
 
 
-@pytest.mark.parametrize(
-    ("options", "model"),
-    [
-        ({}, "ngram-capsnet"),
-        ({"recipe": "held-out"}, "ngram-capsnet"),
-        ({"set": {"phrase_weight": 1, "filters": 8}}, "ngram-capsnet"),
-        ({"set": {"filters": 8}}, "capsule-b"),
-        ({"vectors": "glove.txt"}, "capsule-b"),
-        *(({"recipe": name}, "capsule-b") for name in ("default", "scratch", "paper", "code")),
-    ],
-)
-def test_released_options_keep_the_released_default(options, model):
-    options = TrainOptions(**options)
-    assert kind_named("text").choose_model(options, options.recipe) == model
+@pytest.mark.parametrize("options", [{"set": {"iterations": 3}}, {"recipe": "default"}])
+def test_an_option_does_not_change_the_model(reviews_csv, options):
+    assert (
+        plan_run(read_dataset(reviews_csv), TrainOptions(**options)).config.model == "ngram-capsnet"
+    )
 
 
 def test_unseen_words_are_read_by_their_letters_and_phrases_are_routed(reviews_csv, tmp_path):
@@ -95,10 +85,10 @@ def test_the_last_fit_learns_the_validation_examples_and_says_so(
     assert learned == warned == (recipe is None)
 
 
-def test_a_given_split_gets_no_last_fit_and_no_early_stop(reviews_csv):
+def test_equal_terms_mean_no_last_fit_and_no_early_stop(reviews_csv):
     dataset = read_dataset(reviews_csv)
     own = plan_run(dataset, TrainOptions())
-    given = plan_run(dataset, TrainOptions(), own.split).settings
+    given = plan_run(dataset, TrainOptions(), own.split, equal_terms=True).settings
     assert own.settings.recipe.last_fit and own.settings.stops_early
     assert not given.recipe.last_fit and not given.stops_early
 

@@ -49,7 +49,7 @@ def test_an_image_model_serves_every_function(bars_folder, bars, tmp_path):
     page = tmp_path / "compare.html"
     result = torchcaps.compare(bars_folder, model="small-caps", epochs=1, seeds=2, out=page)
     assert list(result["models"]) == ["capsule", "cnn"] and "uniform" not in result["verdict"]
-    assert "<b>uniform</b>" not in page.read_text("utf-8")
+    assert "without routing" not in page.read_text("utf-8")
     pytest.importorskip("onnxruntime")
     assert torchcaps.export_onnx(loaded, tmp_path / "model.onnx").stat().st_size
 
@@ -88,6 +88,13 @@ def test_import_takes_a_file_and_names_a_wrong_one(finished_run, tmp_path, monke
     (tmp_path / "broken.py").write_text("import no_such_dependency")
     assert evaluate(tmp_path / "broken.py").exception.name == "no_such_dependency"
     assert all("--import" in one.params[-1].opts for one in main.commands.values())
+
+
+def test_a_layer_may_be_called_decode():
+    model = Bag(num_classes=2, vocab_size=5)
+    model.decode = torch.nn.Linear(3, 4)
+    assert model.decode(torch.ones(3)).shape == (4,) and "decode.weight" in model.state_dict()
+    assert not model.can_decode()
 
 
 def test_a_name_is_taken_only_by_another_class():

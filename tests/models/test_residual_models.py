@@ -127,7 +127,7 @@ def test_the_cnn_gives_probabilities():
     assert several.scores.sum(1).min() > 2
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("recipe", ["narrow", "paper"])
 @pytest.mark.parametrize("name", ["mff-capsnet", "cnn"])
 def test_recipes_learn(tmp_path, bars_folder, name, recipe):
     options = {"epochs": 8, "batch_size": 12, "augment": "none", "set": SMALL, "device": "cpu"}

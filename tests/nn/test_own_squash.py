@@ -40,14 +40,6 @@ def test_a_module_is_trained_and_pickled_with_its_layer(make, shape):
     assert gain.grad.all()
 
 
-@each_layer
-def test_a_layer_that_was_pickled_without_one(make, shape):
-    layer, x = make(), torch.randn(shape)
-    expected = layer(x)
-    del getattr(layer, "routing", layer).squash
-    assert torch.equal(pickle.loads(pickle.dumps(layer))(x), expected)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

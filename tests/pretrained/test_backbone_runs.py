@@ -2,6 +2,7 @@ import logging
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from safetensors.torch import load_file
@@ -27,7 +28,10 @@ def test_frozen_text_run_stands_alone(bert, reviews_csv, tmp_path, monkeypatch):
     monkeypatch.setattr(Encoder, "forward", lambda self, x: seen.extend(x) or forward(self, x))
     trained = torchcaps.train(reviews_csv, out=out, backbone=source, **QUICK | {"epochs": 20})
     assert len(seen) == 200
-    assert all(name.startswith("head.") for name in load_file(out / "model.safetensors"))
+    assert trained.run.config.arguments["ngram_count"] > 0
+    assert all(
+        name.startswith(("head.", "probe.")) for name in load_file(out / "model.safetensors")
+    )
     shutil.rmtree(source)
     torchcaps.train(reviews_csv, out=out, resume=True, device="cpu")
     assert len(seen) == 201  # A finished run needs no features; loading tries out one input.
@@ -60,6 +64,7 @@ def test_images_from_the_command_line(vit, bars_folder, bars, tmp_path):
     ]
     result = CliRunner().invoke(main, ["train", *map(str, [bars_folder, *options])])
     assert result.exit_code == 0, result.output
+    assert "baseline, logistic regression on the frozen encoder's features" in result.output
     images, labels = bars((2, 2, 2), seed=9)
     assert torchcaps.load(tmp_path).predict(images) == list(map(str, labels))
 
@@ -69,14 +74,13 @@ def test_a_linear_head_learns_and_ignores_padding(bert, reviews_csv, tmp_path, f
     options = QUICK | {"model": "linear-head", "set": {"lr_factor": 0.1}, "finetune": finetune}
     torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, **options)
     loaded = torchcaps.load(tmp_path)
-    # The mean of a random encoder's positions blurs the one telling word. Chance is a third.
-    assert loaded.evaluate()["accuracy"] > (0.8 if finetune else 0.6)
+    assert loaded.evaluate()["accuracy"] > 0.9
     beside_a_longer_text = loaded.scores(["so rude", "it was very very salty today"])[0]
     assert loaded.scores(["so rude"])[0].allclose(beside_a_longer_text, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("options", "factor"), [({}, 0.04), ({"lr": 0.02}, 0.01), ({"set": {"lr_factor": 0.5}}, 0.5)]
+    ("options", "factor"), [({}, 0.04), ({"lr": 0.02}, 0.04), ({"set": {"lr_factor": 0.5}}, 0.5)]
 )
 def test_a_narrow_text_encoder_learns_faster_unless_told(bert, reviews_csv, options, factor):
     asked = TrainOptions(backbone=bert, finetune=True, **options)
@@ -88,8 +92,71 @@ def test_finetuning_moves_the_encoder_gently(bert, reviews_csv, tmp_path):
     trained = torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, finetune=True, **options)
     before, after = load_file(tmp_path / "encoder.safetensors"), trained.model.encoder.state_dict()
     change = max((after[name] - before[name]).abs().max() for name in before)
-    assert 0 < change < 0.004  # Ten steps at the head's own rate would move it by 0.1.
+    assert 0 < change < 0.005  # Ten steps' rates add up to 0.004, and the head's own to 0.1.
     assert torchcaps.load(tmp_path).scores("so rude").equal(trained.scores("so rude"))
+
+
+def test_the_encoder_is_still_for_the_first_epoch(bert, reviews_csv, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchcaps.training.loop.SAVING_SHARE", 1e9)
+
+    def moved(row):
+        weights = load_file(tmp_path / "checkpoint.safetensors")
+        before = load_file(tmp_path / "encoder.safetensors")
+        changes.append(any(not weights[f"weights/encoder.{n}"].equal(before[n]) for n in before))
+
+    changes, options = [], QUICK | {"epochs": 2, "val_fraction": 0, "callbacks": [moved]}
+    torchcaps.train(reviews_csv, out=tmp_path, backbone=bert, finetune=True, **options)
+    assert changes == [False, True]
+
+
+@pytest.mark.parametrize("task", ["one", "several", "number"])
+def test_the_probe_answers_before_the_head_has_learned(task, bert, reviews, tmp_path):
+    texts, labels = map(list, zip(*reviews(200), strict=True))
+    names = sorted(set(labels))
+    targets = {
+        "one": labels,
+        "several": [[label, "odd"] if names.index(label) % 2 else [label] for label in labels],
+        "number": np.array([names.index(label) + n / 1000 for n, label in enumerate(labels)]),
+    }[task]
+    still = {"epochs": 1, "lr": 1e-9, "progress": False}
+    trained = torchcaps.train((texts, targets), out=tmp_path, backbone=bert, **still)
+    report = trained.evaluate((texts, targets))
+    assert report[{"one": "accuracy", "several": "f1", "number": "r2"}[task]] > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.*split has no example")
+def test_new_classes_leave_the_probe_its_old_ones(bert, reviews, tmp_path):
+    rows, still = reviews(200), {"epochs": 1, "lr": 1e-9, "progress": False}
+    old = torchcaps.train(
+        tuple(zip(*rows, strict=True)), out=tmp_path / "a", backbone=bert, **still
+    )
+    few = reviews(12, seed=5) + [(f"zebra {'so ' * n}", "animal") for n in range(6)]
+    new = torchcaps.train(tuple(zip(*few, strict=True)), out=tmp_path / "b", init=old, **still)
+    texts, labels = zip(*reviews(60, seed=7), ("zebra", "animal"), strict=True)
+    assert np.mean(np.array(new.predict(texts)) == labels) > 0.9
+    assert new.predict("zebra") == ["animal"]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("The soup was too salty for my taste", "all-MiniLM-L6-v2"),
+        ("De soep was veel te zout, en de bediening is hier altijd erg traag vandaag zeg ik "
+         "eerlijk maar toch kom ik graag terug", "multilingual"),
+        ("汤太咸了", "multilingual"),
+    ],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore:Truncated")
+def test_auto_chooses_by_the_language(text, name, bert, monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr(
+        "torchcaps.kinds.pretrained.kind.fetch_backbone", lambda *_: fetch_backbone(bert)
+    )
+    data = ([f"{text} {n}" for n in range(20)], ["a", "b"] * 10)
+    with caplog.at_level(logging.INFO, "torchcaps"):
+        run = torchcaps.train(data, out=tmp_path, backbone="auto", epochs=1).run
+    assert name in run.config.training["backbone"]
+    assert " MB" in caplog.text
+    torchcaps.train(data, out=tmp_path, backbone="auto", resume=True)
 
 
 @pytest.mark.parametrize(("finetune", "saves"), [(False, 0), (False, 3), (True, 3)])

@@ -87,10 +87,21 @@ def test_stored_features(memory, bert, monkeypatch):
     inputs = preprocessing.collect([preprocessing.encode("so " * n) for n in (2, 0, 5, 1)])
     store, indices = FeatureStore(encoder, inputs), np.array([3, 0, 2, 3])
     expected = encoder(inputs.batch(indices)).values
-    torch.testing.assert_close(store.batch(indices), expected, atol=1e-3, rtol=1e-3)
+    stored = encoder.unpack(store.batch(indices))
+    torch.testing.assert_close(stored.values, expected, atol=1e-3, rtol=1e-3)
+    inner = encoder(inputs.batch(indices)).inner
+    torch.testing.assert_close(stored.inner, inner, atol=1e-3, rtol=1e-3)
     pooled = {name: rows[indices] for name, rows in FeatureStore(encoder, inputs).pooled().items()}
     np.testing.assert_allclose(pooled["mean"][1], expected[1, 1:5].mean(0), atol=2e-3)
     np.testing.assert_allclose(pooled["summary"], expected[:, 1], atol=2e-3)
+
+
+def test_ngrams_pass_the_encoder_by_and_survive_packing(bert):
+    encoder, inputs = head_on(bert).encoder, torch.tensor([[1, 7, 2, -1, *[-(10**9)] * 30]])
+    features = encoder(inputs)
+    assert features.values.equal(encoder(inputs[:, :3]).values)
+    entries = encoder.unpack(features.packed()).entries
+    assert entries[entries >= 0].tolist() == [0, *[10**9 - 1] * 30]
 
 
 def test_a_config_cannot_name_code(bert, tmp_path):
@@ -152,7 +163,7 @@ def test_the_tokeniser_is_of_the_class_that_the_config_names(bert, tmp_path):
     data = (["very salty", "salty", "very", "very very"] * 5, [0, 0, 1, 1] * 5)
     train(data, out=tmp_path / "run", backbone=folder, epochs=1, val_fraction=0, test_fraction=0)
     ids, _ = load(tmp_path / "run").preprocessing.encode("very salty")
-    assert ids == [1, 4, 5, 2]  # The padding id and 0 have changed places.
+    assert ids[:4] == [1, 4, 5, 2]  # The padding id and 0 have changed places.
 
 
 def test_a_tokeniser_that_saving_would_change_is_refused(bert, monkeypatch):

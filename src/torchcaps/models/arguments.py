@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.models.recipe import Recipe
 from torchcaps.validation import as_json, convert
 
 _NAMES = {
@@ -23,14 +24,19 @@ _Parameter = inspect.Parameter
 
 
 def parameters_of(constructor: type) -> dict[str, _Parameter]:
-    """Those that a run can store. One whose default JSON cannot hold always keeps that default."""
+    """Those that a run can store. One whose default JSON cannot hold always keeps that default.
+
+    A constructor with `**keywords` is taken to pass them on, and so has those of its base too.
+    """
     try:
         signature = inspect.signature(constructor, eval_str=True)
     except NameError:  # An annotation names what is imported for type checkers only.
         signature = inspect.signature(constructor)
-    found = {}
+    found: dict[str, _Parameter] = {}
     for key, one in signature.parameters.items():
-        if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY):
+        if one.kind is one.VAR_KEYWORD and constructor.__base__ not in (None, object):
+            found = parameters_of(constructor.__bases__[0]) | found
+        elif one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY):
             with suppress(TypeError):
                 as_json(None if one.default is one.empty else one.default)
                 found[key] = one
@@ -43,6 +49,8 @@ def bind(name: str, constructor: type, arguments: Mapping[str, Any]) -> dict[str
     for key in arguments:
         if key not in parameters:
             near = difflib.get_close_matches(str(key), parameters, n=1)
+            if key in inspect.signature(Recipe).parameters:
+                near = [f"recipe.{key}"]
             raise TorchcapsError(
                 f"{name} has no argument {key!r}{f' (did you mean {near[0]}?)' if near else ''}. "
                 f"It takes: {', '.join(parameters)}"

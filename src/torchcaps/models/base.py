@@ -3,7 +3,8 @@
 import functools
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import margin_loss
 from torchcaps.models.recipe import Recipe
+from torchcaps.models.tracing import watch_routing
 
 
 class Output(NamedTuple):
@@ -44,6 +46,34 @@ class Trace(NamedTuple):
     couplings: dict[str, list[Tensor]]
     branch_weights: Tensor | None = None
     grids: Mapping[str, tuple[int, ...]] = MappingProxyType({})
+
+
+class Batch(NamedTuple):
+    """The arguments of `Model.loss` beside the model's output."""
+
+    inputs: Tensor
+    target: Tensor
+    progress: float
+    class_weight: Tensor | None
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The settings of `margin_loss`. Calling it gives that loss."""
+
+    positive_margin: float = 0.9
+    negative_margin: float = 0.1
+    negative_weight: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.negative_margin < self.positive_margin and self.negative_weight >= 0):
+            raise TorchcapsError(
+                "negative_margin must be from 0 to below positive_margin, and negative_weight 0 or "
+                f"more; got {', '.join(f'{key}={value}' for key, value in asdict(self).items())}"
+            )
+
+    def __call__(self, scores: Tensor, target: Tensor, class_weight: Tensor | None) -> Tensor:
+        return margin_loss(scores, target, class_weight=class_weight, **vars(self))
 
 
 class PhraseRoute(NamedTuple):
@@ -95,14 +125,14 @@ class Model(nn.Module, ABC):
         convolves_volumes: Whether it also takes (channels, depth, height, width).
         segments: Whether it scores each pixel, and not the whole input.
         fits_directly: Whether it has a part for `fit_directly`.
-        recipes: Ways to train it, by name. There is always a `default`. Without pretrained
-            vectors, a recipe called `scratch` takes its place; with under 5,000 training
-            examples, `few-images` or else `small` does; when fine-tuning, `finetune`; and
-            before those two, one that is named after the kind of input, such as `volume`.
-            `best-scratch` and `best-small` likewise take the place of `best`.
+        recipes: Ways to train it, by name, with one called `default`. Others take its place if the
+            model has them: `finetune` when fine-tuning, `scratch` without word vectors, one that is
+            named after the kind of input, and `few-images` or else `small` below 5,000 training
+            examples. `best-scratch` and `best-small` likewise take the place of `best`.
         size_options: The options of `train` that make it smaller, for when it would not fit.
         smaller_setting: An argument and a value that do so too.
         presets: Named sets of arguments, chosen by the argument `preset`.
+        loss_margins: Those of the default `loss`.
     """
 
     kind: ClassVar[str]
@@ -117,6 +147,7 @@ class Model(nn.Module, ABC):
     size_options: ClassVar[tuple[str, ...]] = ("batch_size",)
     smaller_setting: ClassVar[tuple[str, Any] | None] = None
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    loss_margins = Margins()
 
     @abstractmethod
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
@@ -148,7 +179,10 @@ class Model(nn.Module, ABC):
 
         `progress` runs from 0 to 1 over the training.
         """
-        return margin_loss(out.scores, target, class_weight=class_weight)
+        return self._batch_loss(out, Batch(inputs, target, progress, class_weight))
+
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        return self.loss_margins(out.scores, batch.target, batch.class_weight)
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
@@ -170,16 +204,46 @@ class Model(nn.Module, ABC):
         """Put a pretrained encoder's weights in place."""
         raise TorchcapsError(f"{type(self).__name__} takes no backbone")
 
-    def fit_directly(self, batches: Sequence[Tensor], present: np.ndarray, *, keep: bool) -> None:
+    def fit_directly(self, batches: Iterable[Tensor], present: np.ndarray, *, keep: bool) -> None:
         """Solve for the weights that gradients do not train, before the first step.
 
         Args:
-            batches: The training inputs, on the CPU.
+            batches: The training inputs, on the CPU. They can be read once.
             present: Their classes, as bool (examples, classes). In regression, the two scores
                 that each should get, as floats.
             keep: Build on the present weights, which an earlier run found on other data.
         """
         raise NotImplementedError
+
+    def trace(self, inputs: Tensor) -> Trace | None:
+        """What routing does with a batch. By default, hooks find the routed layers."""
+        if self.segments:
+            return None
+        couplings, positions = watch_routing(self, lambda: self(inputs))
+        if inputs.is_floating_point() or self.phrase_routes():
+            grids = {name: one if one[1:] else (1, 1, *one) for name, one in positions.items()}
+            return Trace(couplings, grids=grids) if couplings else None
+        # Couplings can be tied to a text's words only where each token has its own children.
+        last = next(reversed(couplings), "")
+        by_token = positions.get(last, ())[:1] == inputs.shape[1:]
+        return Trace({last: couplings[last]}) if by_token else None
+
+    def phrase_routes(self) -> list[PhraseRoute]:
+        """Which tokens lie behind the couplings of `trace`. Without any, each has its own."""
+        return []
+
+    def decode(self, capsules: Tensor, classes: Tensor) -> Tensor:
+        """Draw each input from the capsule of one class, if `can_decode`."""
+        raise TorchcapsError(f"{type(self).__name__} has no decoder")
+
+    def can_decode(self) -> bool:
+        """Whether it has a decoder."""
+        return type(self).decode is not Model.decode
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "decode":  # A user's layer of this name, which the method would hide.
+            vars(self)[name] = value
 
     def class_offsets(self) -> Tensor | None:
         """A buffer (classes,) that is added to the logits of the scores, if the model has one.

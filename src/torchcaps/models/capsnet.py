@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -10,12 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.models.base import Batch, Output, Trace, class_length
 from torchcaps.models.baseline import make_dropout
 from torchcaps.models.decoder import DenseDecoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import BEST_RECIPE
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps, PrimaryCaps2d
 from torchcaps.ops import backend
@@ -24,30 +23,13 @@ from torchcaps.ops.sizes import check_positive
 
 # The code's margin loss is a twentieth of the paper's formula, so its 0.0005 is our 0.01.
 _AS_IN_CODE = {"class_bias": True, "init": "code", "reconstruction_weight": 0.01}
-_PAPER = Recipe(
-    lr=1e-3,
-    batch_size=128,
-    schedule="exponential",
-    epochs=640,
-    augment="shift=2",
-    arguments=_AS_IN_CODE,
-)
-_BEST = replace(
-    BEST_RECIPE,
-    lr=8e-3,
-    muon=3.0,
-    muon_primary=True,
-    weight_decay=0.05,
-    epochs=20,
-    min_steps=0,
-    augment="shift=2,rotate=10,scale=0.1,elastic=1.5,unwarped=0.3",
+_paper = partial(Recipe, lr=1e-3, batch_size=128, schedule="exponential")
+_best = partial(
+    Recipe, lr=8e-3, betas=(0.9, 0.99), muon=3.0, muon_primary=True, weight_decay=0.05,
+    augment="shift=2,rotate=10,scale=0.1,elastic=1.5,unwarped=0.3", augment_if_suited=("flip",),
+    max_validation=1000, prefer_last=True,
     arguments={"conv_channels": 128, "primary_types": 12, "reconstruction_weight": 0.002},
-)
-
-
-def _paper_recipe(preset: str, steps: int, augment: str) -> Recipe:
-    arguments = {**_AS_IN_CODE, "preset": preset}
-    return replace(_PAPER, epochs=None, min_steps=steps, augment=augment, arguments=arguments)
+)  # fmt: skip
 
 
 class _FramedDecoder(DenseDecoder):
@@ -63,30 +45,22 @@ class CapsNet(ReconstructingModel):
     """A convolution, primary capsules, class capsules and a decoder.
 
     Args:
-        num_classes: The number of class capsules.
-        input_shape: (channels, height, width).
         preset: Other defaults: the paper's networks for CIFAR-10, SVHN and smallNORB.
         crop: The share of each side that the network sees, in the centre. With a shift as wide as
             the margin, that is the paper's random crop in training and central crop in testing.
         standardise: Give each image, once cropped, a mean of 0 and a deviation of 1.
         padding: `same` pads both convolutions by half their kernel.
         conv_channels: Channels of the first convolution.
-        kernel_size: The first convolution's.
+        kernel_size: The first convolution's kernel size.
         primary_types: Primary capsules at each position.
-        primary_dim: Components of a primary capsule.
         primary_kernel_size: The primary capsules' kernel.
         primary_stride: The primary capsules' stride.
         dropout: The share of primary capsules that each training example loses.
-        class_dim: Components of a class capsule.
         shared: One matrix per class for all primary capsules, as in Gu and Tresp (2020).
-        routing: The algorithm. Each takes those of the further options that it has.
-        iterations: Of routing.
         leaky: Use the leaky softmax.
         class_bias: Add a learned bias before each squash, as the authors' code does.
         class_lr_factor: `train` gives the class capsules this multiple of the learning rate.
-        decoder: Whether there is one.
         decoder_widths: The decoder's hidden layers.
-        reconstruction_weight: Of the summed squared pixel error in the loss.
         init: `scaled` derives initial weights from the sizes. `code` is the authors' fixed
             truncated normal, which suits their sizes only.
     """
@@ -94,23 +68,24 @@ class CapsNet(ReconstructingModel):
     smaller_setting = ("primary_types", 8)
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(
-            lr=6e-3,
-            batch_size=64,
-            betas=(0.9, 0.99),
-            epochs=3,
-            min_steps=200,
-            augment="shift=1",
+            lr=6e-3, batch_size=64, betas=(0.9, 0.99), epochs=3, min_steps=200, augment="shift=1",
+            augment_if_suited=("flip",),
         ),
-        "best": _BEST,
-        "best-small": replace(_BEST, batch_size=64, epochs=60, min_steps=1500),
-        "paper": _PAPER,
-        "paper-multimnist": replace(_PAPER, decay_steps=20_000, epochs=1000, augment="none"),
-        "paper-cifar10": _paper_recipe(
-            "cifar10", 600_000, "shift=4,flip,brightness=0.247,contrast=0.8"
+        "best": _best(batch_size=128, epochs=20),
+        "best-small": _best(batch_size=64, epochs=60, min_steps=1500),
+        "paper": _paper(epochs=640, augment="shift=2", arguments=_AS_IN_CODE),
+        "paper-multimnist": _paper(epochs=1000, decay_steps=20_000, arguments=_AS_IN_CODE),
+        "paper-cifar10": _paper(
+            min_steps=600_000, augment="shift=4,flip,brightness=0.247,contrast=0.8",
+            arguments={**_AS_IN_CODE, "preset": "cifar10"},
         ),
-        "paper-svhn": _paper_recipe("svhn", 300_000, "shift=2"),
-        "paper-smallnorb": _paper_recipe("smallnorb", 300_000, "shift=8"),  # At --image-size 48.
-    }
+        "paper-svhn": _paper(
+            min_steps=300_000, augment="shift=2", arguments={**_AS_IN_CODE, "preset": "svhn"}
+        ),
+        "paper-smallnorb": _paper(  # At --image-size 48.
+            min_steps=300_000, augment="shift=8", arguments={**_AS_IN_CODE, "preset": "smallnorb"}
+        ),
+    }  # fmt: skip
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "cifar10": {
             "crop": 24 / 32,
@@ -151,8 +126,9 @@ class CapsNet(ReconstructingModel):
         decoder_widths: Sequence[int] = (512, 1024),
         reconstruction_weight: float = 0.0005,
         init: Literal["scaled", "code"] = "scaled",
+        **margins: float,
     ) -> None:
-        super().__init__(input_shape)
+        super().__init__(input_shape, **margins)
         check_positive(
             num_classes=num_classes,
             conv_channels=conv_channels,
@@ -167,12 +143,7 @@ class CapsNet(ReconstructingModel):
         if not class_lr_factor > 0:
             raise TorchcapsError(f"class_lr_factor must be above 0; got {class_lr_factor}")
         channels, *space = self.input_shape
-        least = _least_side(kernel_size, primary_kernel_size, padding, crop)
-        if min(space) < least:
-            raise TorchcapsError(
-                f"images of {space[0]}x{space[1]} are too small for the kernels; "
-                f"the smallest that fits is {least}x{least}"
-            )
+        self._check_sides(_least_side(kernel_size, primary_kernel_size, padding, crop))
         seen = [round(side * crop) for side in space]
         down, across = (side - kept for side, kept in zip(space, seen, strict=True))
         self._margins = (across // 2, across - across // 2, down // 2, down - down // 2)
@@ -240,18 +211,10 @@ class CapsNet(ReconstructingModel):
             primary = primary * self.dropout(torch.ones_like(primary[..., :1]))
         return self._output(self.classes(primary), target)
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
         if any(self._margins):  # What the network cannot see, it need not redraw.
-            inputs = pad(self._cropped(inputs), self._margins)
-        return super().loss(out, inputs, target, progress, class_weight=class_weight)
+            batch = batch._replace(inputs=pad(self._cropped(batch.inputs), self._margins))
+        return super()._batch_loss(out, batch)
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `classes`. Its children run over rows, then columns, then types."""

@@ -8,25 +8,13 @@ from typing import Any, ClassVar, Literal
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.models import trunk_recipes
 from torchcaps.models.base import Output
 from torchcaps.models.baseline import Baseline, make_dropout
 from torchcaps.models.image import ImageModel
+from torchcaps.models.quick_trunk import trunk_class
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import (
-    BEST_RECIPE,
-    BEST_SMALL_RECIPE,
-    FEW_IMAGES_RECIPE,
-    IMAGE_SIDES,
-    QUICK_RECIPE,
-    QUICK_TRUNK,
-    RECIPE,
-    SIGNAL_RECIPE,
-    SMALL_RECIPE,
-    VOLUME_RECIPE,
-    NormReLU,
-    Trunk,
-    scaled,
-)
+from torchcaps.models.residual import NormReLU, Trunk, scaled
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import check_positive
 
@@ -34,7 +22,9 @@ from torchcaps.ops.sizes import check_positive
 # give no dropout rate.
 _MNIST = {"channels": (256, 256, 128), "kernel_sizes": (5, 5, 5), "dense": (328, 192)}
 _MULTIMNIST = {"channels": (512, 256), "kernel_sizes": (9, 5), "dense": (1024,), "pool": True}
-_BEST = {"channels": (16, 64, 128)}  # The trunk of MFF-CapsNet's `best`.
+# The trunks of MFF-CapsNet's recipes.
+_SHALLOW, _WIDENING = {"blocks": (1, 1, 1)}, {"channels": (16, 64, 128)}
+_QUICK = {**_SHALLOW, "channels": (32, 96, 128), "quick": True, "max_pool": True}
 
 
 class _ConvReLU(nn.Conv2d):
@@ -47,21 +37,19 @@ class CNN(ImageModel, Baseline):
     """A small residual network with global average pooling, or a plain stack of convolutions.
 
     Args:
-        num_classes: The number of scores.
-        input_shape: (channels, height, width), with a depth after the channels for volumes.
         preset: Other defaults: the baselines of Sabour et al. for MNIST and for MultiMNIST.
         layout: `residual` is the trunk of MFF-CapsNet. `plain` has neither shortcuts nor
             normalisation, and flattens its last map.
-        channels: Of each stage, or of each plain convolution.
+        channels: Channels of each stage, or of each plain convolution.
         width: Multiplies `channels` and `dense`.
         blocks: Residual blocks in each stage.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48.
-        quick: A trunk for images that learns in less time. See `Trunk`.
+        quick: For images, the trunk of MFF-CapsNet's argument `quick`.
         max_pool: Stages halve the map by max pooling, in place of a stride.
-        kernel_sizes: Of each plain convolution. Odd numbers.
+        kernel_sizes: The kernel size of each plain convolution. Odd numbers.
         pool: 2x2 max pooling after each plain convolution.
         dense: Hidden layers before the last.
-        dropout: Before the last layer.
+        dropout: Dropout before the last layer.
         multi_label: Score each class on its own.
     """
 
@@ -72,23 +60,19 @@ class CNN(ImageModel, Baseline):
         "sabour-multimnist": {"layout": "plain", **_MULTIMNIST, "multi_label": True},
     }
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": RECIPE,
-        "quick": replace(QUICK_RECIPE, arguments={**QUICK_TRUNK, "channels": (32, 96, 128)}),
-        "small": SMALL_RECIPE,
-        "few-images": FEW_IMAGES_RECIPE,
-        "signal": SIGNAL_RECIPE,
-        "volume": VOLUME_RECIPE,
-        "best": replace(BEST_RECIPE, arguments=_BEST),
-        "best-small": replace(BEST_SMALL_RECIPE, arguments={**_BEST, **SMALL_RECIPE.arguments}),
+        "quick": replace(trunk_recipes.QUICK, arguments=_QUICK),
+        "few-images": replace(trunk_recipes.FEW_IMAGES, arguments=_SHALLOW),
+        "signal": replace(trunk_recipes.SIGNAL, arguments=_SHALLOW),
+        "volume": replace(trunk_recipes.VOLUME, arguments=_SHALLOW),
+        "best": replace(trunk_recipes.BEST, arguments=_WIDENING),
+        "best-small": replace(trunk_recipes.BEST_SMALL, arguments=_WIDENING | _SHALLOW),
+        "narrow": trunk_recipes.NARROW,
+        "small": replace(trunk_recipes.SMALL, arguments=_SHALLOW),
         "paper": Recipe(
-            lr=1e-3,
-            batch_size=128,
-            schedule="exponential",
-            epochs=640,
-            augment="shift=2",
+            lr=1e-3, batch_size=128, schedule="exponential", epochs=640, augment="shift=2",
             arguments={"preset": "sabour-mnist"},
         ),
-    }
+    }  # fmt: skip
 
     def __init__(
         self,
@@ -118,9 +102,8 @@ class CNN(ImageModel, Baseline):
         self.trunk: Trunk | None = None
         layers: list[nn.Module]
         if layout == "residual":
-            self.trunk = Trunk(
-                input_shape, channels, blocks, halvings, quick=quick, max_pool=max_pool
-            )
+            make = trunk_class(input_shape, quick)
+            self.trunk = make(input_shape, channels, blocks, halvings, max_pool=max_pool)
             average = nn.AdaptiveAvgPool3d if len(input_shape) == 4 else nn.AdaptiveAvgPool2d
             layers, features = [NormReLU(channels[-1]), average(1)], channels[-1]
         elif len(input_shape) == 4:
@@ -157,10 +140,6 @@ class CNN(ImageModel, Baseline):
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         x = self._checked(inputs)
         return self._output(self.layers(x if self.trunk is None else self.trunk(x)[-1]))
-
-    @classmethod
-    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
-        return IMAGE_SIDES
 
     def working_bytes(self, batch_size: int) -> int:
         if self.trunk is not None:

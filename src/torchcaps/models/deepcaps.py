@@ -4,18 +4,19 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.functional import margin_loss, squash
-from torchcaps.models.base import Output, Trace, class_length
+from torchcaps.functional import squash
+from torchcaps.models import trunk_recipes
+from torchcaps.models.base import Batch, Margins, Output, Trace, class_length
 from torchcaps.models.decoder import Decoder
 from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import BEST_RECIPE, IMAGE_SIDES, RECIPE, SMALL_RECIPE, Conv, NormReLU
+from torchcaps.models.residual import Conv, NormReLU
 from torchcaps.models.routings import RoutingName, make_routing
 from torchcaps.nn import DenseCaps
 from torchcaps.ops.conv import conv2d
@@ -113,24 +114,20 @@ class DeepCaps(ReconstructingModel):
     """A convolution and four cells of capsules, of which the last two vote for the classes.
 
     Args:
-        num_classes: The number of class capsules.
-        input_shape: (channels, height, width).
-        stem_channels: Of the first convolution.
+        stem_channels: Channels of the first convolution.
         types: Capsules at each position of the four cells.
-        dims: Their components. The last two must be equal.
-        class_dim: Components of a class capsule.
+        dims: Components of a capsule in each stage. The last two must be equal.
         normalise: Batch normalisation before each unit's squash, which the paper lacks.
         routing: The algorithm to the classes. `uniform` also stops the last cell's routing.
-        iterations: Of routing.
-        decoder: Whether there is one.
-        reconstruction_weight: Of the mean squared pixel error in the loss.
+        reconstruction_weight: The weight of the mean squared pixel error in the loss.
+        late_margins: m+, m- and lambda in the second half of training.
     """
 
     smaller_setting = ("class_dim", 16)
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": replace(RECIPE, epochs=6, arguments=_NARROW),
-        "small": replace(SMALL_RECIPE, arguments=_NARROW),
-        "best": replace(BEST_RECIPE, arguments=_NARROW),
+        "default": replace(trunk_recipes.NARROW, epochs=6, arguments=_NARROW),
+        "small": replace(trunk_recipes.SMALL, arguments=_NARROW),
+        "best": replace(trunk_recipes.BEST, arguments=_NARROW),
         "paper": Recipe(
             lr=1e-3,
             batch_size=256,
@@ -156,10 +153,15 @@ class DeepCaps(ReconstructingModel):
         iterations: int = 3,
         decoder: bool = True,
         reconstruction_weight: float = 0.4,
+        late_margins: Sequence[float] = (0.95, 0.05, 0.8),
+        **margins: float,
     ) -> None:
-        super().__init__(input_shape)
+        super().__init__(input_shape, **margins)
         check_positive(num_classes=num_classes, stem_channels=stem_channels, class_dim=class_dim)
         check_positive(iterations=iterations)
+        if len(late_margins) != 3:
+            raise TorchcapsError(f"late_margins must be 3 numbers; got {list(late_margins)}")
+        self.late_margins = Margins(*late_margins)
         if len(types) != 4 or len(dims) != 4 or min(*types, *dims) < 1 or dims[2] != dims[3]:
             raise TorchcapsError(
                 "types and dims must be 4 positive numbers, and the last two dims equal; got "
@@ -198,33 +200,19 @@ class DeepCaps(ReconstructingModel):
         flat = torch.cat([one.movedim(1, -1).flatten(1) for one in maps[2:]], 1)
         return flat.unflatten(1, (-1, self.classes.in_dim))
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
         """The second half of training has the paper's harder margins."""
-        first = margin_loss(out.scores, target, class_weight=class_weight)
-        harder: dict[str, Any] = {"positive_margin": 0.95, "negative_margin": 0.05}
-        second = margin_loss(
-            out.scores, target, **harder, negative_weight=0.8, class_weight=class_weight
-        )
-        loss = first + (second - first) * (progress >= 0.5)
+        first = self.loss_margins(out.scores, batch.target, batch.class_weight)
+        second = self.late_margins(out.scores, batch.target, batch.class_weight)
+        loss = first + (second - first) * (batch.progress >= 0.5)
         if out.reconstruction is None:
             return loss
-        return loss + self.reconstruction_weight * (out.reconstruction - inputs).square().mean()
+        error = (out.reconstruction - batch.inputs).square().mean()
+        return loss + self.reconstruction_weight * error
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `classes`, whose children are the third cell's and then the fourth's."""
         return Trace({"classes": self.classes.couplings(self._children(inputs))})
-
-    @classmethod
-    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
-        return IMAGE_SIDES
 
     def working_bytes(self, batch_size: int) -> int:
         return 4 * batch_size * self._floats

@@ -3,7 +3,7 @@ routing."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder
-from torchcaps.models.image import ReconstructingModel
+from torchcaps.models.image import IMAGE_SIDES, ReconstructingModel
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.residual import BEST_RECIPE, IMAGE_SIDES, RECIPE, NormReLU
+from torchcaps.models.residual import NormReLU
 from torchcaps.models.routings import RoutingName, make_routing
+from torchcaps.models.trunk_recipes import muon_recipe
 from torchcaps.nn import DenseCaps
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import check_positive
@@ -24,14 +25,11 @@ from torchcaps.ops.squash.reference import exponential_squash
 _DECODER_WIDTHS = (512, 1024)
 # The first convolution's stride grows until no side of its output exceeds this.
 _LONGEST_SIDE = 32
-_RECIPE = replace(RECIPE, lr=8e-3, batch_size=64, epochs=7, augment="shift=1,rotate=10,scale=0.1")
-_BEST = replace(
-    BEST_RECIPE,
-    lr=8e-3,
-    epochs=16,
-    min_steps=0,
+_recipe = partial(muon_recipe, lr=8e-3, weight_decay=0.05, augment_if_suited=("flip",))
+_best = partial(
+    _recipe, weight_decay=0.1, max_validation=1000, prefer_last=True,
     augment="shift=2,rotate=12,scale=0.12,elastic=1.5,unwarped=0.3",
-)
+)  # fmt: skip
 
 
 class _Stage(nn.Module):
@@ -52,27 +50,22 @@ class EfficientCapsNet(ReconstructingModel):
     """Four convolutions, a depthwise one over the whole map, and one pass of routing.
 
     Args:
-        num_classes: The number of class capsules.
-        input_shape: (channels, height, width).
-        channels: Of the convolutions before the last, the first of them 5x5 and the rest 3x3.
-        stride: Of the first. None: 1, or for large images enough to leave 32 pixels a side.
+        channels: Channels of the convolutions before the last. The first is 5x5, the rest 3x3.
+        stride: The first convolution's stride. None: enough to leave 32 pixels a side.
         primary_types: Primary capsules. Their components are the last convolution's channels.
-        primary_dim: Components of a primary capsule.
-        class_dim: Components of a class capsule.
-        routing: The algorithm.
-        iterations: Of a routing that iterates.
-        decoder: CapsNet's. The paper's parameter count is without it.
-        reconstruction_weight: Of the summed squared pixel error in the loss.
+        iterations: Routing iterations, where the algorithm has any.
+        decoder: Add CapsNet's decoder. The paper's parameter count is without it.
     """
 
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": _RECIPE,
-        "small": replace(
-            _RECIPE, batch_size=32, epochs=15, min_steps=400, augment="shift=2,rotate=10,scale=0.15"
+        "default": _recipe(batch_size=64, epochs=7, augment="shift=1,rotate=10,scale=0.1"),
+        "small": _recipe(
+            batch_size=32, epochs=15, min_steps=400, augment="shift=2,rotate=10,scale=0.15",
+            augment_if_suited=(),
         ),
-        "best": _BEST,
-        "best-small": replace(_BEST, batch_size=32, epochs=60, min_steps=1500),
-    }
+        "best": _best(batch_size=128, epochs=16),
+        "best-small": _best(batch_size=32, epochs=60, min_steps=1500),
+    }  # fmt: skip
 
     def __init__(
         self,
@@ -88,8 +81,9 @@ class EfficientCapsNet(ReconstructingModel):
         iterations: int = 3,
         decoder: bool = False,
         reconstruction_weight: float = 0.0005,
+        **margins: float,
     ) -> None:
-        super().__init__(input_shape)
+        super().__init__(input_shape, **margins)
         if len(channels) != 3:
             raise TorchcapsError(f"channels must be 3 numbers; got {list(channels)}")
         sides = self.input_shape[1:]
@@ -98,11 +92,7 @@ class EfficientCapsNet(ReconstructingModel):
         check_positive(num_classes=num_classes, class_dim=class_dim, stride=stride)
         check_positive(primary_types=primary_types, primary_dim=primary_dim)
         check_positive(**{f"channels[{i}]": count for i, count in enumerate(channels)})
-        if min(sides) < (least := _least_side(stride)):
-            raise TorchcapsError(
-                f"images of {sides[0]}x{sides[1]} are too small for the kernels; "
-                f"the smallest that fits is {least}x{least}"
-            )
+        self._check_sides(_least_side(stride))
         widths = (self.input_shape[0], *channels, primary_types * primary_dim)
         windows = ((_first_kernel(stride), stride), (3, 1), (3, 1), (3, 2))
         self.stages, self._floats = nn.Sequential(), 0

@@ -1,19 +1,27 @@
 """What models of images share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.functional import margin_loss
-from torchcaps.models.base import Model, Output
+from torchcaps.models.base import Batch, Margins, Model, Output
 from torchcaps.models.decoder import Decoder
+
+# Smaller images train enlarged to the second size: the recipes' shifts would be most of them.
+IMAGE_SIDES = (16, 24)
 
 
 class ImageModel(Model):
-    """A model of float images of one shape, (channels, height, width)."""
+    """A model of float images of one shape, (channels, height, width).
+
+    Args:
+        num_classes: The number of scores.
+        input_shape: With a depth after the channels, for a model that `convolves_volumes`.
+    """
 
     kind = "image"
     size_options = ("image_size", "batch_size")
@@ -27,6 +35,18 @@ class ImageModel(Model):
         ):
             raise TorchcapsError(
                 f"input_shape must be (channels, height, width); got {input_shape}"
+            )
+
+    @classmethod
+    def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        return IMAGE_SIDES
+
+    def _check_sides(self, least: int) -> None:
+        _, height, width = self.input_shape
+        if min(height, width) < least:
+            raise TorchcapsError(
+                f"images of {height}x{width} are too small for the kernels; "
+                f"the smallest that fits is {least}x{least}"
             )
 
     def _checked(self, inputs: Tensor) -> Tensor:
@@ -46,11 +66,32 @@ class ImageModel(Model):
 
 
 class ReconstructingModel(ImageModel):
-    """Class capsules trained by the margin loss, and by redrawing the image if it has a decoder."""
+    """Class capsules trained by the margin loss, and by redrawing the image if it has a decoder.
+
+    Args:
+        primary_dim: Components of a primary capsule.
+        class_dim: Components of a class capsule.
+        routing: The routing algorithm.
+        iterations: Routing iterations.
+        decoder: Whether the model has a decoder.
+        reconstruction_weight: The weight of the summed squared pixel error in the loss.
+        positive_margin, negative_margin, negative_weight: The margin loss's m+, m- and lambda.
+    """
 
     decoder: Decoder | None
     reconstruction_weight: float
     redrawn_share = 1.0
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        *,
+        positive_margin: float = 0.9,
+        negative_margin: float = 0.1,
+        negative_weight: float = 0.5,
+    ) -> None:
+        super().__init__(input_shape)
+        self.loss_margins = Margins(positive_margin, negative_margin, negative_weight)
 
     def _output(self, capsules: Tensor, target: Tensor | None) -> Output:
         scores = torch.linalg.vector_norm(capsules, dim=-1)
@@ -61,21 +102,16 @@ class ReconstructingModel(ImageModel):
             return Output(scores, capsules, self.decoder(capsules[:count], target[:count]))
         return Output(scores, capsules, self.decoder(capsules, target))
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        loss = margin_loss(out.scores, target, class_weight=class_weight)
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        loss = super()._batch_loss(out, batch)
         if out.reconstruction is None:
             return loss
         count = len(out.reconstruction)
-        error = (out.reconstruction - inputs[:count]).square().sum() / count
+        error = (out.reconstruction - batch.inputs[:count]).square().sum() / count
         return loss + self.reconstruction_weight * error
+
+    def can_decode(self) -> bool:
+        return self.decoder is not None
 
     def decode(self, capsules: Tensor, classes: Tensor | None = None) -> Tensor:
         """Images from (batch, classes, dim). By default each example's longest capsule is drawn."""

@@ -1,25 +1,16 @@
 """The recurrent baselines for text."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from torchcaps.models import text_recipes
 from torchcaps.models.base import Output
-from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
-from torchcaps.models.text import (
-    SHORT_RECIPE,
-    TYPICAL_TOKENS,
-    Embeddings,
-    TextBaseline,
-    WordVectors,
-    best_recipes,
-    prefix_mask,
-    text_lengths,
-)
+from torchcaps.models.text import TYPICAL_TOKENS, TextBaseline, prefix_mask, text_lengths
 from torchcaps.ops.sizes import check_positive
 
 
@@ -29,53 +20,28 @@ class LSTM(TextBaseline):
     Args:
         hidden: Units in each direction.
         pooling: The maximum of each unit over the text, or its last state.
-
-    The other arguments are those of `TextCNN`.
     """
 
     _directions: ClassVar[int] = 1
     smaller_setting = ("hidden", 64)
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": SHORT_RECIPE,
-        **best_recipes(5e-3, SHORT_RECIPE),
-        "paper": Recipe(
-            lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"pooling": "last"}
-        ),
+        "default": text_recipes.default(lr=7e-3),
+        "best": text_recipes.best(lr=5e-3),
+        "best-scratch": text_recipes.best_scratch(lr=7e-3),
+        "paper": text_recipes.paper(arguments={"pooling": "last"}),
     }
 
     def __init__(
-        self,
-        *,
-        vocab_size: int,
-        num_classes: int = 2,
-        fixed_words: int = 0,
-        embedding_dim: int = 64,
-        embeddings: Embeddings = "tuned",
-        embedding_std: float = 0.05,
-        unit_vectors: bool = False,
-        embedding_dropout: float = 0.1,
-        hidden: int = 100,
-        pooling: Literal["max", "last"] = "max",
-        dropout: float = 0.5,
-        multi_label: bool = False,
-        loss: Literal["cross-entropy", "margin"] = "cross-entropy",
-        negative_weight: float = 0.5,
+        self, *, hidden: int = 100, pooling: Literal["max", "last"] = "max", **shared: Any
     ) -> None:
-        super().__init__(multi_label, loss, negative_weight)
-        check_positive(num_classes=num_classes, hidden=hidden)
-        self.embedding = WordVectors(
-            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std, unit=unit_vectors
-        )
-        self.embedding_dropout, self.dropout = (
-            make_dropout(embedding_dropout),
-            make_dropout(dropout),
-        )
+        super().__init__(**shared)
+        check_positive(hidden=hidden)
         self.pooling = pooling
         # One module per direction: packed sequences would leave torch's fast CPU kernel.
         self.readers = nn.ModuleList(
-            nn.LSTM(embedding_dim, hidden, batch_first=True) for _ in range(self._directions)
+            nn.LSTM(self.embedding_dim, hidden, batch_first=True) for _ in range(self._directions)
         )
-        self.head = nn.Linear(hidden * self._directions, num_classes)
+        self.head = nn.Linear(hidden * self._directions, self.num_classes)
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         lengths = text_lengths(inputs).clamp(min=1)  # an empty text is one blank

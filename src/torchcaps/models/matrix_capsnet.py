@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.functional import spread_loss
-from torchcaps.models.base import Output, Trace
+from torchcaps.models.base import Batch, Output, Trace
 from torchcaps.models.image import ImageModel
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU
@@ -19,13 +19,10 @@ from torchcaps.ops import backend
 from torchcaps.ops.em.problem import POSE
 from torchcaps.ops.sizes import check_positive
 
-_MARGINS = (0.2, 0.99)
 _STRIDES = (2, 1)
 # 9 primary positions, then 4, then 2: the least that batch normalisation can do with one image.
 _LEAST_SIDE = 17
-_RECIPE = Recipe(
-    lr=1e-2, batch_size=32, betas=(0.9, 0.99), weight_decay=0.05, epochs=3, augment="shift=1"
-)
+_recipe = partial(Recipe, lr=1e-2, betas=(0.9, 0.99), weight_decay=0.05)
 
 
 class _PoseNorm(nn.BatchNorm1d):
@@ -43,7 +40,7 @@ class MatrixCapsNet(ImageModel):
     """A convolution, primary capsules, two capsule convolutions and class capsules.
 
     Scores are the class capsules' activations, and `capsules` their poses, flattened by rows. The
-    loss is the spread loss, whose margin rises from 0.2 to 0.99 in step with `progress`.
+    loss is the spread loss, whose margin rises in step with `progress`.
 
     Beside the departures in `torchcaps.ops.em.reference`, two make it learn in minutes:
 
@@ -52,24 +49,23 @@ class MatrixCapsNet(ImageModel):
     - Lambda ends at 1. At the authors' 0.0014, the classes' activations barely differ.
 
     Args:
-        num_classes: The number of class capsules.
-        input_shape: (channels, height, width).
         conv_channels: Channels of the first convolution: the paper's A.
         primary_types: Primary capsules at each position: B.
         conv_types: Capsules at each position of the two capsule convolutions: C and D.
         routing: `em`, or a control with `uniform` or `random` couplings.
-        iterations: Of EM routing.
+        iterations: Iterations of EM routing.
         inverse_temperature: The last iteration's lambda.
         variance_floor: Added to each variance of a capsule's votes.
         coordinate_addition: Add each child's position to its votes for the classes.
         batch_norm: Normalise the first convolution's output, and the capsule convolutions' poses.
+        spread_margins: The spread loss's margin at the start and at the end of training.
     """
 
     smaller_setting = ("conv_types", [8, 8])
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": _RECIPE,
-        "small": replace(
-            _RECIPE, batch_size=16, epochs=10, min_steps=400, augment="shift=2,rotate=10,scale=0.1"
+        "default": _recipe(batch_size=32, epochs=3, augment="shift=1", augment_if_suited=("flip",)),
+        "small": _recipe(
+            batch_size=16, epochs=10, min_steps=400, augment="shift=2,rotate=10,scale=0.1"
         ),
         # The rate and batch are those of Gritzman's (2019) reproduction.
         "paper": Recipe(
@@ -95,8 +91,14 @@ class MatrixCapsNet(ImageModel):
         variance_floor: float = VARIANCE_FLOOR,
         coordinate_addition: bool = True,
         batch_norm: bool = True,
+        spread_margins: Sequence[float] = (0.2, 0.99),
     ) -> None:
         super().__init__(input_shape)
+        if len(spread_margins) != 2 or not all(0 < one <= 1 for one in spread_margins):
+            raise TorchcapsError(
+                f"spread_margins must be two numbers above 0 and up to 1; got {spread_margins}"
+            )
+        self.spread_margins = tuple(spread_margins)
         if len(conv_types) != len(_STRIDES):
             raise TorchcapsError(
                 f"conv_types must be two numbers, such as 16,16; got {list(conv_types)}"
@@ -107,12 +109,8 @@ class MatrixCapsNet(ImageModel):
             primary_types=primary_types,
             **{f"conv_types[{i}]": types for i, types in enumerate(conv_types)},
         )
-        channels, height, width = self.input_shape
-        if min(height, width) < _LEAST_SIDE:
-            raise TorchcapsError(
-                f"images of {height}x{width} are too small for the kernels; "
-                f"the smallest that fits is {_LEAST_SIDE}x{_LEAST_SIDE}"
-            )
+        self._check_sides(_LEAST_SIDE)
+        channels = self.input_shape[0]
         self.conv = nn.Conv2d(channels, conv_channels, 5, 2, padding=2, bias=not batch_norm)
         self.norm = NormReLU(conv_channels) if batch_norm else nn.ReLU()
         self.primary = PrimaryMatrixCaps2d(conv_channels, primary_types)
@@ -137,17 +135,10 @@ class MatrixCapsNet(ImageModel):
         poses, activations = self.classes(self._children(inputs)[-1])
         return Output(activations, poses.flatten(2), None)
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        margin = _MARGINS[0] + (_MARGINS[1] - _MARGINS[0]) * progress
-        return spread_loss(out.scores, target, margin=margin, class_weight=class_weight)
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        first, last = self.spread_margins
+        margin = first + (last - first) * batch.progress
+        return spread_loss(out.scores, batch.target, margin=margin, class_weight=batch.class_weight)
 
     def trace(self, inputs: Tensor) -> Trace:
         """The couplings of `first`, `second` and `classes`."""

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import warnings
 from collections.abc import Mapping
 from itertools import chain, count
 from typing import Any
@@ -46,7 +47,12 @@ def outline(name: str, constructor: type[Model], arguments: Mapping[str, Any]) -
             )
 
     try:
-        with torch.device("meta"), register_module_parameter_registration_hook(tally):
+        with (
+            torch.device("meta"),
+            register_module_parameter_registration_hook(tally),
+            warnings.catch_warnings(),
+        ):  # A constructor may load weights, which an outline has no room for.
+            warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
             return constructor(**arguments)
     except (RuntimeError, TypeError, OverflowError) as error:
         if "overflow" in f"{type(error).__name__} {error}".lower():
@@ -59,13 +65,18 @@ def outline(name: str, constructor: type[Model], arguments: Mapping[str, Any]) -
         return constructor(**arguments)
 
 
+def count_parameters(model: torch.nn.Module) -> int:
+    """The size that is shown wherever one is: frozen and directly solved weights count too."""
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
 def check_room(
     name: str, model: Model, arguments: Mapping[str, Any], *, batch_size: int | None, training: bool
 ) -> None:
     """Check an `outline`'s weights and, given a batch size, what it takes to run it."""
     if any(map(is_lazy, model.parameters())):
         raise TorchcapsError(f"{name} has lazy layers. Give each layer its sizes in __init__.")
-    parameters = sum(parameter.numel() for parameter in model.parameters())
+    parameters = count_parameters(model)
     needed = 4 * sum(tensor.numel() for tensor in chain(model.parameters(), model.buffers()))
     if training:  # A frozen encoder is not in the state dict, and is not copied.
         copied = sum(tensor.numel() for tensor in model.state_dict().values())

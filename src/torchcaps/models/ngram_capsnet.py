@@ -1,48 +1,33 @@
 """The default for text: class capsules that hear routed phrases, and a linear vote of n-grams."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import pad
 
-from torchcaps.models.base import Output, PhraseRoute, Trace, class_length
+from torchcaps.models import text_recipes
+from torchcaps.models.base import Batch, Output, PhraseRoute, Trace, class_length
 from torchcaps.models.baseline import make_dropout
+from torchcaps.models.joining import UNDECIDED, joined_scores, length_loss
 from torchcaps.models.ngram_vote import NgramVote
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
-from torchcaps.models.text import (
-    SHORT_RECIPE,
-    Embeddings,
-    TextModel,
-    WordVectors,
-    prefix_mask,
-    text_lengths,
-)
+from torchcaps.models.text import Embeddings, TextModel, WordVectors, prefix_mask, text_lengths
 from torchcaps.nn import DenseCaps, PrimaryCaps1d
 from torchcaps.ops.sizes import check_positive
 from torchcaps.ops.squash.reference import with_length
-from torchcaps.ops.targets import multi_hot, reduce_losses
 
 _EMBEDDING_STD = 0.02
 _FILTER_RMS = 0.125  # of the phrases' features before their ReLU, at first
-_UNDECIDED = 0.4  # The routed length that speaks neither for its class nor against it.
-_LOSS_GAIN = 10  # from routed lengths to the logits of the loss
-_SCORE_GAIN = 2  # from margins to the logits of the scores
 _TYPICAL_ENTRIES = 1000
-_RECIPE = replace(
-    SHORT_RECIPE,
-    lr=4e-3,
-    batch_size=48,
-    epochs=5,
-    min_steps=400,
-    sparse_vectors=True,
+_recipe = partial(
+    text_recipes.default, lr=4e-3, batch_size=48, epochs=5, min_steps=400, sparse_vectors=True,
     prefer_last=True,
-    last_fit=True,
-)
+)  # fmt: skip
 
 
 class NgramCapsNet(TextModel):
@@ -56,30 +41,23 @@ class NgramCapsNet(TextModel):
     `NgramVote`, then zeros.
 
     Args:
-        vocab_size: Token ids, of which 0 is padding.
-        num_classes: The number of scores.
         ngram_count: Known n-grams. With none, the input is token ids alone.
         word_ngram_count: How many of those, from the first, are of tokens and not of characters.
         multi_label: Whether an example may have any number of labels.
-        fixed_words: The last so many ids keep the vectors that they are loaded with.
-        embedding_dim: Components of a word's vector.
-        embeddings: `tuned` or `frozen`; `random` is trained, but ignores pretrained vectors.
-        unit_vectors: Give all pretrained vectors one length, so that common words count fully.
-        embedding_dropout: On the components of word vectors.
         phrase_size: Tokens in a phrase.
         phrase_tokens: Phrases come from the first so many tokens of a text. N-grams come from all.
-        filters: Of the convolution over phrases.
+        filters: Filters of the convolution over phrases.
         phrase_dim: Components of a phrase's capsule.
         class_dim: Components of a routed class capsule.
-        routing: The algorithm.
-        iterations: Of routing.
+        routing: The routing algorithm.
+        iterations: Routing iterations.
         phrase_weight: How much the routed votes count beside the n-grams' margin.
     """
 
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": _RECIPE,
-        "best": _RECIPE,
-        "held-out": replace(_RECIPE, last_fit=False),
+        "default": _recipe(last_fit=True),
+        "best": _recipe(last_fit=True),
+        "held-out": _recipe(),
     }
     fits_directly = True
     offsets: Tensor
@@ -152,8 +130,8 @@ class NgramCapsNet(TextModel):
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
         routed = self.classes(*self._phrase_capsules(inputs))  # (batch, classes, class_dim)
         margins = self.ngrams(inputs - self.vocab_size)
-        heard = self.phrase_weight * (torch.linalg.vector_norm(routed, dim=-1) - _UNDECIDED)
-        scores = (_SCORE_GAIN * (margins + heard) + self.offsets).sigmoid()
+        heard = self.phrase_weight * (torch.linalg.vector_norm(routed, dim=-1) - UNDECIDED)
+        scores = joined_scores(margins + heard, self.offsets)
         poses = torch.cat([routed, margins.sigmoid()[..., None]], -1)
         return Output(scores, with_length(poses, scores[..., None]))
 
@@ -163,24 +141,10 @@ class NgramCapsNet(TextModel):
         routed = self.classes(*self._phrase_capsules(inputs))
         return Output(torch.linalg.vector_norm(routed, dim=-1), routed)
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        """Cross-entropy with lengths as logits. With many classes it beats the margin loss."""
-        logits, present = _LOSS_GAIN * (out.scores - _UNDECIDED), multi_hot(target, out.scores)
-        if self.multi_label:
-            losses = binary_cross_entropy_with_logits(logits, present, reduction="none")
-        else:
-            losses = -present * logits.log_softmax(1)
-        return reduce_losses(losses.sum(1), present, class_weight)
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        return length_loss(out.scores, batch, self.multi_label)
 
-    def fit_directly(self, batches: Sequence[Tensor], present: np.ndarray, *, keep: bool) -> None:
+    def fit_directly(self, batches: Iterable[Tensor], present: np.ndarray, *, keep: bool) -> None:
         self.ngrams.fit([batch - self.vocab_size for batch in batches], present, keep=keep)
 
     def class_offsets(self) -> Tensor:
@@ -199,7 +163,9 @@ class NgramCapsNet(TextModel):
         """(batch, tokens, 1, phrase_dim), and the mask of those that belong to a token."""
         words = inputs.masked_fill(inputs >= self.vocab_size, 0) if self.ngram_count else inputs
         lengths, width = text_lengths(words), self.phrase_tokens
-        if len(words) and not torch.compiler.is_exporting():  # A graph's shapes ignore its values.
+        if self.training and not words.is_cpu:  # Asking for the longest would wait for the device.
+            width = min(width, max(words.shape[1], 1))
+        elif len(words) and not torch.compiler.is_exporting():  # A graph's shapes ignore values.
             width = min(width, max(int(lengths.max()), 1))
         size = self.phrases.kernel_size[0]
         words = pad(pad(words, (0, width))[:, :width], (size // 2, (size - 1) // 2))

@@ -1,13 +1,28 @@
-"""How a model likes to be trained. Plain data: `torchcaps.training` carries it out."""
+"""How a model is trained, and which of its recipes a run takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+SMALL_DATA = 5000  # training examples
+_RANGES: tuple[tuple[str, tuple[str, ...], Callable[[float], bool]], ...] = (
+    ("above 0", ("lr", "batch_size", "decay_steps", "epochs"), lambda x: x > 0),
+    (
+        "0 or more",
+        ("weight_decay", "muon", "min_lr", "min_steps", "max_validation", "frozen_epochs"),
+        lambda x: x >= 0,
+    ),
+    ("at least 0 and below 1", ("betas", "muon_momentum", "warmup"), lambda x: 0 <= x < 1),
+    ("from 0 to 1", ("decay_rate", "drops"), lambda x: 0 <= x <= 1),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Training settings, each of which the user may override.
+    """Training settings, for `train(recipe=Recipe(...))`. `--set recipe.KEY=VALUE` changes one.
+
+    Given to `train` without `arguments`, it trains the network of the model's default recipe.
+    Without `epochs` and `min_steps`, it takes that recipe's too.
 
     Attributes:
         lr: Adam's peak learning rate.
@@ -31,7 +46,11 @@ class Recipe:
         max_validation: Hold out no more examples than this, unless the user gives a share.
         prefer_last: Keep the last epoch unless validation is clearly for another. On few
             examples the best figure is mostly luck, and annealed weights are the better bet.
+        prefer_first: Keep the first epoch unless validation is clearly for another. For a model
+            that starts from a solution, which later epochs may only overfit.
         last_fit: When training ends, repeat `Model.fit_directly` with the validation examples too.
+        frozen_epochs: When fine-tuning for more epochs than this, the encoder is still for the
+            first so many. Validation can then keep the encoder as it was.
         arguments: Model arguments that belong to the recipe. `--set` overrides them.
     """
 
@@ -56,5 +75,53 @@ class Recipe:
     augment_if_suited: Sequence[str] = ()
     max_validation: int = 5000
     prefer_last: bool = False
+    prefer_first: bool = False
     last_fit: bool = False
+    frozen_epochs: int = 0
     arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    def out_of_range(self) -> str | None:
+        """A setting with which training cannot be carried out, and what it must be."""
+        for wanted, names, fits in _RANGES:
+            for name in names:
+                value = getattr(self, name)
+                values = value if isinstance(value, Sequence) else [value]
+                if value is not None and not all(map(fits, values)):
+                    return f"{name} must be {wanted}; got {value}"
+        return None
+
+
+def choose_recipe(
+    rows: Container[str], asked: str, *, kind: str, examples: int, vectors: bool, finetune: bool
+) -> str:
+    """The row of a model's `recipes` that `default` or `best` means. Other names mean themselves.
+
+    Args:
+        kind: Of the input.
+        examples: How many there are to train on.
+        vectors: Whether the model starts from pretrained word vectors.
+        finetune: Whether a pretrained encoder is trained too.
+
+    Example:
+        >>> data = {"kind": "image", "vectors": False, "finetune": False}
+        >>> [choose_recipe({"default", "small"}, "default", examples=n, **data) for n in (9, 9000)]
+        ['small', 'default']
+    """
+    small = examples < SMALL_DATA
+    if asked == "best" and not vectors and "best-scratch" in rows:
+        return "best-scratch"
+    if asked == "best" and small and "best-small" in rows:
+        return "best-small"
+    if asked != "default":
+        return asked
+    if finetune and "finetune" in rows:
+        return "finetune"
+    if not vectors and "scratch" in rows:
+        return "scratch"
+    if kind in rows:
+        return kind
+    if small and "few-images" in rows:
+        return "few-images"
+    if small and "small" in rows:
+        return "small"
+    return "default" if "default" in rows else "quick"

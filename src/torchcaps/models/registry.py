@@ -14,11 +14,12 @@ from torchcaps.models.capsule_head import CapsuleHeadModel
 from torchcaps.models.cnn import CNN
 from torchcaps.models.deepcaps import DeepCaps
 from torchcaps.models.efficient_capsnet import EfficientCapsNet
+from torchcaps.models.feature_capsnet import FeatureCapsNet
 from torchcaps.models.linear_head import LinearHead
 from torchcaps.models.lstm import LSTM, BiLSTM
 from torchcaps.models.matrix_capsnet import MatrixCapsNet
 from torchcaps.models.memory import refuse_if_too_large
-from torchcaps.models.mff_capsnet import MFFCapsNet
+from torchcaps.models.mff_variants import MFFVariant
 from torchcaps.models.ngram_capsnet import NgramCapsNet
 from torchcaps.models.pretrained import fetch_backbone
 from torchcaps.models.segcaps import SegCaps
@@ -38,10 +39,11 @@ _MODELS: dict[str, type[Model]] = {
     "cnn": CNN,
     "deepcaps": DeepCaps,
     "efficient-capsnet": EfficientCapsNet,
+    "feature-capsnet": FeatureCapsNet,
     "linear-head": LinearHead,
     "lstm": LSTM,
     "matrix-capsnet": MatrixCapsNet,
-    "mff-capsnet": MFFCapsNet,
+    "mff-capsnet": MFFVariant,
     "ngram-capsnet": NgramCapsNet,
     "segcaps": SegCaps,
     "text-cnn": TextCNN,

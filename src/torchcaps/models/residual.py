@@ -1,16 +1,14 @@
 """A pre-activation residual network (He et al. 2016), the trunk of MFF-CapsNet and of `cnn`."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.models.recipe import Recipe
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.norm import norm_relu
@@ -18,60 +16,7 @@ from torchcaps.ops.norm.reference import pooled
 from torchcaps.ops.sizes import check_positive
 from torchcaps.ops.torch_private import has_hooks
 
-# The stem halves larger images, so that the cost and the number of capsules stay bounded.
-_LONGEST_SIDE = {1: 48, 2: 48, 3: 16}  # by the number of axes
-# Smaller images train enlarged to the second size: the recipes' shifts would be most of them.
-IMAGE_SIDES = (16, 24)
-_LIKENESS, _PIXEL_VARIANCE, _NOISE_VARIANCE = 0.9, 0.06, 5e-4
 _PLAIN_POOL = {"padding": 0, "dilation": 1, "ceil_mode": False, "divisor_override": None}
-RECIPE = Recipe(
-    lr=6e-3,
-    batch_size=128,
-    betas=(0.9, 0.99),
-    muon=2.0,
-    weight_decay=0.05,
-    epochs=12,
-    augment="shift=2",
-)
-QUICK_RECIPE = replace(
-    RECIPE,
-    lr=1.2e-2,
-    batch_size=256,
-    muon=3.0,
-    muon_momentum=0.8,
-    weight_decay=0.08,
-    warmup=0.04,
-    epochs=16,
-    min_steps=600,
-    prefer_last=True,
-)
-BEST_RECIPE = replace(
-    RECIPE, weight_decay=0.1, epochs=10, min_steps=5000, max_validation=1000, prefer_last=True
-)
-SMALL_RECIPE = replace(
-    RECIPE,
-    batch_size=32,
-    epochs=15,
-    min_steps=400,
-    augment="shift=3,rotate=10,scale=0.15",
-    arguments={"blocks": (1, 1, 1)},
-)
-FEW_IMAGES_RECIPE = replace(
-    SMALL_RECIPE,
-    weight_decay=0.3,
-    min_steps=1000,
-    augment="shift=3,rotate=10,scale=0.15,unwarped=0.3",
-    augment_if_suited=("flip", "vflip", "brightness=0.1,contrast=0.2"),
-    prefer_last=True,
-)
-SIGNAL_RECIPE = replace(SMALL_RECIPE, min_steps=600, weight_decay=0.1, prefer_last=True)
-VOLUME_RECIPE = replace(
-    SMALL_RECIPE, batch_size=16, epochs=8, weight_decay=0.1, augment="shift=2", prefer_last=True
-)
-BEST_SMALL_RECIPE = replace(FEW_IMAGES_RECIPE, epochs=60, min_steps=2000)
-
-
-QUICK_TRUNK = {"quick": True, "max_pool": True, "blocks": (1, 1, 1)}
 
 
 def scaled(channels: int, width: float) -> int:
@@ -79,23 +24,6 @@ def scaled(channels: int, width: float) -> int:
     if not width > 0:
         raise TorchcapsError(f"width must be positive; got {width}")
     return max(8, 8 * round(channels * width / 8))
-
-
-def whitening_filters(count: int, channels: int) -> Tensor:
-    """3x3 filters, and then their negatives, whose outputs on photos are uncorrelated and alike.
-
-    They are the leading components of patches, if likeness falls by a tenth with each pixel of
-    distance, and between colours.
-    """
-    steps = torch.arange(3, dtype=torch.float64, device="cpu")
-    line = _LIKENESS ** (steps - steps[:, None]).abs()
-    colours = _LIKENESS + (1 - _LIKENESS) * torch.eye(channels, dtype=line.dtype, device="cpu")
-    (by_colour, tints), (by_place, shapes) = map(torch.linalg.eigh, (colours, line.kron(line)))
-    variances = _PIXEL_VARIANCE * torch.outer(by_colour, by_place).flatten()
-    leading = variances.argsort(descending=True, stable=True).repeat(count)[: count // 2]
-    filters = tints.T[leading // 9, :, None] * shapes.T[leading % 9, None]
-    filters = filters / (variances[leading, None, None] + _NOISE_VARIANCE).sqrt()
-    return torch.cat([filters, -filters]).unflatten(2, (3, 3))
 
 
 class Conv(nn.Conv2d):
@@ -221,13 +149,11 @@ class Trunk(nn.Module):
     Args:
         input_shape: (channels, height, width). A height of 1 is a signal, and stays 1.
             A volume has its depth before them.
-        channels: Of each stage.
+        channels: Channels of each stage.
         blocks: In each stage.
         halvings: Stride-2 convolutions ahead of the stages. None: until no side exceeds 48, or
             16 in a volume.
         residual: False removes the shortcuts.
-        quick: For images: a wider stem that starts as `whitening_filters` and halves until no side
-            exceeds 24, and blocks that start near the identity.
         max_pool: Stages halve the map by max pooling, in place of a stride.
 
     Attributes:
@@ -236,16 +162,17 @@ class Trunk(nn.Module):
         maps: The (height, width) of each stage's output.
     """
 
-    _STEM_CHANNELS = 16
+    stem_channels = 16
+    # By the number of axes. The stem halves larger inputs, so that the cost stays bounded.
+    longest_side: ClassVar[Mapping[int, int]] = {1: 48, 2: 48, 3: 16}
 
     def __init__(
         self,
         input_shape: Sequence[int],
         channels: Sequence[int],
         blocks: Sequence[int],
-        halvings: int | None,
+        halvings: int | None = None,
         residual: bool = True,
-        quick: bool = False,
         max_pool: bool = False,
     ) -> None:
         super().__init__()
@@ -255,9 +182,8 @@ class Trunk(nn.Module):
         row = len(input_shape) == 3 and input_shape[1] == 1
         sides = input_shape[2:] if row else input_shape[1:]
         self.axes = axes = len(sides)
-        quick = quick and axes == 2
         if halvings is None:
-            halvings = max(0, math.ceil(math.log2(max(sides) / _LONGEST_SIDE[axes])) + quick)
+            halvings = max(0, math.ceil(math.log2(max(sides) / self.longest_side[axes])))
         if not 0 <= halvings <= math.log2(max(sides)):
             raise TorchcapsError(
                 f"halvings must be from 0 to {int(math.log2(max(sides)))} for these images; "
@@ -273,7 +199,7 @@ class Trunk(nn.Module):
             (1,) * row + tuple(side >> stage for side in first) for stage in range(len(channels))
         ]
 
-        before = stem_channels = self._STEM_CHANNELS * (1 + quick)
+        before = self.stem_channels
         stem: list[Any] = [make_conv(axes, input_shape[0], before, 3, 2 if halvings else 1)]
         for _ in range(1, halvings):
             stem += [NormReLU(before), make_conv(axes, before, before, 3, 2)]
@@ -284,15 +210,15 @@ class Trunk(nn.Module):
             opening = Block(before, after, 2 if stage else 1, residual, axes, max_pool)
             self.stages.append(nn.Sequential(opening, *rest))
             before = after
-        if quick and not stem[0].weight.is_meta:
-            stem[0].weight.detach().copy_(whitening_filters(stem_channels, input_shape[0]))
-            for name, weight in self.stages.named_parameters():
-                if residual and name.endswith("conv2.weight"):
-                    weight.detach().mul_(0.1)
-        self._floats = math.prod(first) * stem_channels * self.shrink ** len(sides) + sum(
+        if not stem[0].weight.is_meta:
+            self._initialise(input_shape[0], residual)
+        self._floats = math.prod(first) * self.stem_channels * self.shrink ** len(sides) + sum(
             math.prod(size) * width * count
             for size, width, count in zip(self.maps, channels, blocks, strict=True)
         )
+
+    def _initialise(self, input_channels: int, residual: bool) -> None:
+        """For a subclass that changes the layers' own initial weights."""
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if any(self._padding):

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from torchcaps import nn as capsules
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import segmenting
-from torchcaps.models.base import Output
+from torchcaps.models.base import Batch, Output
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.segmenting import RECIPE, SegmentationModel
 
@@ -32,17 +32,10 @@ class SegCaps(SegmentationModel):
     The paper has two classes. With more, each has a last capsule of its own.
 
     Args:
-        num_classes: With the background.
-        input_shape: Of a patch: (channels, height, width) or (channels, depth, height, width).
         types: The three numbers of capsules at a position that the paper's layers use.
-        dims: Likewise their components.
-        kernel_size: Of all but the transposed layers and the last.
-        routing: `uniform` is one iteration.
-        iterations: Of routing.
+        dims: The three numbers of components that those layers use.
+        kernel_size: The kernel size of all but the transposed layers and the last.
         balanced: Weigh a capsule's own pixels by the ratio of the others to them.
-        decoder: Whether a head redraws the foreground in training.
-        reconstruction_weight: Of its mean squared error.
-        dice_weight: Of the soft Dice loss, which the paper lacks.
     """
 
     smaller_setting = ("kernel_size", 3)
@@ -143,16 +136,8 @@ class SegCaps(SegmentationModel):
         drawn = self.decoder(x.flatten(-2) * (target > 0)[..., None])
         return Output(scores, x, drawn.movedim(-1, 1))
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        every = segmenting.one_hot(target, out.scores)
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        every = segmenting.one_hot(batch.target, out.scores)
         own = slice(1 if every.shape[1] == 2 else 0, None)
         lengths, present = out.scores[:, own], every[:, own]
         absent, axes = every.sum(1, keepdim=True) - present, (0, *range(2, every.ndim))
@@ -164,5 +149,5 @@ class SegCaps(SegmentationModel):
         loss = loss + self.dice_weight * segmenting.dice_loss(out.scores, every)
         if out.reconstruction is None:
             return loss
-        error = (out.reconstruction - inputs * (target > 0)[:, None]).square().mean()
+        error = (out.reconstruction - batch.inputs * (batch.target > 0)[:, None]).square().mean()
         return loss + self.reconstruction_weight * error

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.models.base import Model, Output
+from torchcaps.models.base import Model
 from torchcaps.models.recipe import Recipe
 from torchcaps.ops.sizes import check_positive
 
@@ -31,6 +31,15 @@ class SegmentationModel(Model):
 
     A target is int64 (batch, *space), with -1 where the class is unknown. Class 0 is the
     background. `input_shape` is that of a training patch, and any other size will do too.
+
+    Args:
+        num_classes: With the background.
+        input_shape: (channels, height, width) or (channels, depth, height, width).
+        routing: `uniform` is one iteration.
+        iterations: Routing iterations.
+        decoder: Whether a head redraws the foreground in training.
+        reconstruction_weight: The weight of the decoder's mean squared error.
+        dice_weight: The weight of the soft Dice loss, which the paper lacks.
 
     Attributes:
         unit: Inputs are padded to a multiple of this.
@@ -96,12 +105,6 @@ def redrawing_head(before: int, channels: int) -> nn.Module:
     """Three convolutions of one pixel, on channels-last maps."""
     layers = (nn.Linear(before, 64), nn.ReLU(), nn.Linear(64, 128), nn.ReLU())
     return nn.Sequential(*layers, nn.Linear(128, channels), nn.Sigmoid())
-
-
-def redrawing_error(out: Output, inputs: Tensor, target: Tensor) -> Tensor:
-    """The squared error at each pixel of the foreground, and 0 elsewhere."""
-    assert out.reconstruction is not None
-    return (out.reconstruction - inputs).square().mean(1) * (target > 0)
 
 
 class Doubling(nn.Linear):

@@ -24,9 +24,19 @@ class ModelSpec:
     chosen: frozenset[str] = frozenset()
 
     @classmethod
-    def resolve(cls, name: str, given: Mapping[str, Any]) -> Self:
-        chosen = frozenset(key for key, value in given.items() if value is not None)
-        return cls(name, resolve_arguments(name, given), chosen)
+    def resolve(
+        cls, name: str, given: Mapping[str, Any], base: Mapping[str, Any] | None = None
+    ) -> Self:
+        """`given` is the user's. It overrides `base`, a recipe's or an earlier run's arguments.
+
+        So does a preset that it names, unless `base` has that one already.
+        """
+        values = dict(base or {})
+        if (preset := given.get("preset")) != values.get("preset", "default"):
+            values |= model_class(name).presets.get(str(preset), {})
+        values |= given
+        chosen = frozenset(key for key, value in values.items() if value is not None)
+        return cls(name, resolve_arguments(name, values), chosen)
 
     @property
     def model_class(self) -> type[Model]:

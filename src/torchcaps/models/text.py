@@ -1,50 +1,20 @@
 """What the text models share: word vectors, the length of each text, and the baselines' head."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.functional import margin_loss
-from torchcaps.models.base import Model, Output
-from torchcaps.models.baseline import Baseline
-from torchcaps.models.recipe import Recipe
+from torchcaps.models.base import Batch, Margins, Model, Output
+from torchcaps.models.baseline import Baseline, make_dropout
 from torchcaps.ops.sizes import check_positive
 
 Embeddings = Literal["tuned", "frozen", "random"]
 TYPICAL_TOKENS = 100  # for estimates of memory
 _VECTOR_RMS = 0.5  # of a component; pretrained vectors of any origin are scaled to this
-SHORT_RECIPE = Recipe(
-    lr=7e-3, batch_size=32, betas=(0.9, 0.99), epochs=4, min_steps=800, augment="dropout=0.05"
-)
-
-
-def best_recipes(lr: float, scratch: Recipe) -> dict[str, Recipe]:
-    """`best` at this rate, and `best-scratch` from the model's default without vectors.
-
-    Trained word vectors learn the texts by heart within an epoch, so `best` freezes them.
-    """
-    shared: dict[str, Any] = {"max_validation": 200, "prefer_last": True}
-    frozen = {"embeddings": "frozen", "unit_vectors": True, "embedding_dropout": 0.5}
-    noisy = {**scratch.arguments, "embedding_dropout": 0.5}
-    return {
-        "best": replace(
-            SHORT_RECIPE,
-            lr=lr,
-            batch_size=50,
-            weight_decay=0.1,
-            epochs=8,
-            arguments=frozen,
-            **shared,
-        ),
-        "best-scratch": replace(
-            scratch, epochs=6, augment="dropout=0.15", arguments=noisy, **shared
-        ),
-    }
 
 
 class WordVectors(nn.Module):
@@ -136,7 +106,18 @@ def prefix_mask(lengths: Tensor, size: int) -> Tensor:
 
 
 class TextModel(Model):
-    """A model of token ids. It has an `embedding`."""
+    """A model of token ids. It has an `embedding`. Its subclasses share these arguments.
+
+    Args:
+        vocab_size: Token ids, of which 0 is padding.
+        num_classes: The number of scores.
+        fixed_words: The last so many ids keep the vectors that they are loaded with.
+        embedding_dim: Components of a word's vector.
+        embeddings: `tuned` or `frozen`; `random` is trained, but ignores pretrained vectors.
+        embedding_std: The initial deviation of words that have no pretrained vector.
+        unit_vectors: Give all pretrained vectors one length, so that common words count fully.
+        embedding_dropout: Dropout on the components of word vectors.
+    """
 
     kind = "text"
     size_options = ("batch_size", "max_length")
@@ -151,26 +132,45 @@ class TextBaseline(TextModel, Baseline):
 
     With `loss="margin"` it has sigmoids and the capsules' loss, as in Zhao et al.'s transfer
     experiment.
+
+    Args:
+        dropout: Dropout before the linear layer.
+        multi_label: Score each class on its own.
+        loss: `cross-entropy`, or `margin` on sigmoids.
+        positive_margin, negative_margin, negative_weight: The margin loss's m+, m- and lambda.
     """
 
     def __init__(
-        self, multi_label: bool, loss: Literal["cross-entropy", "margin"], negative_weight: float
+        self,
+        *,
+        vocab_size: int,
+        num_classes: int = 2,
+        fixed_words: int = 0,
+        embedding_dim: int = 64,
+        embeddings: Embeddings = "tuned",
+        embedding_std: float = 0.05,
+        unit_vectors: bool = False,
+        embedding_dropout: float = 0.1,
+        dropout: float = 0.5,
+        multi_label: bool = False,
+        loss: Literal["cross-entropy", "margin"] = "cross-entropy",
+        positive_margin: float = 0.9,
+        negative_margin: float = 0.1,
+        negative_weight: float = 0.5,
     ) -> None:
         super().__init__()
-        self.margin, self.negative_weight = loss == "margin", negative_weight
+        check_positive(num_classes=num_classes)
+        self.num_classes, self.embedding_dim = num_classes, embedding_dim
+        self.embedding = WordVectors(
+            vocab_size, fixed_words, embedding_dim, embeddings, embedding_std, unit=unit_vectors
+        )
+        self.embedding_dropout = make_dropout(embedding_dropout)
+        self.dropout = make_dropout(dropout)
+        self.margin = loss == "margin"
+        self.loss_margins = Margins(positive_margin, negative_margin, negative_weight)
         self.sigmoids = multi_label or self.margin
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        if self.margin:
-            return margin_loss(
-                out.scores, target, negative_weight=self.negative_weight, class_weight=class_weight
-            )
-        return super().loss(out, inputs, target, class_weight=class_weight)
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        if not self.margin:
+            return super()._batch_loss(out, batch)
+        return self.loss_margins(out.scores, batch.target, batch.class_weight)

@@ -3,7 +3,6 @@ Routing for Text Classification"."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from statistics import median
 from typing import Any, ClassVar, Literal, cast
 
@@ -12,20 +11,13 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.functional import margin_loss, spread_loss
-from torchcaps.models.base import Output, PhraseRoute, Trace, class_length
+from torchcaps.functional import spread_loss
+from torchcaps.models import text_recipes
+from torchcaps.models.base import Batch, Margins, Output, PhraseRoute, Trace, class_length
 from torchcaps.models.baseline import make_dropout
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.routings import RoutingName, make_routing
-from torchcaps.models.text import (
-    SHORT_RECIPE,
-    TYPICAL_TOKENS,
-    Embeddings,
-    TextModel,
-    WordVectors,
-    best_recipes,
-    text_lengths,
-)
+from torchcaps.models.text import TYPICAL_TOKENS, Embeddings, TextModel, WordVectors, text_lengths
 from torchcaps.models.text_presets import CODE, PAPER
 from torchcaps.nn import ConvCaps1d, DenseCaps, PrimaryCaps1d
 from torchcaps.ops.routing.settings import CountScaling
@@ -37,8 +29,6 @@ _CODE_LENGTH = 200
 # from the first step, and training at the default rate would often collapse to one class.
 _INITIAL_LENGTH = 0.3
 _NGRAM_RMS = 0.5  # of the n-gram features before their ReLU, at first
-# Word vectors learn at a high rate for their size, and the capsules at a low one.
-_SCRATCH = replace(SHORT_RECIPE, lr=2e-3, arguments={"embedding_std": 0.002})
 
 
 class _OutputWithOrphan(Output):
@@ -66,19 +56,11 @@ class CapsuleB(TextModel):
     The branches' class capsules are averaged, and then measured.
 
     Args:
-        vocab_size: Token ids, of which 0 is padding.
-        num_classes: The number of scores.
         preset: `paper` or `code`: other defaults, from the publication or its released program.
-        fixed_words: The last so many ids keep the vectors that they are loaded with.
-        embedding_dim: Components of a word's vector.
-        embeddings: `tuned` or `frozen`; `random` is trained, but ignores pretrained vectors.
-        embedding_std: Of the initial vectors of words that have no pretrained one.
-        unit_vectors: Give all pretrained vectors one length, so that common words count fully.
-        embedding_dropout: On the components of word vectors.
         kernel_sizes: The n of each branch's n-grams. None: 3 for Capsule-A; 3, 4, 5 for B.
-        filters: Of the n-gram convolution.
-        stride: Of the n-gram convolution.
-        dropout: On the n-gram features.
+        filters: Filters of the n-gram convolution.
+        stride: The stride of the n-gram convolution.
+        dropout: Dropout on the n-gram features.
         primary_types: Primary capsules at each position.
         primary_scale: The `scale` of `PrimaryCaps1d`.
         conv_types: Convolutional capsules at each position. 0 leaves that layer out.
@@ -88,14 +70,14 @@ class CapsuleB(TextModel):
             None: separate in the convolutional layer and shared in the class layer.
         vote_bias: Learn a bias for the votes.
         orphan: One more class capsule, for words that speak for no class.
-        routing: The algorithm. Each takes those of the further options that it has.
-        iterations: Of routing.
+        routing: The routing algorithm.
+        iterations: Routing iterations.
         leaky: The leaky softmax.
         amend: Multiply couplings by their child's length.
-        squash_constant: See `squash`.
+        squash_constant: Replaces the 1 in the squash.
         count_scaling: How the class layer allows for a text's length. See `dynamic_routing`.
         loss: `spread` raises its margin from 0.2 to 0.9; `cross-entropy` has lengths as logits.
-        negative_weight: Of the margin loss.
+        positive_margin, negative_margin, negative_weight: The margin loss's m+, m- and lambda.
         pad_ends: Surround each text with blanks, so that its first and last words count fully.
         mask_padding: Off, padding is a word like any other, which fixes `length`.
         length: Pad or cut every text to so many tokens. None: any length where that is possible,
@@ -108,15 +90,14 @@ class CapsuleB(TextModel):
     smaller_setting = ("primary_types", 2)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"paper": PAPER, "code": CODE}
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "default": SHORT_RECIPE,
-        "scratch": _SCRATCH,
-        **best_recipes(4e-3, _SCRATCH),
-        **{
-            name: Recipe(
-                lr=1e-3, batch_size=25, schedule="constant", epochs=20, arguments={"preset": name}
-            )
-            for name in presets
-        },
+        "default": text_recipes.default(lr=7e-3),
+        "scratch": text_recipes.default(lr=2e-3, arguments={"embedding_std": 0.002}),
+        "best": text_recipes.best(lr=4e-3),
+        "best-scratch": text_recipes.best_scratch(
+            lr=2e-3, arguments={"embedding_std": 0.002, "embedding_dropout": 0.5}
+        ),
+        "paper": text_recipes.paper(arguments={"preset": "paper"}),
+        "code": text_recipes.paper(arguments={"preset": "code"}),
     }
 
     def __init__(
@@ -150,6 +131,8 @@ class CapsuleB(TextModel):
         squash_constant: float = 0.5,
         count_scaling: CountScaling = "sqrt",
         loss: Literal["margin", "spread", "cross-entropy"] = "margin",
+        positive_margin: float = 0.9,
+        negative_margin: float = 0.1,
         negative_weight: float = 0.5,
         pad_ends: bool = True,
         mask_padding: bool = True,
@@ -166,7 +149,8 @@ class CapsuleB(TextModel):
         check_positive(num_classes=num_classes, filters=filters, stride=stride, dim=dim)
         check_positive(typical_length=typical_length, length=1 if length is None else length)
         self.length, self.mask_padding, self.orphan = length, mask_padding, orphan
-        self.stride, self.loss_name, self.negative_weight = stride, loss, negative_weight
+        self.stride, self.loss_name = stride, loss
+        self.loss_margins = Margins(positive_margin, negative_margin, negative_weight)
         self.embedding = WordVectors(
             vocab_size,
             fixed_words,
@@ -176,10 +160,8 @@ class CapsuleB(TextModel):
             mask_padding,
             unit=unit_vectors,
         )
-        self.embedding_dropout, self.dropout = (
-            make_dropout(embedding_dropout),
-            make_dropout(dropout),
-        )
+        self.embedding_dropout = make_dropout(embedding_dropout)
+        self.dropout = make_dropout(dropout)
         window = conv_kernel_size if conv_types else 1
         # The tokens that one child of the class layer sees, and the blanks around each text.
         self.reach = [size + (window - 1) * stride for size in sizes]
@@ -268,16 +250,8 @@ class CapsuleB(TextModel):
         out.orphan = lengths[:, :1]
         return out
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        scores = out.scores
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        scores, target, class_weight = out.scores, batch.target, batch.class_weight
         if self.orphan:  # a class that is never present
             if (orphan := getattr(out, "orphan", None)) is None:
                 raise TorchcapsError(
@@ -288,11 +262,10 @@ class CapsuleB(TextModel):
             scores = torch.cat([orphan, scores], 1)
             class_weight = None if class_weight is None else pad(class_weight, (1, 0))
         if self.loss_name == "spread":  # the paper's 0.1 an epoch, over its 20 epochs
-            margin = min(0.9, 0.2 + 2 * progress)
+            margin = min(0.9, 0.2 + 2 * batch.progress)
             return spread_loss(scores, target, margin=margin, class_weight=class_weight)
         if self.loss_name == "margin":
-            weights: dict[str, Any] = {"negative_weight": self.negative_weight}
-            return margin_loss(scores, target, **weights, class_weight=class_weight)
+            return self.loss_margins(scores, target, class_weight)
         present = multi_hot(target, scores)
         return reduce_losses(-(present * scores.log_softmax(1)).sum(1), present, class_weight)
 

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate, pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import segmenting
-from torchcaps.models.base import Output
+from torchcaps.models.base import Batch, Margins, Output
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU, make_conv
 from torchcaps.models.segmenting import RECIPE, Doubling, SegmentationModel
@@ -38,22 +38,16 @@ class UCaps(SegmentationModel):
     """Features, four stages of capsules, and a U-Net's rising half. For volumes or pictures.
 
     Args:
-        num_classes: With the background.
-        input_shape: Of a patch: (channels, depth, height, width) or (channels, height, width).
         features: Channels of the first convolutions.
-        feature_kernel: Their size.
-        dilations: Theirs, one each.
+        feature_kernel: The kernel size of the first convolutions.
+        dilations: The dilation of each first convolution.
         types: Capsules at each position of the four stages, each half the size of the last.
-        dims: Their components.
+        dims: Components of a capsule in each stage.
         class_dim: Components of the deepest capsules, of which there is one for each class.
-        up_channels: After each of the three doublings.
+        up_channels: Channels after each of the three doublings.
         shared: One kernel for all child types, or else one for each.
         norm: `instance` with PReLU, as in the paper, or `batch` with ReLU, which has a kernel.
-        routing: `uniform` is one iteration.
-        iterations: Of routing.
-        decoder: Whether a head redraws the foreground in training.
-        reconstruction_weight: Of its mean squared error.
-        dice_weight: Of the soft Dice loss, which the paper lacks.
+        positive_margin, negative_margin, negative_weight: The margin loss's m+, m- and lambda.
     """
 
     smaller_setting = ("class_dim", 16)
@@ -90,6 +84,9 @@ class UCaps(SegmentationModel):
         decoder: bool = True,
         reconstruction_weight: float = 0.1,
         dice_weight: float = 0.0,
+        positive_margin: float = 0.7,
+        negative_margin: float = 0.3,
+        negative_weight: float = 0.5,
     ) -> None:
         super().__init__(num_classes, input_shape)
         lists = (features, dilations, types, dims, up_channels)
@@ -102,6 +99,7 @@ class UCaps(SegmentationModel):
         if feature_kernel < 1 or feature_kernel % 2 == 0:
             raise TorchcapsError(f"feature_kernel must be an odd number; got {feature_kernel}")
         self.reconstruction_weight, self.dice_weight = reconstruction_weight, dice_weight
+        self.loss_margins = Margins(positive_margin, negative_margin, negative_weight)
         self._norm = norm
         layers = []
         for sizes, dilation in zip(pairwise([input_shape[0], *features]), dilations, strict=True):
@@ -153,27 +151,22 @@ class UCaps(SegmentationModel):
             return Output(scores, deepest)
         return Output(scores, deepest, segmenting.cropped(self.decoder(x), inputs))
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
         assert out.capsules is not None
-        present = segmenting.one_hot(target, out.scores)
+        present = segmenting.one_hot(batch.target, out.scores)
         loss = segmenting.cross_entropy(out.scores, present)
         loss = loss + self.dice_weight * segmenting.dice_loss(out.scores, present)
         lengths = torch.linalg.vector_norm(out.capsules, dim=-1).movedim(-1, 1)
-        gaps = [gap for side in reversed(target.shape[1:]) for gap in (0, -side % self.unit)]
+        gaps = [gap for side in reversed(batch.target.shape[1:]) for gap in (0, -side % self.unit)]
         mode = "trilinear" if self.axes == 3 else "bilinear"
         shares = interpolate(pad(present, gaps), lengths.shape[2:], mode=mode)
-        missed, invented = (0.7 - lengths).relu().square(), (lengths - 0.3).relu().square()
-        margin = shares * missed / 2 + (shares.sum(1, keepdim=True) - shares) * invented / 4
+        margins, others = self.loss_margins, shares.sum(1, keepdim=True) - shares
+        missed = (margins.positive_margin - lengths).relu().square()
+        invented = (lengths - margins.negative_margin).relu().square()
+        margin = shares * missed / 2 + others * invented * (margins.negative_weight / 2)
         loss = loss + _MARGIN_WEIGHT * margin.sum(1).mean()
         if out.reconstruction is None:
             return loss
-        error = segmenting.redrawing_error(out, inputs, target).sum()
-        return loss + self.reconstruction_weight * error / (target > 0).sum().clamp(min=1)
+        foreground = batch.target > 0
+        error = ((out.reconstruction - batch.inputs).square().mean(1) * foreground).sum()
+        return loss + self.reconstruction_weight * error / foreground.sum().clamp(min=1)

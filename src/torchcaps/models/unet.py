@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import segmenting
-from torchcaps.models.base import Output
+from torchcaps.models.base import Batch, Output
 from torchcaps.models.baseline import Baseline
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU, make_conv, scaled
@@ -21,11 +21,9 @@ class UNet(SegmentationModel, Baseline):
     """Padded, normalised convolutions that halve by their stride, for pictures or volumes.
 
     Args:
-        num_classes: With the background.
-        input_shape: Of a patch: (channels, height, width) or (channels, depth, height, width).
-        channels: At full size, and after each halving.
+        channels: Channels at full size, and after each halving.
         width: Multiplies `channels`.
-        dice_weight: Of the soft Dice loss, beside cross-entropy.
+        dice_weight: The weight of the soft Dice loss, beside cross-entropy.
     """
 
     sigmoids = False
@@ -74,15 +72,7 @@ class UNet(SegmentationModel, Baseline):
             x = join(torch.cat([up(x), skips.pop()], -1).movedim(-1, 1)).movedim(1, -1)
         return self._output(segmenting.cropped(self.classes(x), inputs))
 
-    def loss(
-        self,
-        out: Output,
-        inputs: Tensor,
-        target: Tensor,
-        progress: float = 1.0,
-        *,
-        class_weight: Tensor | None = None,
-    ) -> Tensor:
-        present = segmenting.one_hot(target, out.scores)
+    def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
+        present = segmenting.one_hot(batch.target, out.scores)
         dice = segmenting.dice_loss(out.scores, present)
         return segmenting.cross_entropy(out.scores, present) + self.dice_weight * dice

@@ -25,7 +25,8 @@ def check_class(model: Any) -> None:
     """Raise unless the class has all that training needs."""
     if not (isinstance(model, type) and issubclass(model, Model)):
         raise TorchcapsError(
-            f"A model must be a subclass of torchcaps.Model, given as the class; got {model!r:.80}."
+            f"A model must be a subclass of torchcaps.Model, given as the class; got "
+            f"{model!r:.80}. For a module that is trained already, use torchcaps.wrap."
         )
     if not isinstance(getattr(model, "kind", None), str):
         problem = 'the input that it reads, such as kind = "image" or kind = "text"'
@@ -33,7 +34,7 @@ def check_class(model: Any) -> None:
         problem = f"the method {min(model.__abstractmethods__)}"
     elif "num_classes" not in parameters_of(model):
         problem = "an __init__ that takes num_classes"
-    elif "default" not in model.recipes:
+    elif not is_built_in(model) and "default" not in model.recipes:
         problem = 'a recipe called "default" among its recipes'
     else:
         return

@@ -37,7 +37,6 @@ class _ConvCaps(RoutedLayer):
     """
 
     _axes: ClassVar[int]
-    dilation: tuple[int, ...] = ()  # Release 0.1.0 pickled none.
 
     def __init__(
         self,
@@ -120,7 +119,7 @@ class _ConvCaps(RoutedLayer):
         return (
             f"{self.in_types}, {self.in_dim}, {self.out_types}, {self.out_dim}, "
             f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, "
-            + (f"dilation={self.dilation}, " if max(self.dilation, default=1) > 1 else "")
+            + (f"dilation={self.dilation}, " if max(self.dilation) > 1 else "")
             + f"shared={self.shared}"
         )
 

@@ -93,9 +93,5 @@ class DynamicRouting(Routing):
             capsules, weight, self.settings, squash=self.squash, backend=self.backend, **given
         )
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.squash = getattr(self, "squash", None)  # Release 0.1.0 pickled none.
-
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in asdict(self.settings).items())

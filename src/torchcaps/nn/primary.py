@@ -1,7 +1,7 @@
 """Primary capsules: a convolution whose channels are grouped into capsules and squashed."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -97,10 +97,6 @@ class _PrimaryCaps(nn.Module):
             return conv2d(x, self.weight, bias, self.stride, self.padding)
         row, weight = x[:, :, None], self.weight[:, :, None]
         return conv2d(row, weight, bias, (1, *self.stride), (0, *self.padding)).squeeze(2)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.squash = getattr(self, "squash", None)  # Release 0.1.0 pickled none.
 
     def extra_repr(self) -> str:
         return (

@@ -3,14 +3,7 @@
 `transformers` is an extra, and loads only when an encoder is built.
 """
 
-from torchcaps.models.pretrained.encoder import ENCODER_FILE, Encoder, Features, make_encoder
+from torchcaps.models.pretrained.encoder import ENCODER_FILE, Encoder, make_encoder
 from torchcaps.models.pretrained.hub import Backbone, fetch_backbone
 
-__all__ = [
-    "ENCODER_FILE",
-    "Backbone",
-    "Encoder",
-    "Features",
-    "fetch_backbone",
-    "make_encoder",
-]
+__all__ = ["ENCODER_FILE", "Backbone", "Encoder", "fetch_backbone", "make_encoder"]

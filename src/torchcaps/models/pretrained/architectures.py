@@ -40,6 +40,9 @@ ARCHITECTURES = {
 MAX_LAYERS = 128
 _LAYER_COUNTS = ("num_hidden_layers", "n_layers", "num_hidden_groups", "inner_group_num", "depths")
 SUGGESTED = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MEGABYTES = {SUGGESTED["image"]: 90, SUGGESTED["text"]: 90, MULTILINGUAL: 480}
+AUTO = "auto"  # The backbone that stands for the one that suits the data.
 
 
 def extra(module: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d, normalize, pad
 
 from torchcaps.errors import TorchcapsError, reporting
 from torchcaps.models.pretrained.architectures import (
@@ -17,6 +17,7 @@ from torchcaps.models.pretrained.architectures import (
     make_config,
     quietly,
 )
+from torchcaps.ops.torch_private import promise
 
 ENCODER_FILE = "encoder.safetensors"
 # Parameters that the last hidden state does not depend on, and that checkpoints may lack.
@@ -30,10 +31,28 @@ class Features(NamedTuple):
         values: (batch, 1 + positions, width). The first row sums up the example: it is the class
             token, or without one the mean. The rows of padding are zero.
         grid: The (rows, columns) of an image's positions.
+        inner: (batch, `inner_layers`, width). For a text, the mean token of some earlier layers.
+        entries: (batch, entries). A text's n-grams for `NgramVote`, and negative elsewhere.
     """
 
     values: Tensor
     grid: tuple[int, int] | None = None
+    inner: Tensor | None = None
+    entries: Tensor | None = None
+
+    def packed(self) -> Tensor:
+        """As one float32 tensor, which a batch must be: `values`, with the rest in more columns."""
+        if self.inner is None or self.entries is None:
+            return self.values
+        rest = torch.cat([self.inner.flatten(1), (self.entries + 1).int().view(torch.float32)], 1)
+        rows = self.values.shape[1]
+        rest = pad(rest, (0, -rest.shape[1] % rows)).unflatten(1, (rows, -1))
+        return torch.cat([self.values, rest], 2)
+
+
+def entries_of(inputs: Tensor) -> Tensor:
+    """A text's input holds each entry e of `NgramVote` as -1 - e, after its tokens."""
+    return (-1 - inputs).clamp(min=-1)
 
 
 def swap_padding(tokens: Any, pad_id: int) -> Any:
@@ -49,12 +68,15 @@ class Encoder(nn.Module, ABC):
     Attributes:
         kind: The input that it reads.
         batch_size: How many examples it reads at once, when it is frozen.
+        inner_layers: How many earlier layers it reports the mean of.
+        view_count: How many `views` it gives.
         width: The number of features at each position.
         lr_factor: Its share of the learning rate.
     """
 
     kind: ClassVar[str]
     batch_size: ClassVar[int]
+    inner_layers: ClassVar[int] = 0
 
     def __init__(self, description: Mapping[str, Any], grid: int) -> None:
         super().__init__()
@@ -65,6 +87,7 @@ class Encoder(nn.Module, ABC):
         self.width: int = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
         for name, parameter in self.network.named_parameters():
             parameter.requires_grad_(not any(part in name for part in UNUSED))
+        self.view_count = 2 + self.inner_layers
         self.grid, self.lr_factor, self._loaded = grid, 1.0, False
 
     def train(self, mode: bool = True) -> Self:
@@ -87,6 +110,21 @@ class Encoder(nn.Module, ABC):
         with _blaming_the_settings(), torch.no_grad():
             self(self._smallest_input())
 
+    def unpack(self, packed: Tensor) -> Features:
+        """Undo `Features.packed`."""
+        if packed.shape[2] == self.width:
+            return Features(packed)
+        rest, end = packed[..., self.width :].flatten(1), self.inner_layers * self.width
+        inner = rest[:, :end].unflatten(1, (-1, self.width))
+        entries = rest[:, end:].view(torch.int32).long() - 1
+        return Features(packed[..., : self.width], None, inner, entries)
+
+    def views(self, features: Features) -> Tensor:
+        """The summary, the mean position and `inner`, each of length 1: (batch, views, width)."""
+        values, inner = features.values, [] if features.inner is None else [features.inner]
+        pooled = torch.cat([values[:, :1], values[:, 1:].sum(1, keepdim=True), *inner], 1)
+        return normalize(pooled[:, : self.view_count].float(), dim=-1)
+
     def mask(self, values: Tensor) -> Tensor | None:
         """Which positions of `Features.values` are not padding, if any can be."""
         return None
@@ -105,7 +143,8 @@ class Encoder(nn.Module, ABC):
 class TextEncoder(Encoder):
     """Its description holds the tokeniser's `pad_id`."""
 
-    kind, batch_size = "text", 64
+    # A sentence encoder's last layer keeps the topic, and loses much of the grammar and the tone.
+    kind, batch_size, inner_layers = "text", 64, 2
 
     def __init__(self, description: Mapping[str, Any], grid: int) -> None:
         super().__init__(description, grid)
@@ -130,6 +169,7 @@ class TextEncoder(Encoder):
                 "a text encoder expects int64 (batch, tokens); "
                 f"got {tokens.dtype} {tuple(tokens.shape)}"
             )
+        entries, tokens = entries_of(tokens), _without_entries(tokens, self.max_tokens)
         if tokens.shape[1] > self.max_tokens:
             raise TorchcapsError(
                 f"this encoder reads at most {self.max_tokens} tokens; got {tokens.shape[1]}"
@@ -138,16 +178,36 @@ class TextEncoder(Encoder):
             tokens = pad(tokens, (0, 1))
         real = tokens != 0
         try:
-            hidden = self.network(
-                input_ids=swap_padding(tokens, self.pad_id), attention_mask=real.long()
-            ).last_hidden_state
+            out = self.network(
+                input_ids=swap_padding(tokens, self.pad_id),
+                attention_mask=real.long(),
+                output_hidden_states=True,
+            )
         except IndexError as error:
             raise TorchcapsError(
                 f"token ids must be from 0 to {self.network.config.vocab_size - 1}; "
                 f"got {int(tokens.min())} to {int(tokens.max())}"
             ) from error
-        hidden = torch.where(real[..., None], hidden, 0)
-        return Features(torch.cat([hidden[:, :1], hidden], dim=1))
+        layers, real = len(out.hidden_states) - 1, real[..., None]
+        earlier = (out.hidden_states[layers * third // 3] for third in (1, 2))
+        inner = torch.stack([torch.where(real, one, 0).sum(1) for one in earlier], 1)
+        hidden = torch.where(real, out.last_hidden_state, 0)
+        values = torch.cat([hidden[:, :1], hidden], dim=1)
+        return Features(values, None, inner / real.sum(1, keepdim=True).clamp(min=1), entries)
+
+
+def _without_entries(inputs: Tensor, most: int) -> Tensor:
+    """The tokens alone. The encoder would spend most of its time on the n-grams' places."""
+    tokens = inputs.clamp(min=0)
+    if not (torch.compiler.is_exporting() or (inputs < 0).any()):
+        return tokens
+    tokens = pad(tokens, (0, 1))  # The exporter must know that the length is above 1.
+    places = torch.arange(1, tokens.shape[1] + 1, device=tokens.device)
+    length = ((tokens > 0) * places).max().clamp(min=2).item()
+    if torch.compiler.is_exporting():
+        promise(length >= 2)
+        promise(length <= most)
+    return tokens.index_select(1, torch.arange(length, device=tokens.device))
 
 
 class ImageEncoder(Encoder):
@@ -166,6 +226,7 @@ class ImageEncoder(Encoder):
         resizable = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizable else {}
         self._has_patches = not hasattr(config, "hidden_sizes")
+        self.view_count = 2 if self._has_patches else 1  # Otherwise the summary is the mean.
 
     @property
     def smallest_side(self) -> int:
