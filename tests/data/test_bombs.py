@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from torchcaps import TorchcapsError
 from torchcaps.data import read_dataset
-from torchcaps.data.idx import read_idx
-from torchcaps.data.tables.inputs import read_texts
+from torchcaps.data.formats.idx import read_idx
+from torchcaps.data.rows import read_texts
 from torchcaps.kinds.text.preprocessing import TextPreprocessing
 from torchcaps.kinds.text.vectors import read_vectors
 from torchcaps.kinds.text.vocabulary import build_vocabulary

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from torchcaps import TorchcapsError
 from torchcaps.data import read_dataset
-from torchcaps.data.idx import read_idx
+from torchcaps.data.formats.idx import read_idx
 
 VALID = b"\0\0\x08\x03" + struct.pack(">3I", 2, 3, 4) + bytes(range(24))
 

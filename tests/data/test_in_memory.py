@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 from torchcaps import TorchcapsError
 from torchcaps.data import DataOptions, read_dataset
+from torchcaps.data.reading import Reading
 
 pytestmark = pytest.mark.filterwarnings("error")
 X = np.random.default_rng(0).integers(0, 256, (6, 8, 10, 3), dtype=np.uint8)
@@ -85,7 +86,7 @@ def test_splits_share_their_labels():
 def test_the_run_settles_what_two_axes_are():
     wide = np.zeros((2, 4, 40))
     assert read_dataset((wide, [0, 1])).kind == "signal"
-    assert read_dataset((wide, [0, 1]), hint={"kind": "image"}).inputs.shape == (2, 1, 4, 40)
+    assert read_dataset((wide, [0, 1]), like=Reading(kind="image")).inputs.shape == (2, 1, 4, 40)
 
 
 def test_data_frames():
@@ -98,8 +99,8 @@ def test_data_frames():
         read_dataset(numbers[["u", "v"]])
     assert read_dataset(numbers[["u", "v"]], DataOptions(label_column="v")).labels[0] == "-10"
     dataset = read_dataset(numbers)
-    assert (dataset.kind, dataset.inputs[0].tolist()) == ("signal", [[1, -2]])
-    reordered = read_dataset(numbers[["kind", "v", "u"]], hint=dataset.reading)
+    assert (dataset.kind, dataset.inputs[0].tolist()) == ("features", (1, -2))
+    reordered = read_dataset(numbers[["kind", "v", "u"]], like=dataset.reading)
     assert reordered.fingerprint == dataset.fingerprint
     pictures = read_dataset(pd.DataFrame({"image": list(X), "label": Y}))
     assert pictures.fingerprint == read_dataset((X, Y)).fingerprint
@@ -113,7 +114,7 @@ def test_data_frames():
         ((X, Y[:5]), "6 and 5"),
         ((X, None), "a label for each"),
         ((TEXTS[:2], ["a", None]), "None as label 1"),
-        (([[1.0], [np.nan]], [0, 1]), r"X\[1\] holds NaN"),
+        (([[[1.0]], [[np.nan]]], [0, 1]), r"X\[1\] holds NaN"),
         (([[1.0], [1.0, 2.0]], [0, 1]), "one shape"),
         (([], []), "at least one value"),
         ({"X": X, "y": Y}, "holds splits"),

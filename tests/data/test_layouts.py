@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 from torchcaps import TorchcapsError, TorchcapsWarning
-from torchcaps.data import DataOptions, read_again, read_dataset
-from torchcaps.data.tables.inputs import listed_images
+from torchcaps.data import DataOptions, read_dataset
+from torchcaps.data.reading import Reading
+from torchcaps.data.rows import listed_images
 
 pytestmark = pytest.mark.filterwarnings("error")
 TEXTS = [f"on day {n} the soup was not at all as we had hoped" for n in range(24)]
@@ -46,11 +47,11 @@ def make(tmp_path):
     return write
 
 
-def read(path, warns=None, hint=None, **options):
+def read(path, warns=None, like=None, **options):
     if warns is None:
-        return read_dataset(path, DataOptions(**options), hint=hint)
+        return read_dataset(path, DataOptions(**options), like=like)
     with pytest.warns(TorchcapsWarning) as caught:
-        dataset = read_dataset(path, DataOptions(**options), hint=hint)
+        dataset = read_dataset(path, DataOptions(**options), like=like)
     assert any(warns in str(one.message) for one in caught), [str(one.message) for one in caught]
     return dataset
 
@@ -116,7 +117,7 @@ def test_numbered_folders_can_mean_two_things(make, folders, parts):
     with pytest.raises(TorchcapsError, match=r"folders='classes'.*folders='parts'"):
         read(root)
     joined = read(root, folders="parts")
-    assert census(joined) == census(read(root, hint=joined.reading)) == parts
+    assert census(joined) == census(read(root, like=joined.reading)) == parts
     assert set(read(root, folders="classes").labels) == {f.split("/")[0] for f in folders.split()}
 
 
@@ -170,16 +171,14 @@ def test_a_flat_folder_beside_classes_can_mean_two_things(make, name, suffix):
         read(root)
     kept = read(root, folders="classes")
     assert kept.labels == ("a", "b", name)
-    with pytest.warns(TorchcapsWarning, match="as the run read it"):  # One of the first release.
-        assert read_again(root, DataOptions(), {}, kept.fingerprint).labels == kept.labels
     skipped = read(root, "by its name has no labels", folders="skip")
     assert census(skipped) == census(read(root, name, skipped.reading)) == "train a 1, train b 1"
 
 
-def test_a_second_folder_of_a_split_is_read_as_in_the_first_release(make):
+def test_a_second_folder_of_a_split_is_left_out(make):
     folders = ("train/a", "train/b", "test/a", "test_hard/a")
     root = make(*(f"{kind}/{one}/1.{kind}" for kind in ("png", "txt") for one in folders))
-    assert census(read(root / "png")) == "train a 1, train b 1, test a 2"
+    assert census(read(root / "png", "test_hard")) == BOTH
     assert census(read(root / "txt", "test_hard")) == BOTH
 
 
@@ -187,6 +186,8 @@ def test_masks_within_a_class_and_beside_a_table(make):
     root = make("s/a/images/1.png", "s/a/masks/1.png", "s/b/2.png", "s/b/2_mask.png")
     assert read(root / "s", "2 masks").names == ["a/images/1.png", "b/2.png"]
     make(*(f"t/{folder}/{n}.png" for folder in ("images", "masks") for n in "12"))
+    for n in "12":
+        Image.new("L", (7, 6), int(n)).save(root / f"t/masks/{n}.png")
     make("t/l.csv", rows=[("file", "label"), ("images/1.png", "a"), ("images/2.png", "b")])
     assert read(root / "t").task == "segment"
     assert read(root / "t", task="classify").labels == ("a", "b")
@@ -237,9 +238,9 @@ def test_lists_without_quotes_and_a_word_for_no_label(make):
 
 def test_a_lone_folder_is_a_class_to_a_run_that_had_no_wrapper(make):
     root = make("one/a/ann/1.png", "one/a/bob/2.png", "two/a/1.png", "two/b/2.png")
-    assert read(root / "one", hint=read(root / "two").reading).labels == ("a",)
-    assert read(root / "one", hint={}).labels == ("a",)
-    assert read(root / "one", hint=read(root / "one").reading).labels == ("ann", "bob")
+    assert read(root / "one", like=read(root / "two").reading).labels == ("a",)
+    assert read(root / "one", like=Reading(task="classify")).labels == ("a",)
+    assert read(root / "one", like=read(root / "one").reading).labels == ("ann", "bob")
 
 
 def test_tags_between_spaces(make):
@@ -482,9 +483,9 @@ def test_one_json_value(make, value, indent):
 
 
 def test_json_in_one_long_line_and_beyond_its_limit(make, monkeypatch):
-    monkeypatch.setattr("torchcaps.data.tables.limits.MAX_ROW_CHARACTERS", 100)
+    monkeypatch.setattr("torchcaps.data.formats.limits.MAX_ROW_CHARACTERS", 100)
     assert len(read(make("a.json", rows=[json.dumps(RECORDS)]))) == 24
-    monkeypatch.setattr("torchcaps.data.tables.limits.MAX_JSON_BYTES", 1000)
+    monkeypatch.setattr("torchcaps.data.formats.limits.MAX_JSON_BYTES", 1000)
     with pytest.raises(TorchcapsError, match="Save it as JSON Lines"):
         read(make("a.json", rows=[json.dumps(RECORDS, indent=1)]))
 
@@ -502,9 +503,11 @@ def test_parquet(tmp_path, monkeypatch):
     dataset = read(path, "1 row without a label")
     assert labels_of(dataset) == ["dog", "cat"]
     np.testing.assert_array_equal(dataset.inputs[1], SMOOTH[0, :1])
-    assert [one for _, one in listed_images(path, DataOptions(), {})] == [buffer.getvalue()] * 3
+    assert [one for _, one in listed_images(path, DataOptions(), Reading())] == [
+        buffer.getvalue()
+    ] * 3
 
-    monkeypatch.setattr("torchcaps.data.tables.limits.MAX_CELLS", 5)
+    monkeypatch.setattr("torchcaps.data.formats.limits.MAX_CELLS", 5)
     with pytest.raises(TorchcapsError, match=r"limit of .* 5 values"):
         read(path)
     path.write_bytes(path.read_bytes()[:-20])
@@ -533,8 +536,6 @@ def test_splits_within_each_class(make, suffix):
     assert census(read(root)) == BOTH
     pooled = read(root, folders="classes")
     assert census(pooled) == TWICE
-    with pytest.warns(TorchcapsWarning, match="as the run read it"):  # One of the first release.
-        assert census(read_again(root, DataOptions(), {}, pooled.fingerprint)) == TWICE
 
 
 @pytest.mark.parametrize("name", ["meta/test.txt", "train_test_split.txt"])
@@ -581,7 +582,7 @@ def test_labels_beside_a_table_that_has_none(make, tmp_path):
     path = make("train.csv", rows=[("id", "text", "shop"), *shops])
     make("train_labels.csv", rows=[("id", "mood"), *enumerate(MOODS)])
     dataset = read(tmp_path)
-    assert labels_of(dataset) == labels_of(read(path, hint=dataset.reading)) == MOODS
+    assert labels_of(dataset) == labels_of(read(path, like=dataset.reading)) == MOODS
     assert read(path, label_column="shop").labels == ("Jena", "Ulm")
     make("train_labels.csv", rows=[("id", "name"), (0, "Jena"), (1, "Ulm")])
     assert read(path).labels == ("Jena", "Ulm")
@@ -628,7 +629,9 @@ def test_versions_of_one_set_can_mean_two_things(make, names):
 
 def test_classes_that_all_hold_the_same_folders(make):
     root = make(*(f"{patient}/{label}/1.png" for patient in (8863, 9022) for label in "01"))
-    assert read(root, "each holds the folders 0, 1").labels == ("8863", "9022")
+    with pytest.raises(TorchcapsError, match="or the folders 0, 1 that each of them holds"):
+        read(root)
+    assert read(root, folders="classes").labels == ("8863", "9022")
     assert census(read(root, folders="parts")) == "train 0 2, train 1 2"
 
 

@@ -26,6 +26,7 @@ def published(tmp_path, write_bars, monkeypatch):
     site = write_bars(tmp_path / "site" / "good")
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site.parent))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setattr("torchcaps.data.download._RETRIES", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("TORCHCAPS_DATA", str(tmp_path / "home"))
     yield PublishedIdx(

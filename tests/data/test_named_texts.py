@@ -52,7 +52,9 @@ def test_missing_set_is_downloaded_and_converted_once(served, home):
     assert gzip.decompress(table.read_bytes()).decode() == (
         'label\ttext\nnegative\t"too salty… cliché\npositive\t\npositive\ta fine soup\n'
     )
-    assert read_recorded("mr", DataOptions()).fingerprint == dataset.fingerprint
+    assert (
+        read_recorded("mr", DataOptions(), dataset.reading, None).fingerprint == dataset.fingerprint
+    )
 
 
 def test_other_content_leaves_no_file(served, home):

@@ -31,19 +31,17 @@ def test_a_run_on_a_table_that_is_not_utf8_evaluates_and_resumes(name, tmp_path)
     np.testing.assert_allclose(scores, record.get("resumed", found)["scores"], atol=5e-3)
 
 
-def test_a_run_whose_splits_were_misread_predicts_and_hears_of_the_correction(tmp_path):
+def test_a_run_whose_splits_were_misread_predicts_and_does_not_resume(tmp_path):
     run, data = FOLDER / "split-column", FOLDER / "data" / "split-column.csv"
     classifier = torchcaps.load(run)
     assert classifier.predict(["so salty"])[0] in classifier.labels
-    with pytest.warns(torchcaps.TorchcapsWarning, match=r"was corrected.*45 train, 15 test"):
+    with pytest.warns(torchcaps.TorchcapsWarning, match="was trained on"):
         assert classifier.evaluate(data)["examples"] == 15
-    with pytest.raises(torchcaps.TorchcapsError, match="was corrected"):
+    with pytest.raises(torchcaps.TorchcapsError, match="differs from what the run began with"):
         torchcaps.train(data, out=shutil.copytree(run, tmp_path / "run"), resume=True)
 
 
-def test_a_run_on_the_wrong_column_goes_on_with_it_and_hears_of_the_correction(tmp_path):
+def test_a_run_keeps_its_column_where_a_new_one_would_ask(tmp_path):
     run, data = FOLDER / "two-labels", FOLDER / "data" / "two-labels.csv"
-    with pytest.warns(torchcaps.TorchcapsWarning, match=r"was corrected.*'dx', 'dx_type'"):
-        assert set(torchcaps.load(run).evaluate(data)["per_class"]) == {"seen", "told"}
-    with pytest.warns(torchcaps.TorchcapsWarning, match="was corrected"):
-        torchcaps.train(data, out=shutil.copytree(run, tmp_path / "run"), resume=True)
+    assert set(torchcaps.load(run).evaluate(data)["per_class"]) == {"seen", "told"}
+    torchcaps.train(data, out=shutil.copytree(run, tmp_path / "run"), resume=True)

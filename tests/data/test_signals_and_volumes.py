@@ -10,7 +10,8 @@ from scipy.io import savemat, wavfile
 import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning, explain
 from torchcaps.data import DataOptions, read_dataset
-from torchcaps.data.signals.files import read_recording
+from torchcaps.data.reading import Reading
+from torchcaps.data.signals.alignment import read_aligned
 from torchcaps.tasks.splits import draw_split
 
 RNG = np.random.default_rng(0)
@@ -65,11 +66,6 @@ def test_windows_of_one_recording_share_a_split(tmp_path):
     ]
     assert all(names)
     assert sum(map(len, names)) == 8
-    for number in (1, 2, 3):
-        (tmp_path / f"low/{number}.npy").unlink()
-    with pytest.warns(TorchcapsWarning, match="only one recording of 'low'"):
-        data = read_dataset(tmp_path, DataOptions(window=30))
-    assert all(1 in data.targets[rows] for rows in draw_split(data, DataOptions(), 0).values())
 
 
 def test_sound_of_any_length_and_rate(tmp_path):
@@ -103,9 +99,9 @@ def test_the_archives_formats(tmp_path):
 
 @pytest.mark.parametrize("form", ["named", "first", "last"])
 def test_a_series_in_each_row(tmp_path, form):
-    values, labels = RNG.normal(size=(30, 12)).round(3), np.arange(30) % 2
+    values, labels = RNG.normal(size=(30, 20)).cumsum(1).round(3), np.arange(30) % 2
     lines = {
-        "named": [["id", *(f"t{n}" for n in range(12)), "state"]]
+        "named": [["id", *(f"t{n}" for n in range(20)), "state"]]
         + [[n, *values[n], ("ok", "worn")[labels[n]]] for n in range(30)],
         "first": [[labels[n], *values[n]] for n in range(30)],
         "last": [[*values[n], labels[n]] for n in range(30)],
@@ -144,7 +140,7 @@ def test_shapes_choose_the_kind(tmp_path, caplog, shape, wanted, kind, read, men
         assert (found.kind, found.inputs.shape[1:]) == (kind, read)
         assert ("kind=" in caplog.text) == mentioned
     if len(shape) in (2, 3):  # A released run took all of these for images.
-        assert read_dataset(tmp_path / "a.npz", hint={}).kind == "image"
+        assert read_dataset(tmp_path / "a.npz", like=Reading(kind="image")).kind == "image"
 
 
 def as_pages(path, volume):
@@ -195,9 +191,9 @@ def test_damaged_recordings_are_named(tmp_path):
 def test_a_recording_with_units_gaps_in_time_or_a_trailing_minus(tmp_path, units, first_time):
     rows = [f"{n / 100:.2f},{n}.5-" for n in range(1, 30)]
     (tmp_path / "a.csv").write_text(f"time,x\n{units}{first_time},0.5-\n" + "\n".join(rows))
-    values, rate, names = read_recording(tmp_path / "a.csv")
-    assert (values.tolist(), names) == ([[-n - 0.5 for n in range(30)]], ("x",))
-    assert rate == pytest.approx(100)
+    signals, form = read_aligned([str(tmp_path / "a.csv")], DataOptions())
+    assert (signals[0].tolist(), form.names) == ([[-n - 0.5 for n in range(30)]], ["x"])
+    assert form.rate == pytest.approx(100)
 
 
 def test_a_series_may_have_a_label_of_several_words(tmp_path):
@@ -205,7 +201,7 @@ def test_a_series_may_have_a_label_of_several_words(tmp_path):
     rows = [f"{n}.5,{n % 5}.25,{n % 7}.75,{labels[n % 2]}" for n in range(20)]
     (tmp_path / "a.csv").write_text("\n".join(["a,b,c,label", *rows]))
     data = read_dataset(tmp_path / "a.csv")
-    assert (data.kind, list(data.labels), data.inputs.shape) == ("signal", labels, (20, 1, 3))
+    assert (data.kind, list(data.labels), data.inputs.shape) == ("features", labels, (20,))
 
 
 @pytest.mark.parametrize("unit", [1, 1e-6])
@@ -222,3 +218,18 @@ def test_long_windows_become_spectrograms_in_any_unit(tmp_path, unit):
     assert classifier.preprocessing.encode(recording(30, 1024)).shape == (2 * 128, 13)
     assert classifier.predict([recording(110, 5000), recording(30, 1100)]) == ["high", "low"]
     assert explain.write_page(classifier, importance_seconds=0.01).path.exists()
+
+
+def test_a_lone_recording_is_split_in_time_with_a_gap(tmp_path):
+    for number, label in enumerate("ab"):
+        (tmp_path / label).mkdir()
+        np.save(tmp_path / label / "0.npy", np.random.default_rng(number).normal(size=(1, 4000)))
+    dataset = read_dataset(tmp_path, DataOptions(window=100))
+    for seed in range(3):
+        split = draw_split(dataset, DataOptions(), seed)
+        for label in range(2):
+            own = [rows[dataset.targets[rows] == label] for rows in split.values()]
+            assert all(len(rows) == np.ptp(rows) + 1 > 3 for rows in own)
+            train, *later = sorted(own, key=min)
+            assert len(train) > 25
+            assert [later[0][0] - train[-1], later[1][0] - later[0][-1]] == [2, 2]

@@ -58,7 +58,12 @@ def joined_groups(groups: np.ndarray, pairs: Iterable[tuple[int, int]]) -> np.nd
     return np.array([leader(index) for index in range(len(leaders))])
 
 
-def warn_of_copies(dataset: Dataset, split: Mapping[str, np.ndarray], groups: np.ndarray) -> None:
+def warn_of_copies(
+    dataset: Dataset,
+    split: Mapping[str, np.ndarray],
+    groups: np.ndarray,
+    outcome: str = "which flatter its figures",
+) -> None:
     """`groups` are those of `copy_groups`."""
     for earlier, later in combinations([name for name in SPLITS if name in split], 2):
         copies = split[later][np.isin(groups[split[later]], groups[split[earlier]])]
@@ -67,7 +72,7 @@ def warn_of_copies(dataset: Dataset, split: Mapping[str, np.ndarray], groups: np
             equal = dataset.digests[original] == dataset.digests[copies[0]]
             warn(
                 f"The {later} split has duplicates of {earlier} examples, {len(copies):,} of its "
-                f"{len(split[later]):,}, which flatter its figures. For one, "
+                f"{len(split[later]):,}, {outcome}. For one, "
                 f"{dataset.name(copies[0])} {'equals' if equal else 'seems an altered copy of'} "
                 f"{dataset.name(original)}."
             )

@@ -1,30 +1,18 @@
 """Labelled examples as a reader found them, and the inputs of `predict`, before preprocessing."""
 
-import codecs
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Meta
 
-from torchcaps.errors import TorchcapsError, option, reporting
-from torchcaps.validation import Count, Share, check_options
+from torchcaps.data.reading import Reading
+from torchcaps.data.targets import class_counts
 
-_Separator = Annotated[str, Meta(min_length=1, description="what stands between labels, or none")]
-_Folders = Annotated[
-    Literal["classes", "parts", "skip"], Meta(description="classes, parts or skip")
-]
-_Kind = Annotated[
-    Literal["image", "text", "signal", "volume"], Meta(description="image, text, signal or volume")
-]
-_Task = Annotated[
-    Literal["classify", "regress", "segment"], Meta(description="classify, regress or segment")
-]
 IN_MEMORY = "the data in memory"
 """The `Dataset.source` of what no file holds."""
 
@@ -33,92 +21,8 @@ Split = dict[str, np.ndarray]
 """The sorted example indices of each of `SPLITS`. Validation and test may be empty."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    """How to read and split data. None leaves the choice to torchcaps.
-
-    Attributes:
-        text_column: Names or numbers (from 1) of the columns to join into the text, or of the
-            column of image files. One name or a list may be given, and becomes a tuple. An entry
-            such as "subject,body" means several columns, unless one has exactly that name.
-        label_column: Likewise. Several columns mean one column per label.
-        label_separator: What stands between the labels in one cell. "none" forbids splitting,
-            and "space" is a space.
-        sheet: The name or number (from 1) of a workbook's sheet.
-        encoding: Of text files, by any name that Python knows.
-        missing_label: The label that stands for none, such as -1. "none" makes every label a class.
-        folders: "classes" takes each folder as the class that it is named. "skip" leaves out
-            a test/ beside the classes, and "parts" also joins those that differ by a number.
-        kind: What the examples are, where their shape could mean two things.
-        task: Whether the targets are classes, numbers or masks.
-        window: The samples into which recordings are cut, or the side of segmentation's patches.
-    """
-
-    SPLITTING: ClassVar[tuple[str, ...]] = (
-        "val_fraction",
-        "test_fraction",
-        "group_column",
-        "group_pattern",
-    )
-    """The fields that concern splitting. The others concern reading."""
-
-    text_column: tuple[str | int, ...] | None = None
-    label_column: tuple[str | int, ...] | None = None
-    label_separator: _Separator | None = None
-    sheet: str | int | None = None
-    encoding: str | None = None
-    val_fraction: Share | None = None
-    test_fraction: Share | None = None
-    group_column: str | int | None = None
-    group_pattern: str | None = None
-    missing_label: str | None = None
-    folders: _Folders | None = None
-    kind: _Kind | None = None
-    task: _Task | None = None
-    window: Count | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "text_column", _columns(self.text_column, "text_column"))
-        object.__setattr__(self, "label_column", _columns(self.label_column, "label_column"))
-        check_options(self)
-        if self.missing_label is not None:
-            object.__setattr__(self, "missing_label", str(self.missing_label))
-        if self.sheet is not None and not _is_name_or_number(self.sheet):
-            raise TorchcapsError(
-                f"{option('sheet')} must be a name or a number from 1; got {self.sheet!r}."
-            )
-        if self.encoding is not None:
-            try:
-                "".encode(codecs.lookup(self.encoding).name)  # Refuses codecs such as zip.
-            except (LookupError, TypeError, ValueError) as error:
-                raise TorchcapsError(
-                    f"{option('encoding')} {self.encoding!r} is unknown. Try utf-8, cp1252 or "
-                    "gb18030."
-                ) from error
-        if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
-            raise TorchcapsError(
-                f"{option('val_fraction')} and {option('test_fraction')} leave nothing to train "
-                "on; lower them."
-            )
-        if self.group_pattern is not None:
-            pattern = f"{option('group_pattern')} {self.group_pattern!r}"
-            with reporting(f"{pattern} is no regular expression", of=(re.error, TypeError)):
-                re.compile(self.group_pattern)
-
-
-def _is_name_or_number(value: object) -> bool:
-    return bool(value.strip()) if isinstance(value, str) else type(value) is int and value >= 1
-
-
-def _columns(given: object, name: str) -> tuple[str | int, ...] | None:
-    if given is None:
-        return None
-    columns: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple) else (given,)
-    if not all(map(_is_name_or_number, columns)):
-        raise TorchcapsError(
-            f"{option(name)} takes names of columns, or numbers from 1; got {given!r}."
-        )
-    return columns or None
+class Files(list[Any]):
+    """For each example a path, a tuple of paths, or the bytes of a file within a table."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -131,7 +35,8 @@ class Dataset:
         inputs: One raw input per example. Images in one array are
             (examples, channels, height, width); users' files and arrays are a `StoredArrays`,
             which is indexed alike. Signals are (examples, channels, length), volumes
-            (examples, channels, depth, height, width), and texts a list of strings.
+            (examples, channels, depth, height, width), and texts a list of strings. Features are
+            a structured array, as in `data.features`.
         targets: With one label each, int64 indices into `labels`, of shape (examples,).
             With several, booleans of shape (examples, classes), and likewise the classes that
             each mask holds. In regression, float64 of shape (examples,).
@@ -139,10 +44,10 @@ class Dataset:
         splits: The examples of each split that the data brings. Unsplit data is all `train`.
         names: What the user calls each example. None where examples have only a position.
         columns: Further values per example, by column name, that can define groups.
-        reading: What the reader chose, such as a table's columns, in values fit for JSON.
-            Given as `hint`, it makes a reader choose the same in another file.
+        reading: How it was read. Given as `like`, it makes other data be read alike.
+        unused: The files and columns that have no role, each with the reason.
         task: `classify`, `regress` or `segment`.
-        masks: To segment, the `Masks`.
+        masks: To segment, the `Masks`, or their `Files`.
         groups: A number that examples share if they must share a split, as a recording's windows.
     """
 
@@ -154,7 +59,8 @@ class Dataset:
     splits: Mapping[str, np.ndarray]
     names: Sequence[str] | None = None
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    reading: Mapping[str, Any] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
+    unused: Mapping[str, str] = field(default_factory=dict)
     task: str = "classify"
     masks: Any = None
     groups: np.ndarray | None = None
@@ -166,8 +72,8 @@ class Dataset:
 
     @property
     def lists_files(self) -> bool:
-        """Whether the inputs are the paths of images that are yet to be decoded."""
-        return self.kind == "image" and isinstance(self.inputs, list)
+        """Whether the inputs are files that are yet to be decoded."""
+        return isinstance(self.inputs, Files)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -179,12 +85,39 @@ class Dataset:
         split = next(split for split, members in self.splits.items() if index in members)
         return f"{split}[{np.flatnonzero(self.splits[split] == index)[0]}]"
 
+    def only(self, keep: np.ndarray) -> "Dataset":
+        """Some of the `Files`, without the classes and splits that this empties."""
+        kept, classes = np.flatnonzero(keep).tolist(), len(self.labels)
+        targets = self.targets[kept]
+        labels = self.labels
+        if self.task == "classify":
+            stays = (class_counts(targets, classes) > 0) | (
+                class_counts(self.targets, classes) == 0
+            )
+            targets = targets[:, stays] if self.multi_label else (np.cumsum(stays) - 1)[targets]
+            labels = tuple(label for label, stay in zip(labels, stays, strict=True) if stay)
+        places = np.cumsum(keep) - 1
+        splits = {name: places[members[keep[members]]] for name, members in self.splits.items()}
+        return replace(
+            self,
+            inputs=Files(self.inputs[index] for index in kept),
+            masks=self.masks and Files(self.masks[index] for index in kept),
+            targets=targets,
+            labels=labels,
+            splits={name: members for name, members in splits.items() if len(members)},
+            names=[self.name(index) for index in kept],
+            columns={name: [cells[i] for i in kept] for name, cells in self.columns.items()},
+        )
+
     @cached_property
     def digests(self) -> np.ndarray:
         """A 64-bit hash of each input's content. Shape (examples,)."""
         if hasattr(self.inputs, "digests"):
             return self.inputs.digests
-        hashes = (hashlib.blake2b(_content(one), digest_size=8).digest() for one in self.inputs)
+        inputs = self.inputs
+        if names := getattr(getattr(inputs, "dtype", None), "names", None):
+            inputs = map(repr, inputs[sorted(names)].tolist())
+        hashes = (hashlib.blake2b(_content(one), digest_size=8).digest() for one in inputs)
         return np.frombuffer(b"".join(hashes), dtype="<u8")
 
     @cached_property
@@ -213,12 +146,17 @@ def _content(one: np.ndarray | str) -> bytes:
 
 
 class Item(NamedTuple):
-    """One thing to classify: what to call it, and its raw input or why it has none."""
+    """One thing to classify: what to call it, and its raw input or why it has none.
+
+    Attributes:
+        file: Of a case with a file per channel, the first. `name` is then a path without a channel.
+    """
 
     name: str
     raw: Any = None
     error: str | None = None
     row: int | None = None
+    file: Path | None = None
 
     def place(self) -> str:
         """How a message points to it. A text given directly is its own name, so may be long."""

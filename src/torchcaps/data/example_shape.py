@@ -1,4 +1,4 @@
-"""Whether the examples in an array are signals, images or volumes, and where their channels are."""
+"""Whether the examples in an array are features, signals, images or volumes, and their axes."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from torchcaps.data.features import are_features, by_position
 from torchcaps.data.file_kinds import is_narrow, kind_of_shape
-from torchcaps.data.images.array_files import has_channels_last
+from torchcaps.data.formats.arrays import has_channels_last
 from torchcaps.errors import TorchcapsError
 
 
@@ -37,6 +38,8 @@ class ExampleShape:
             if input_shape is not None:
                 raise TorchcapsError("input_shape is for numbers, but X holds texts. Leave it out.")
             return cls("text")
+        if names := examples.dtype.names:
+            return cls("features", (len(names),))
         given = examples.shape[1:]
         if examples.size == 0 or not 1 <= len(given) <= 4:
             raise TorchcapsError(
@@ -44,6 +47,8 @@ class ExampleShape:
                 f"axes and at least one value; got X of shape {examples.shape}."
             )
         shape = given if input_shape is None else _checked_shape(input_shape, given)
+        if len(shape) == 1 and input_shape is None and are_features(examples, kind):
+            return cls("features", given)
         if len(shape) == 1:
             return cls("signal", given, (1, *shape))
         narrow = is_narrow(shape)
@@ -64,13 +69,15 @@ class ExampleShape:
         if isinstance(examples, list) != (self.kind == "text"):
             found, fitted = ("numbers", "texts") if self.kind == "text" else ("texts", "numbers")
             raise TorchcapsError(f"X holds {found}, but the model was fitted to {fitted}.")
-        if isinstance(examples, list):
+        if isinstance(examples, list) or examples.dtype.names:
             return examples
         if examples.shape[1:] != self.given:
             raise TorchcapsError(
                 f"The examples of X have the shape {examples.shape[1:]}, but the model was fitted "
                 f"to {self.given}."
             )
+        if self.kind == "features":
+            return by_position(examples)
         values = examples.reshape(len(examples), *self.shape)
         if self.channels_last:
             values = np.moveaxis(values, -1, 1)

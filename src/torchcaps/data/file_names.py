@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from torchcaps.data.formats.itk import is_series
 from torchcaps.errors import reporting
 
 SPLIT_WORDS = {
@@ -16,12 +18,20 @@ SPLIT_WORDS = {
 IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pictures", "photos", "jpg", "png"}
 CONTAINER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "files", "all", "raw"}
 """Of a folder whose name tells nothing about what is in it."""
-LIST_FOLDERS = ("meta", "lists", "splits", "annotations", "labels")
+LIST_FOLDERS = ("meta", "metadata", "lists", "splits", "annotations", "labels")
 """Where lists of the images beside them are kept."""
 
+MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "groundtruth"}
+MASK_WORDS |= {"truth", "seg", "segmentation", "segmentations", "trimaps"}
+
+_CASE = re.compile(
+    r"(?:patient|pat|case|study|subject|subj|sub|participant|volunteer|speaker|actor|session|fold)"
+    r"[-_ .]*(?:id[-_ ]*)?\d[\w-]*",
+    re.IGNORECASE,
+)
 _STRAYS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 _BORDER = re.compile(
-    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images))"
+    r"(?<=[a-z])(?=[A-Z])|(?i:(?:(?<=train)|(?<=training)|(?<=test))(?=set|data|images|list))"
     r"|(?<=[a-z])(?=annot$)"
 )
 _NUMBERED = re.compile(
@@ -78,8 +88,23 @@ def split_of(path: Path | str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def is_container(folder: Path) -> bool:
-    words = words_of(folder.name)
+@lru_cache(4096)
+def split_in_path(text: str) -> str | None:
+    """Of the first folder or file of a path that names one, also as imagesTr and imagesTs do."""
+    for name in text.split("/"):
+        last = "".join(words_of(name)[-1:])
+        if split := split_of(name) or {"tr": "train", "ts": "test"}.get(last):
+            return split
+    return None
+
+
+def names_case(name: str) -> bool:
+    """Whether it is that of a patient, a speaker or a fold, as patient_07 is."""
+    return bool(_CASE.fullmatch(name))
+
+
+def is_container(name: str) -> bool:
+    words = words_of(name)
     return bool(words) and CONTAINER_WORDS.issuperset(words)
 
 
@@ -89,29 +114,14 @@ def is_stray(name: str) -> bool:
 
 
 def entries(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The names of a folder's files and of its folders, in order and without strays."""
+    """The names of a folder's files and of its folders, in order and without strays.
+
+    A folder of DICOM slices is one scan, and counts as a file.
+    """
     files: list[str] = []
     folders: list[str] = []
     with reporting(f"Cannot list {folder}"), os.scandir(folder) as found:
         for one in found:
             if not is_stray(one.name):
-                (folders if one.is_dir() else files).append(one.name)
+                (folders if one.is_dir() and not is_series(one.path) else files).append(one.name)
     return sorted(files), sorted(folders)
-
-
-def files_in(folder: Path) -> list[Path]:
-    return sorted(folder / name for name in entries(folder)[0])
-
-
-def folders_in(folder: Path) -> list[Path]:
-    return sorted(folder / name for name in entries(folder)[1])
-
-
-def walk(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The files at any depth under a folder. Strings, as one folder may hold millions."""
-    if (real := os.path.realpath(folder)) in above:  # A link that leads back up.
-        return
-    files, folders = entries(folder)
-    yield from (os.path.join(folder, name) for name in files)  # noqa: PTH118
-    for name in folders:
-        yield from walk(os.path.join(folder, name), above | {real})  # noqa: PTH118

@@ -4,17 +4,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from torchcaps.data.formats import limits
 from torchcaps.data.messages import quoted, some
-from torchcaps.data.tables import limits
 from torchcaps.data.unicode import normal_form
 from torchcaps.errors import TorchcapsError, option, warn
 
 _YES = {*"1ytx✓✔√是有对", "yes", "true", "ja", "oui", "sí", "wahr"}
 _NO = {*"0nf-否无", "", "no", "false", "不是", "nein", "non", "falsch"}
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_INVISIBLE = re.compile("[\0\u200b\u2060\ufeff]")
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "?"}
@@ -58,6 +59,23 @@ def cased_letters(files: Iterable[Collection[str]]) -> list[str]:
             letters = {tidy for tidy in map(tidy_label, spellings) if len(tidy) == 1}
             cased |= {label_key(one) for one in letters if one.isupper() and one.lower() in letters}
     return sorted(cased)
+
+
+def without_stops(rows: Sequence[Any]) -> list[Any]:
+    """The labels of each row, without a stray mark at the end of one that also stands without it.
+
+    >>> without_stops([["good."], None, ["Good"], ["U.S."]])
+    [['good'], None, ['Good'], ['U.S.']]
+    """
+    bare = {
+        label: label.rstrip(_STOPS + " ") for label in {one for row in rows for one in row or ()}
+    }
+    keys = {*map(label_key, bare)}
+    slips = {a: b for a, b in bare.items() if b and a.rstrip() != b and label_key(b) in keys}
+    if not slips:
+        return list(rows)
+    warn(f"Taking {some([*map(quoted, sorted(slips))])} without the mark at the end.")
+    return [row and [slips.get(label, label) for label in row] for row in rows]
 
 
 def class_key(label: str, cased: Collection[str]) -> str:
@@ -105,11 +123,22 @@ def encode_labels(
         )
     _warn_of_slips(names, source)
 
-    keys = sorted(names, key=_natural)
+    keys = sorted(names, key=natural)
     index = {spelling: place for place, key in enumerate(keys) for spelling in spellings[key]}
     labels = tuple(names[key] for key in keys)
+    return labels, _targets(examples, index, labels, source, several=several)
+
+
+def _targets(
+    examples: Sequence[Sequence[str]],
+    index: Mapping[str, int],
+    labels: Sequence[str],
+    source: str,
+    *,
+    several: bool,
+) -> np.ndarray:
     if not several:
-        return labels, np.array([index[example[0]] for example in examples], dtype=np.int64)
+        return np.array([index[example[0]] for example in examples], dtype=np.int64)
     if len(examples) * len(labels) > limits.MAX_TARGETS:
         raise TorchcapsError(
             f"{source} has {len(labels):,} labels for {len(examples):,} examples, whose product "
@@ -118,7 +147,7 @@ def encode_labels(
     targets = np.zeros((len(examples), len(labels)), dtype=bool)
     rows = np.repeat(np.arange(len(examples)), [len(example) for example in examples])
     targets[rows, [index[label] for label in chain.from_iterable(examples)]] = True
-    return labels, targets
+    return targets
 
 
 def encode_names(
@@ -145,13 +174,8 @@ def encode_names(
     )
     tidy = {name: tidy_label(name) for name in {name for example in examples for name in example}}
     labels = tuple(sorted(set(tidy.values())))
-    index = {label: number for number, label in enumerate(labels)}
-    if not several:
-        return labels, np.array([index[tidy[name]] for name, *_ in examples], dtype=np.int64)
-    targets = np.zeros((len(examples), len(labels)), dtype=bool)
-    for row, example in zip(targets, examples, strict=True):
-        row[[index[tidy[name]] for name in example]] = True
-    return labels, targets
+    index = {name: labels.index(label) for name, label in tidy.items()}
+    return labels, _targets(examples, index, labels, source, several=several)
 
 
 def _warn_of_slips(names: Mapping[str, str], source: str) -> None:
@@ -170,7 +194,7 @@ def _warn_of_slips(names: Mapping[str, str], source: str) -> None:
         )
 
 
-def _natural(key: str) -> tuple[object, ...]:
+def natural(key: str) -> tuple[object, ...]:
     """Numbers by value, and class2 before class10."""
     if re.fullmatch(r"[-+]?\d+(\.\d+)?", key):
         return 0, float(key), key

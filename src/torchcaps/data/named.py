@@ -6,19 +6,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from torchcaps.data.cache import cache_folder
-from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.idx_folder import read_idx_files
+from torchcaps.data.dataset import Dataset
 from torchcaps.data.images.cifar import read_cifar10
+from torchcaps.data.layouts.proposal import Scan
+from torchcaps.data.layouts.tables import proposal_for
+from torchcaps.data.load.idx import read_idx_files
+from torchcaps.data.load.tables import list_tables
 from torchcaps.data.messages import how_to_provide
 from torchcaps.data.named_texts import TEXT_SETS
-from torchcaps.data.tables.examples import read_table_files
-from torchcaps.data.tables.folder import TableFile
+from torchcaps.data.options import DataOptions
+from torchcaps.data.reading import Reading, TableFile
 from torchcaps.errors import TorchcapsError, warn
+from torchcaps.user_folders import cache_folder
 
 _IDX_FILES = {
     "train-images-idx3-ubyte": ("train", "images"),
@@ -96,13 +98,17 @@ def text_set_folder(name: str) -> Path:
     return folder
 
 
-def read_named(name: str, options: DataOptions, hint: Mapping[str, Any] | None) -> Dataset:
+def read_named(name: str, options: DataOptions, like: Reading | None) -> Dataset:
     """Read one of `NAMED`. Only text sets have anything to choose."""
     if name not in TEXT_SETS:
         return NAMED[name]()
     files = TEXT_SETS[name].locate(text_set_folder(name))
-    tables = [TableFile(split, path) for split, path in files.items()]
-    return read_table_files(tables, options, hint or {}, source=name)
+    scan = Scan(text_set_folder(name), options, like)
+    tables = [TableFile(split, path.name) for split, path in files.items()]  # type: ignore[arg-type]
+    proposal = proposal_for(scan, tables)
+    if proposal.doubt:
+        raise proposal.doubt
+    return replace(list_tables(scan, replace(proposal.reading, task=scan.task)), source=name)
 
 
 def _digits() -> Dataset:
@@ -120,10 +126,6 @@ def _digits() -> Dataset:
     )
 
 
-# Sets in which a mirror image is as likely as the image. Nothing else is flipped unasked.
-MIRRORABLE = frozenset({"cifar10"})
-# Sets in which another hand might have turned or bent any example.
-HANDWRITTEN = frozenset({"mnist"})
 NAMED: dict[str, Callable[[], Dataset]] = {
     "digits": _digits,
     "mnist": PublishedIdx(

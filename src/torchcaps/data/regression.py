@@ -1,27 +1,23 @@
 """Whether labels are classes or numbers to predict, and the data set that has them as numbers."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import Dataset
+from torchcaps.data.formats.numbers import as_number
+from torchcaps.data.formats.words import MEASURE, says
 from torchcaps.data.messages import quoted
-from torchcaps.data.numbers import as_number
+from torchcaps.data.questions import Question
 from torchcaps.errors import TorchcapsError, logger, option, warn
 
 _MANY = 20  # Half stars and the like have fewer values.
 _LARGEST = 1e30  # Predictions are float32.
 
 
-def wanted_task(options: DataOptions, hint: Mapping[str, Any]) -> str | None:
-    """None leaves it to the data. A run that stored no task classifies."""
-    return options.task or hint.get("task") or ("classify" if hint.get("version") else None)
-
-
-def are_measurements(values: Collection[float], examples: int) -> bool:
+def are_measurements(values: Collection[float], examples: int, name: str = "") -> bool:
     """Whether these distinct values of so many examples can hardly be classes.
 
     >>> are_measurements([0.5, 1, 1.5], 90), are_measurements([0.13, 2.7, 0.9, 1], 4)
@@ -30,7 +26,11 @@ def are_measurements(values: Collection[float], examples: int) -> bool:
     rarely_twice = 2 * len(values) > examples
     if any(value % 1 for value in values):
         return len(values) > _MANY or (rarely_twice and len(values) > 2)
-    return len(values) > _MANY and rarely_twice and not _count_up(values)
+    if len(values) <= _MANY or says(name, MEASURE):
+        return len(values) > _MANY
+    # Classes are numbered from 0 or 1, or have codes that lie far apart.
+    dense = min(values) > 1 and max(values) - min(values) < 2 * len(values)
+    return dense or (rarely_twice and not _count_up(values))
 
 
 def _count_up(values: Collection[float]) -> bool:
@@ -42,6 +42,8 @@ def with_task(dataset: Dataset, wanted: str | None) -> Dataset:
     """Readers give classes. These become numbers if that is wanted, or if they look like it."""
     if dataset.task != "classify" or wanted == "classify":
         return dataset
+    roles, patterns = dataset.reading.roles, dataset.reading.inputs
+    name = roles.labels[0] if roles else ""
     values = [as_number(label) for label in dataset.labels]
     numbers = [value for value in values if value is not None and math.isfinite(value)]
     if wanted is None:
@@ -49,7 +51,14 @@ def with_task(dataset: Dataset, wanted: str | None) -> Dataset:
             return dataset
         found = f"The labels are {len(numbers):,} different numbers"
         found += f", from {min(numbers):g} to {max(numbers):g}"
-        if "folders" in dataset.reading or not are_measurements(numbers, len(dataset)):
+        folders = any("{label}" in one.rpartition("/")[0] for one in patterns)
+        measured = are_measurements(numbers, len(dataset), name)
+        if folders and measured:
+            raise Question(
+                f"{found}. They can be a number to predict, or each a class. Choose one:",
+                [{"task": "regress"}, {"task": "classify"}],
+            )
+        if not measured:
             if len(numbers) > _MANY or any(value % 1 for value in numbers):
                 (logger.info if _count_up(numbers) else warn)(
                     f"{found}. Taking each as a class; {option('task', 'regress')} predicts them "
@@ -72,7 +81,6 @@ def with_task(dataset: Dataset, wanted: str | None) -> Dataset:
                 f"Regression needs a number below {_LARGEST:g} for each example, but in "
                 f"{dataset.source}, {example} has {quoted(dataset.labels[number])}."
             )
-    name = next(iter(dataset.reading.get("label_columns", ())), "")
     return replace(
         dataset,
         task="regress",

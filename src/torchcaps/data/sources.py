@@ -1,50 +1,42 @@
-"""From what the user typed as DATA to the reader that understands it."""
+"""From what the user gave as DATA to its examples: resolve a reading, list them, decode them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from os.path import isfile
 from typing import Any
 
-from torchcaps.data.dataset import IN_MEMORY, DataOptions, Dataset
-from torchcaps.data.documents import holds_documents, read_documents
-from torchcaps.data.file_kinds import kind_of_file, wanted_kind
-from torchcaps.data.file_names import entries
-from torchcaps.data.idx_folder import holds_idx, read_idx_folder
-from torchcaps.data.images.arrays import holds_arrays, read_arrays
-from torchcaps.data.images.folders import holds_image_classes, holds_images, read_image_folders
-from torchcaps.data.images.loading import load_images
-from torchcaps.data.in_memory import read_in_memory
+from torchcaps.data.dataset import IN_MEMORY, Dataset
+from torchcaps.data.file_kinds import kind_of_example
+from torchcaps.data.formats.suffixes import is_image, refuse_medical
+from torchcaps.data.groups import with_default_group
+from torchcaps.data.layouts.proposal import Scan
+from torchcaps.data.load.archives import read_archive
+from torchcaps.data.load.arrays import read_arrays
+from torchcaps.data.load.decoding import decoded
+from torchcaps.data.load.files import list_files
+from torchcaps.data.load.idx import read_idx_folder
+from torchcaps.data.load.memory import read_in_memory
+from torchcaps.data.load.tables import list_tables
+from torchcaps.data.load.windows import default_window, in_windows
+from torchcaps.data.messages import plural
 from torchcaps.data.named import NAMED, data_home, read_named
+from torchcaps.data.options import DataOptions
 from torchcaps.data.paths import as_path
-from torchcaps.data.regression import wanted_task, with_task
-from torchcaps.data.scans.folders import holds_masks, read_mask_folders
-from torchcaps.data.scans.volumes import stored_volumes
-from torchcaps.data.signals.archives import archive_files, read_archive
-from torchcaps.data.signals.recordings import (
-    holds_recordings,
-    in_windows,
-    load_recordings,
-    read_recording_folders,
-)
-from torchcaps.data.tables.examples import read_tables
-from torchcaps.data.tables.folder import holds_split_tables, holds_tables
-from torchcaps.data.tables.table import has_table_suffix
+from torchcaps.data.questions import offering_commands
+from torchcaps.data.reading import Reading
+from torchcaps.data.regression import with_task
+from torchcaps.data.resolve import resolve
+from torchcaps.data.unused import with_unused_files
 from torchcaps.errors import TorchcapsError, logger, option, reporting
 
-_READING_VERSION = 2  # A reading without one is of the first release.
-# The first whose test accepts a path reads it.
-_READERS = (
-    (has_table_suffix, read_tables),
-    (holds_idx, read_idx_folder),
-    (holds_image_classes, read_image_folders),
-    (holds_arrays, read_arrays),
-    (holds_split_tables, read_tables),
-    (holds_documents, read_documents),
-    (lambda path: (path.is_file() and not holds_images(path)) or holds_tables(path), read_tables),
-    # One class will do to evaluate on, and other layouts get a message about images.
-    (holds_images, read_image_folders),
-)
+_LOADERS: dict[str | None, Callable[[Scan, Reading], Dataset]] = {
+    "files": list_files,
+    "tables": list_tables,
+    "arrays": read_arrays,
+    "idx": read_idx_folder,
+    "archive": read_archive,
+}
 _FORMS = (
     "a folder with a folder of images or .txt files per class; a table of labels with texts or "
     "image paths (CSV, TSV, Excel, JSON, Parquet, fastText); a folder of train, dev and test "
@@ -55,7 +47,7 @@ _FORMS = (
 
 
 def read_dataset(
-    data: Any, options: DataOptions | None = None, *, hint: Mapping[str, Any] | None = None
+    data: Any, options: DataOptions | None = None, *, like: Reading | None = None
 ) -> Dataset:
     """Read labelled examples.
 
@@ -63,84 +55,84 @@ def read_dataset(
         data: A path, or the name of a data set; readable data at a path wins over a name. Or data
             in memory: `(X, y)` as arrays, tensors or lists, a data frame, a torch Dataset of
             pairs, or a dict of such splits. A `Dataset` is returned as it is.
-        hint: An earlier `Dataset.reading`. It decides what `options` leaves open, as far as the
-            data has the same columns.
+        like: An earlier `Dataset.reading`. It decides what `options` leaves open, as far as the
+            data has the same columns and folders.
     """
     if isinstance(data, Dataset):
         return data
-    # A run of the first release may have stored nothing, but it is a run.
-    hint = {} if hint is None else {"version": 1, **hint}
-    dataset = list_dataset(data, options or DataOptions(), hint)
-    return load_images(dataset) if dataset.lists_files else dataset
+    options = options or DataOptions()
+    with offering_commands(data, options):
+        return finished(list_dataset(data, options, like), options, like)
 
 
-def list_dataset(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
-    """`read_dataset`, but the inputs of image files are still their paths."""
-    read = _read_files if isinstance(data, str | os.PathLike) else read_in_memory
-    return settled(read(data, options, hint), options, hint)
+def list_dataset(data: Any, options: DataOptions, like: Reading | None = None) -> Dataset:
+    """`read_dataset`, but files are not yet decoded, and recordings not cut."""
+    if not isinstance(data, str | os.PathLike):
+        return settled(read_in_memory(data, options, like), options, like)
+    path = as_path(data, "DATA")
+    name = data.lower() if isinstance(data, str) and data.lower() in NAMED else None
+    # Within the folder of named sets, a name must not lose its classes' names to its files.
+    if path.exists() and not (name and path.resolve() == (data_home() / name).resolve()):
+        with reporting(f"Cannot read {path}"):
+            if proposal := resolve(scan := Scan(path, options, like)):
+                if name:
+                    logger.info("Reading %s, and not the data set of that name.", path.resolve())
+                return with_unused_files(scan, proposal, load(scan, proposal.reading))
+    if name:
+        return settled(read_named(name, options, like), options, like)
+    if path.is_file() and is_image(path):
+        refuse_medical(path)
+        raise TorchcapsError(f"{path} is one image. Give a folder with a folder for each class.")
+    problem = "holds no data that torchcaps reads" if path.exists() else "does not exist"
+    if path.is_dir() and not (scan.root.files or scan.root.folders):
+        problem = "is empty, and so holds no data"
+    raise TorchcapsError(f"{path} {problem}. DATA is one of {', '.join(NAMED)}; or {_FORMS}.")
 
 
-def settled(dataset: Dataset, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
-    """What a reader gave, as the kind and for the task that are wanted."""
-    if dataset.lists_files and isinstance(first := dataset.inputs[0], str):
-        kind = kind_of_file(Path(first), wanted_kind(options, hint))
-        if kind == "signal":
-            dataset = load_recordings(dataset, options, hint)
-        elif kind == "volume":
-            dataset = replace(dataset, kind=kind, inputs=stored_volumes(dataset.inputs))
+def load(scan: Scan, reading: Reading) -> Dataset:
+    """List the examples as the reading says."""
+    return settled(_LOADERS[reading.form](scan, reading), scan.options, scan.like)
+
+
+def settled(dataset: Dataset, options: DataOptions, like: Reading | None) -> Dataset:
+    """What a loader gave, as the kind and for the task that are wanted."""
+    reading, like = dataset.reading, like or Reading()
+    if dataset.lists_files and reading.form != "files":
+        paths = (one for one in dataset.inputs if isinstance(one, str) and isfile(one))  # noqa: PTH113
+        first = next(paths, dataset.inputs[0])
+        wanted = reading.kind or options.kind or like.kind
+        dataset = replace(
+            dataset, kind=kind_of_example(first, dataset.masks and dataset.masks[0], wanted)
+        )
     if options.kind not in (None, dataset.kind):
         raise TorchcapsError(
-            f"{dataset.source} holds {dataset.kind}s, and cannot be read as {options.kind}s. Leave "
-            f"out {option('kind')}."
+            f"{dataset.source} holds {plural(dataset.kind)}, and cannot be read as "
+            f"{plural(options.kind or '')}. Leave out {option('kind')}."
         )
-    task = wanted_task(options, hint)
+    task = options.task or like.task or reading.task
     if task and (task == "segment") != (dataset.task == "segment"):
         raise TorchcapsError(
             f"The task is to {task}, but {dataset.source} has {'no ' * (task == 'segment')}masks. "
-            "To segment, give a folder images/ beside masks/, or an array of masks as y."
+            f"To segment, give {option('inputs')} and {option('masks')}, or an array of masks as y."
         )
-    dataset = with_task(dataset, task)
-    if dataset.kind == "signal":
-        dataset = in_windows(dataset, options, hint)
-    elif options.window and dataset.task != "segment":
+    if options.window and dataset.task != "segment" and dataset.kind != "signal":
         raise TorchcapsError(
             f"{option('window')} is for signals and for segmentation. Leave it out."
         )
-    reading = {**dataset.reading, "kind": dataset.kind, "version": _READING_VERSION}
-    reading |= {"window": options.window} if options.window else {}
-    reading |= {"task": dataset.task} if dataset.task != "classify" else {}
-    return replace(dataset, reading=reading)
+    dataset = with_task(dataset, task)
+    window = options.window or like.window or reading.window
+    reading = replace(reading, kind=dataset.kind, task=dataset.task, window=window)
+    return with_default_group(replace(dataset, reading=reading), options)
 
 
-def _readers(options: DataOptions, hint: Mapping[str, Any]) -> Iterator[tuple[Any, Any]]:
-    """Each with its test of a path, but for those that the options or an earlier run rule out."""
-    by_classes = options.label_column or options.text_column or options.folders == "classes"
-    if (wanted_task(options, hint) or ("classify" if by_classes else "segment")) == "segment":
-        yield holds_masks, read_mask_folders
-    if wanted_kind(options, hint) in (None, "signal"):
-        yield archive_files, read_archive
-        yield holds_recordings, read_recording_folders
-    yield from _READERS
-
-
-def _read_files(data: Any, options: DataOptions, hint: Mapping[str, Any]) -> Dataset:
-    path = as_path(data, "DATA")
-    name = data.lower() if isinstance(data, str) else None
-    with reporting(f"Cannot read {path}"):
-        exists = path.exists()
-        readers = _readers(options, hint)
-        read = next((read for accepts, read in readers if exists and accepts(path)), None)
-        # Within the folder of named sets, a name must not lose its classes' names to its files.
-        if read and not (name in NAMED and path.resolve() == (data_home() / name).resolve()):
-            if name in NAMED:
-                logger.info("Reading %s, and not the data set of that name.", path.resolve())
-            return read(path, options, hint)
-    if name is not None and name in NAMED:
-        return read_named(name, options, hint)
-    problem = f"{path} holds no data that torchcaps reads" if exists else f"{path} does not exist"
-    if path.is_dir() and not any(entries(path)):
-        problem = f"{path} is empty, and so holds no data"
-    raise TorchcapsError(f"{problem}. DATA is one of {', '.join(NAMED)}; or {_FORMS}.")
+def finished(listed: Dataset, options: DataOptions, like: Reading | None) -> Dataset:
+    """Decoded, and cut into windows. A run has settled those, even if it has none."""
+    dataset = decoded(listed, options) if listed.lists_files else listed
+    replayed = bool(like and (like.task or like.recordings))
+    if dataset.kind == "signal":
+        window = dataset.reading.window or (None if replayed else default_window(dataset))
+        return in_windows(dataset, window) if window else dataset
+    return dataset
 
 
 def source_name(data: Any) -> str:

@@ -8,12 +8,13 @@ import tempfile
 import threading
 import weakref
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import FileIO
 from typing import Any
 
 import numpy as np
 
+from torchcaps.data.formats.grids import Grid, Volume, placed
 from torchcaps.errors import TorchcapsError
 
 IN_MEMORY_BYTES = 2**24
@@ -90,11 +91,13 @@ class StoredArrays:
     Attributes:
         files: The file of each image, if they come from files. Those of `decoding.reduce`'s
             size may then be reduced copies.
+        grids: Those of the volumes that came with one, by index.
         has_alpha: Whether a second or fourth channel is transparency, as in image files.
     """
 
     def __init__(self) -> None:
         self.files: list[str] = []
+        self.grids: dict[int, Grid] = {}
         self.has_alpha = False
         self._spool = _Spool()
         # Flat arrays, since a tuple per image would take ten times the memory.
@@ -110,6 +113,8 @@ class StoredArrays:
         self, pixels: np.ndarray, size: tuple[int, ...] | None = None, digest: bytes | None = None
     ) -> None:
         """Add an image, with its size before any reduction and 8 bytes that identify it."""
+        if isinstance(pixels, Volume):
+            self.grids[len(self)] = pixels.grid
         content, self._axes = pixels.tobytes(), pixels.ndim
         self._offsets.append(self._spool.size)
         self._spool.append(content)
@@ -131,7 +136,18 @@ class StoredArrays:
         index = range(len(self))[index]
         shape, dtype = self.layout(index)
         content = self._spool.read(self._offsets[index], math.prod(shape) * dtype.itemsize)
-        return np.frombuffer(content, dtype).reshape(shape)
+        values = np.frombuffer(content, dtype).reshape(shape)
+        return placed(values, self.grids[index]) if index in self.grids else values
+
+    def part(self, index: int, box: Sequence[slice]) -> np.ndarray:
+        """`self[index][:, *box]`, of which little more is read from the file."""
+        (*outer, rows, width), dtype = self.layout(index)
+        wanted = range(rows)[box[-2]]
+        planes = np.arange(math.prod(outer)).reshape(outer)[:, *box[:-2]]
+        starts = self._offsets[index] + (planes * rows + wanted.start) * width * dtype.itemsize
+        size = len(wanted) * width * dtype.itemsize
+        content = b"".join(self._spool.read(start, size) for start in starts.ravel().tolist())
+        return np.frombuffer(content, dtype).reshape(*planes.shape, -1, width)[..., box[-1]]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))

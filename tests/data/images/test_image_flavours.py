@@ -3,12 +3,14 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
-from torchcaps import TorchcapsWarning
-from torchcaps.data.images.decoding import decode_image
+from torchcaps import TorchcapsError, TorchcapsWarning
+from torchcaps.data.formats.images import decode_image
 
 
 def png(path, bits, colour, row, clear):
@@ -42,6 +44,41 @@ def png(path, bits, colour, row, clear):
 def test_a_transparent_colour(tmp_path, bits, colour, row, clear, expected):
     path = png(tmp_path / "a.png", bits, colour, row, clear)
     assert decode_image(path, 3)[:, 0].tolist() == expected
+
+
+DEEP = np.random.default_rng(0).integers(0, 2**16, (5, 7, 4), np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"), [([0, 1, 2],) * 2, ([0, 1, 2, 3],) * 2, ([0, 3], [0, 0, 0, 3])]
+)
+def test_sixteen_bit_colour_in_png(tmp_path, stored, read):
+    content = imagecodecs.png_encode(DEEP[..., stored].copy())
+    assert decode_image(content, 3).tolist() == DEEP.transpose(2, 0, 1)[read].tolist()
+    (tmp_path / "a.png").write_bytes(content[:-60])
+    with pytest.raises(TorchcapsError, match=r"a\.png is truncated"):
+        decode_image(tmp_path / "a.png", 3)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "lzw"}, {"byteorder": ">", "tile": (16, 16)}]
+)
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_sixteen_bit_colour_in_tiff_is_turned_like_any_other(tmp_path, options, orientation):
+    def decoded(pixels):
+        tags = [(274, "H", 1, orientation)]
+        tifffile.imwrite(tmp_path / "a.tif", pixels[..., :3], extratags=tags, **options)
+        return decode_image(tmp_path / "a.tif", 3)
+
+    high, low = (decoded(part.astype(np.uint8)) for part in divmod(DEEP, 256))
+    assert decoded(DEEP).tolist() == (256 * high.astype(int) + low).tolist()
+
+
+def test_sixteen_bit_colour_in_planes(tmp_path):
+    planes = DEEP.transpose(2, 0, 1)[:3]
+    for compression, expected in ((None, planes), ("zlib", planes // 256 * 257)):
+        tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", compression=compression)
+        assert decode_image(tmp_path / "a.tif", 3).tolist() == expected.tolist()
 
 
 def test_sixteen_bits_where_white_is_zero(tmp_path):

@@ -112,11 +112,11 @@ def test_folders_that_cannot_train(tree, tmp_path):
     with pytest.raises(TorchcapsError, match="is one image"):
         read_dataset(folder / "a/1.png")
     with pytest.raises(TorchcapsError, match="at least two classes"):
-        draw_split(read_dataset(folder), DataOptions(), 0)
+        read_dataset(folder)
     for file in folder.glob("a/*"):
         file.write_bytes(b"no")
     with pytest.raises(TorchcapsError, match=r"None of the images.*1\.png"):
-        read_dataset(folder)
+        read_dataset(folder, DataOptions(folders="classes"))
 
 
 def test_class_with_one_image(tree):

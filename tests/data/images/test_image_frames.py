@@ -4,7 +4,7 @@ from PIL import Image, TiffImagePlugin
 
 from torchcaps import TorchcapsWarning
 from torchcaps.data import read_dataset
-from torchcaps.data.images.decoding import decode_image
+from torchcaps.data.formats.images import decode_image
 
 FRAMES = [Image.new("RGB", (12, 10), (shade,) * 3) for shade in (40, 200)]
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from torchcaps import TorchcapsError
 from torchcaps.data import read_dataset, stored
-from torchcaps.data.images.decoding import decode_file
+from torchcaps.data.formats.images import decode_file
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 
 RNG = np.random.default_rng(0)

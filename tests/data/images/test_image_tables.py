@@ -5,7 +5,8 @@ import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, read_dataset
-from torchcaps.data.tables.inputs import listed_images
+from torchcaps.data.reading import Reading
+from torchcaps.data.rows import listed_images
 
 FILES = [f"images/图 {n}.png" for n in range(6)]
 LABELS = ["rare", "cat", "dog", "cat", "dog", "cat"]
@@ -45,7 +46,7 @@ def test_ways_to_list_files(table, header, spell):
         dataset = read_dataset(data)
         assert [dataset.labels[target] for target in dataset.targets] == LABELS
         assert dataset.inputs.files[1].endswith(FILES[1])
-    found = listed_images(path, DataOptions(), {})
+    found = listed_images(path, DataOptions(), Reading())
     assert list(found) == [(row, path.parent / file) for row, file in enumerate(FILES, 1)]
 
 
@@ -118,10 +119,10 @@ def test_unclear_tables(table, tree):
 def read_cells(request, table):
     """Reads six rows with these label cells, as a table of images and as one of texts."""
 
-    def read(cells, header="label", hint=None):
+    def read(cells, header="label", like=None):
         inputs = FILES if request.param == "image" else [f"it is soup {n}" for n in range(6)]
         lines = [f"{one},{cell}" for one, cell in zip(inputs, cells, strict=True)]
-        dataset = read_dataset(table(f"{request.param},{header}", lines), hint=hint)
+        dataset = read_dataset(table(f"{request.param},{header}", lines), like=like)
         assert dataset.kind == request.param
         return dataset, [np.array(dataset.labels)[one].tolist() for one in dataset.targets]
 
@@ -134,7 +135,7 @@ def test_letters_keep_their_case(read_cells):
         dataset, found = read_cells("AaBAab")
         assert found == list("AaBAab")
         assert read_cells(["A|a", *"aBAaB"])[1][:2] == [["A", "a"], ["a"]]
-    assert read_cells("aaaBBB", hint=dataset.reading)[1] == list("aaaBBB")
+    assert read_cells("aaaBBB", like=dataset.reading)[1] == list("aaaBBB")
 
 
 @pytest.mark.parametrize("cells", ["Cat Cat cat dog dog dog", "Y Y y N N n"])
@@ -155,10 +156,3 @@ def test_unlabelled_rows_are_left_out(read_cells):
     cells = ["a|b,train", "a,train", "b,train", "b,val", ",test", ",test"]
     with pytest.warns(TorchcapsWarning, match="Leaving out 2 rows without a label"):
         assert len(read_cells(cells, "label,split")[1]) == 4
-
-
-@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
-def test_the_data_of_an_older_run_reads_as_it_did(read_cells):
-    cells = ["a|b", "", "A", "b", "a", "b"]
-    hint = {k: v for k, v in read_cells(cells)[0].reading.items() if k != "cased_labels"}
-    assert read_cells(cells, hint=hint)[1] == [["a", "b"], ["a"], ["b"], ["a"], ["b"]]

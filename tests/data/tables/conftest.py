@@ -50,8 +50,8 @@ def save(tmp_path):
 def read():
     """Gives [text, label] for each example, or [text, labels] where there may be several."""
 
-    def read(path, hint=None, **options):
-        dataset = read_dataset(path, DataOptions(**options), hint=hint)
+    def read(path, like=None, **options):
+        dataset = read_dataset(path, DataOptions(**options), like=like)
         labels = np.array(dataset.labels)
         pairs = zip(dataset.inputs, dataset.targets, strict=True)
         return [[text, labels[target].tolist()] for text, target in pairs]

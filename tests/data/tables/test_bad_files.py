@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from torchcaps import TorchcapsError
 from torchcaps.data import read_dataset
-from torchcaps.data.tables import limits
-from torchcaps.data.tables.decoding import read_text_file
-from torchcaps.data.tables.inputs import read_texts
+from torchcaps.data.formats import limits
+from torchcaps.data.formats.text import read_text_file
+from torchcaps.data.rows import read_texts
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from torchcaps.data.tables.inputs import read_texts
         (b"text,label\n", "no rows"),
         (b"text,label\nsalty,\n", "no labels in its label column"),
         (b"Dear Sir\nThe soup was cold.\nYours\n", "no column that looks like labels"),
-        (b"a,b\n1,2\n3,4\n", "no column that looks like text"),
+        (b"a,b\n1,2\n3,4\n", "no column that looks like labels"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "neither text nor"),
         (b"\xd0\xcf\x11\xe0 and so on", "old Office file"),
         (b"PK\x03\x04 cut short", "cannot be read as an xlsx"),

@@ -4,11 +4,13 @@ import json
 import logging
 from dataclasses import asdict
 
+import msgspec
 import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import DataOptions, read_dataset
-from torchcaps.data.tables.inputs import read_texts
+from torchcaps.data.reading import Reading
+from torchcaps.data.rows import read_texts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -93,21 +95,21 @@ def test_bad_options_name_their_flag(bad):
         DataOptions(**bad)
 
 
-def test_a_hint_chooses_the_same_columns(save, read, reviews, texts, labels):
+def test_an_earlier_reading_chooses_the_same_columns(save, read, reviews, texts, labels):
     path = save(table(a=texts, b=texts[::-1], mood=labels, shift=["day", "night"] * 12))
     reading = read_dataset(path, DataOptions(text_column="a", label_column="mood")).reading
-    hint = json.loads(json.dumps(reading))
+    like = msgspec.convert(json.loads(json.dumps(asdict(reading))), Reading)
     other = save(table(label=["x", "y"] * 12, text=texts[::-1], Mood=labels, a=texts), "b.csv")
-    assert read(other, hint) == reviews
-    assert [text for _, text in read_texts(other, None, hint)] == texts
-    assert read(other, hint, label_column="label")[0] == [texts[0], "x"]
-    assert read(save(table(text=texts, label=labels), "c.csv"), hint) == reviews
+    assert read(other, like) == reviews
+    assert [text for _, text in read_texts(other, None, like)] == texts
+    assert read(other, like, label_column="label")[0] == [texts[0], "x"]
+    assert read(save(table(text=texts, label=labels), "c.csv"), like) == reviews
 
 
-def test_a_hint_of_positions_does_not_take_ids_for_text(save, reviews, texts):
-    hint = read_dataset(save(reviews)).reading
+def test_an_earlier_reading_of_positions_does_not_take_ids_for_text(save, reviews, texts):
+    like = read_dataset(save(reviews)).reading
     path = save([[n, text] for n, text in enumerate(texts)], "new.csv")
-    assert [text for _, text in read_texts(path, None, hint)] == texts
+    assert [text for _, text in read_texts(path, None, like)] == texts
 
 
 @pytest.mark.parametrize("mark", ["|", ", ", ",", ";", "、", "，", " / "])
@@ -133,10 +135,10 @@ def test_names_with_commas_and_slashes_stay_whole(save, read, names, caplog):
     assert "give label_separator=" in caplog.text
 
 
-def test_separator_by_option_by_hint_and_by_brackets(save, read):
+def test_separator_by_option_by_an_earlier_reading_and_by_brackets(save, read):
     path = save(labelled(["a, b", "c, d"]))
-    hint = read_dataset(path, DataOptions(label_separator=",")).reading
-    assert [one for _, one in read(path, hint)] == [["a", "b"], ["c", "d"]]
+    like = read_dataset(path, DataOptions(label_separator=",")).reading
+    assert [one for _, one in read(path, like)] == [["a", "b"], ["c", "d"]]
     assert [one for _, one in read(save(labelled(["['a', 'b']", "[]"])))] == [["a", "b"], []]
     mixed = save(labelled(["Home, Garden|Toys", "Toys"]))
     assert read_dataset(mixed).labels == ("Home, Garden", "Toys")
@@ -180,9 +182,9 @@ def test_a_single_class_is_readable(save):
     assert read_dataset(save(labelled(["good"] * 4))).labels == ("good",)
 
 
-def test_likely_slips_are_kept_with_a_warning(save):
-    with pytest.warns(TorchcapsWarning, match=r"Keeping 'N/A', 'good\.'"):
-        assert len(read_dataset(save(labelled(["good", "good.", "bad", "N/A"]))).labels) == 4
+def test_a_label_that_may_be_meant_is_kept_with_a_warning(save):
+    with pytest.warns(TorchcapsWarning, match="Keeping 'NA'"):
+        assert len(read_dataset(save(labelled(["EU", "AS", "NA"]))).labels) == 3
 
 
 def test_labels_do_not_stand_in_for_a_missing_text(save, labels, clutter):

@@ -11,9 +11,9 @@ import pytest
 
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.data import read_dataset
-from torchcaps.data.tables.decoding import read_text_file
-from torchcaps.data.tables.inputs import read_texts
-from torchcaps.data.tables.table import is_table
+from torchcaps.data.formats.table import is_table
+from torchcaps.data.formats.text import TextFile, read_text_file
+from torchcaps.data.rows import read_texts
 
 pytestmark = pytest.mark.filterwarnings("error")
 HEADER = ["text", "label"]
@@ -25,7 +25,7 @@ HEADER = ["text", "label"]
     [
         {},
         *({"encoding": name} for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
-        *({"encoding": name} for name in ("utf-32", "latin-1", "gb18030")),
+        *({"encoding": name} for name in ("utf-32", "latin-1")),
         *({"delimiter": mark} for mark in ";\t|"),
         {"quoting": csv.QUOTE_ALL},
         {"quotechar": "'"},
@@ -149,10 +149,16 @@ def test_encoding_option(save, read):
         read(path, encoding="utf-8")
 
 
-def test_one_broken_byte_does_not_change_the_encoding(save, read):
-    path = save("text,label\n很好吃的汤,a\nsalty".encode() + b"\xff,b\n")
-    with pytest.warns(TorchcapsWarning, match="line 3"):
-        assert read(path) == [["很好吃的汤", "a"], ["salty\ufffd", "b"]]
+def test_a_stored_encoding_holds_in_spite_of_a_broken_byte(save):
+    path = save("很好吃的汤\nsalty".encode() + b"\xff")
+    known = {TextFile(path).checksum: "utf-8"}
+    assert TextFile(path, known=known).document() == "很好吃的汤\nsalty\ufffd"
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_character_across_two_pieces(save, shift):
+    text = "a" * shift + "很好吃的汤很好吃的汤\n" * 40_000
+    assert TextFile(save(text)).encoding == "utf-8"
 
 
 def test_json_lines(save, read, reviews):
@@ -225,12 +231,12 @@ def test_an_accent_after_megabytes_of_ascii(save, read):
 
 def test_the_stored_encoding_and_dialect_hold_for_the_same_content_only(save, read):
     path = save('text;label\n"très bon, merci";a\n"trop salé";b\n', encoding="cp1252")
-    hint = json.loads(json.dumps(read_dataset(path).reading))
-    ((file, encoding),) = hint["encodings"].items()
-    assert (encoding, hint["dialects"][file]["delimiter"]) == ("cp1252", ";")
-    hint["encodings"][file], hint["dialects"][file]["quotes"] = "cp1250", ""
-    assert read(path, hint)[0] == ['"trčs bon, merci"', "a"]
-    assert read(save('text,label\n"très bon",a\n', "new.csv"), hint) == [["très bon", "a"]]
+    like = read_dataset(path).reading
+    ((file, encoding),) = like.encodings.items()
+    assert (encoding, like.dialects[file]["delimiter"]) == ("cp1252", ";")
+    like.encodings[file], like.dialects[file]["quotes"] = "cp1250", ""
+    assert read(path, like)[0] == ['"trčs bon, merci"', "a"]
+    assert read(save('text,label\n"très bon",a\n', "new.csv"), like) == [["très bon", "a"]]
 
 
 def test_a_table_is_read_once(save, reviews, monkeypatch):

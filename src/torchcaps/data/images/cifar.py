@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from torchcaps.data.dataset import Dataset
-from torchcaps.data.images.array_files import DAMAGE
+from torchcaps.data.formats.arrays import DAMAGE
 from torchcaps.data.messages import how_to_provide
 from torchcaps.errors import reporting, warn
 

@@ -38,7 +38,7 @@ class Ranges:
     def of(cls, dataset: Dataset, train: np.ndarray, **others: Any) -> Self:
         """`others` are the further fields of a subclass."""
         types, extremes = (values[train] for values in _survey(dataset.inputs))
-        if dataset.reading.get("fixed_range"):
+        if dataset.reading.fixed_range:
             low, high = float(extremes.min()), float(extremes.max())
             if (types == "B").all() and high > _BYTE_LIKE:
                 low, high = 0.0, 255.0

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from torchcaps.data.scans.files import orientation, read_volume, warn_of_orientations
+from torchcaps.data.formats.grids import Volume, placed
+from torchcaps.data.formats.volumes import read_volume
 from torchcaps.data.stored import StoredArrays
 from torchcaps.errors import TorchcapsError
 
 
 def stored_volumes(raws: Iterable[Any]) -> StoredArrays:
     """From paths or arrays."""
-    stored, orientations = StoredArrays(), dict[str | None, str]()
+    stored = StoredArrays()
     for number, raw in enumerate(raws):
-        volume, name = read_volume(raw), raw if isinstance(raw, str) else f"volume {number}"
-        orientations.setdefault(orientation(raw), name)
-        append_alike(stored, volume, name)
-    warn_of_orientations(orientations)
+        append_alike(stored, read_volume(raw), raw if isinstance(raw, str) else f"volume {number}")
     return stored
 
 
@@ -28,7 +26,8 @@ def append_alike(stored: StoredArrays, values: np.ndarray, name: object) -> None
             f"{name} has {len(values)} channels, but the first example has {first}. "
             "All must have the same."
         )
-    stored.append(compact(values))
+    small = compact(values)
+    stored.append(placed(small, values.grid) if isinstance(values, Volume) else small)
 
 
 def compact(values: np.ndarray) -> np.ndarray:

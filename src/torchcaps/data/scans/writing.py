@@ -1,8 +1,6 @@
 """A predicted mask as a file, in the form of its input and the coding of the training masks."""
 
 import gzip
-import io
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,59 +8,73 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from torchcaps.data.file_kinds import NIFTI, TIFF, stem_of
-from torchcaps.data.scans.files import has_suffix, open_nifti
+from torchcaps.data.formats import itk
+from torchcaps.data.formats.suffixes import ITK, NIFTI, TIFF, stem_of
+from torchcaps.data.formats.volumes import grid_of, has_suffix, open_nifti
+from torchcaps.data.scans.mask_coding import MaskCoding
 from torchcaps.data.scans.volumes import compact
 
-# Every mask of ours holds these words, and no other file is ever replaced.
+# These words tell a prediction from a mask that was drawn by hand, even if their pixels agree.
 _MARK = "predicted by torchcaps"
+# A header with its voxels beside it becomes one file.
+_SUFFIXES = {".npz": ".npy", ".nrrd": ".nrrd", ".nhdr": ".nrrd", ".mha": ".mha", ".mhd": ".mha"}
 
 
 def mask_name(source: Path) -> str:
-    """A picture's mask is a PNG, since other formats may blur it."""
-    keeps = has_suffix(source, (*NIFTI, *TIFF, ".npy"))
-    return (
-        source.name
-        if keeps
-        else stem_of(source) + (".npy" if has_suffix(source, (".npz",)) else ".png")
-    )
+    """A picture's mask is a PNG, since other formats may blur it, and a DICOM series' is NIfTI."""
+    if itk.holds_slices(source):
+        return f"{source.resolve().name if source.is_dir() else stem_of(source)}.nii.gz"
+    if source.suffix.lower() in _SUFFIXES:
+        return source.stem + _SUFFIXES[source.suffix.lower()]
+    return source.name if has_suffix(source, (*NIFTI, *TIFF, ".npy")) else f"{stem_of(source)}.png"
 
 
-def coded(classes: np.ndarray, coding: Mapping[str, Any]) -> np.ndarray:
+def coded(classes: np.ndarray, coding: MaskCoding) -> np.ndarray:
     """With the training masks' values. Colours take a last axis."""
-    values = np.array(coding["values"])
-    if coding["colours"]:
+    values = np.array(coding.values)
+    if coding.colours:
         return (values[:, None] >> [16, 8, 0] & 255).astype(np.uint8)[classes]
     return compact(values)[classes]
 
 
-def mask_bytes(mask: np.ndarray, axes: int, source: Path, palette: list[int] | None) -> bytes:
-    """The content of the file `mask_name(source)`."""
-    content = io.BytesIO()
+def write_mask(
+    file: Path, mask: np.ndarray, axes: int, source: Path, palette: list[int] | None
+) -> None:
+    """`file` is named `mask_name(source)`."""
+    if has_suffix(file, NIFTI):
+        content = _nifti(mask, source).to_bytes()
+        file.write_bytes(gzip.compress(content, 6) if has_suffix(file, (".gz",)) else content)
+    elif has_suffix(file, ITK):
+        itk.write_like(source, mask, file, _MARK)
+    elif has_suffix(file, (".npy",)):
+        with file.open("wb") as stream:
+            np.save(stream, mask)
+            stream.write(_MARK.encode())  # NumPy reads no further than the array.
+    else:
+        _write_picture(file, mask, axes, palette)
+
+
+def _nifti(mask: np.ndarray, source: Path) -> Any:
     if has_suffix(source, NIFTI):
         scan = open_nifti(source)
         image = type(scan)(mask, scan.affine, scan.header, dtype=mask.dtype)
-        image.header.set_slope_inter(1, 0)
-        image.header["descrip"], image.header["cal_min"], image.header["cal_max"] = _MARK, 0, 0
-        return gzip.compress(image.to_bytes()) if has_suffix(source, (".gz",)) else image.to_bytes()
-    if has_suffix(source, (".npy", ".npz")):
-        np.save(content, mask)
-        return content.getvalue() + _MARK.encode()  # NumPy reads no further than the array.
+    else:
+        from nibabel import Nifti1Image
+
+        image = Nifti1Image(mask, grid_of(source).affine, dtype=mask.dtype)
+        image.header.set_xyzt_units("mm")
+    image.header.set_slope_inter(1, 0)
+    image.header["descrip"], image.header["cal_min"], image.header["cal_max"] = _MARK, 0, 0
+    return image
+
+
+def _write_picture(file: Path, mask: np.ndarray, axes: int, palette: list[int] | None) -> None:
     first, *others = pages = [Image.fromarray(one) for one in (mask if axes == 3 else [mask])]
     for page in pages if palette else ():
         page.putpalette(palette or [])
-    if has_suffix(source, TIFF):
-        first.save(content, "tiff", save_all=True, append_images=others, software=_MARK)
+    if has_suffix(file, TIFF):
+        first.save(file, "tiff", save_all=True, append_images=others, software=_MARK)
     else:
         notes = PngInfo()
         notes.add_text("Software", _MARK)
-        first.save(content, "png", pnginfo=notes)
-    return content.getvalue()
-
-
-def is_ours(path: Path) -> bool:
-    try:
-        with (gzip.open if has_suffix(path, (".gz",)) else open)(path, "rb") as file:
-            return _MARK.encode() in file.read()
-    except (OSError, EOFError):
-        return False
+        first.save(file, "png", pnginfo=notes)
