@@ -5,6 +5,7 @@ import torch
 from torchcaps import TorchcapsError
 from torchcaps.data import Dataset
 from torchcaps.kinds.signal.preprocessing import SignalPreprocessing
+from torchcaps.kinds.signal.store import RecordingStore
 
 
 def fit(signals, side=None):
@@ -83,3 +84,11 @@ def test_augmentation(side):
 def test_edited_settings(scale):
     with pytest.raises(ValueError):
         SignalPreprocessing.restore({**fit(noise(4, 2, 6))[0].settings(), "scale": scale}, {})
+
+
+def test_a_long_recording_is_trained_on_over_its_whole_length():
+    store = RecordingStore([np.arange(100.0)[None], np.ones((1, 5))], 10, lambda batch: batch)
+    torch.manual_seed(0)
+    batches = torch.stack([store.training_batch(np.arange(2)) for _ in range(500)])
+    assert batches[:, 0].unique().tolist() == list(range(100))
+    assert (batches[:, 1] == torch.tensor([1.0] * 5 + [0] * 5)).all()

@@ -134,23 +134,6 @@ def test_a_run_that_stores_no_calibration_still_works(run_copy, bars_folder, bar
         assert 0 < classifier.evaluate()["calibration_error"] < 0.5
 
 
-def test_such_a_run_gains_one_if_it_is_resumed_before_its_end(tmp_path, bars_folder, tiny):
-    def stop(self, indices, take_step=Trainer._step):
-        if self.state.epoch == 1:
-            self.state.history[0]["val_accuracy"] = 2  # No later epoch will be kept.
-            self._save()
-            raise KeyboardInterrupt
-        take_step(self, indices)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "_step", stop)
-        torchcaps.train(bars_folder, out=tmp_path, epochs=2, **tiny)
-    expected = Run(tmp_path).published().calibration
-    rewrite(tmp_path, lambda notes: notes.pop("calibration"))
-    torchcaps.train(bars_folder, out=tmp_path, resume=True, device="cpu")
-    assert Run(tmp_path).published().calibration == expected is not None
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -66,10 +66,12 @@ def test_many_numbers_are_read_as_numbers(tmp_path, spell, separator):
 
 
 def test_doubtful_numbers_are_never_classes_in_silence(tmp_path):
-    ages = table(tmp_path / "a.csv", 20 + np.arange(120) % 40)
+    assert read_dataset(table(tmp_path / "a.csv", 20 + np.arange(120) % 40)).task == "regress"
+    codes = table(tmp_path / "a.csv", 200 + np.arange(120) % 40 * 10)
+    codes.write_text(codes.read_text().replace("price", "label"))
     with pytest.warns(TorchcapsWarning, match="40 different numbers.*task='regress'"):
-        assert read_dataset(ages).task == "classify"
-    assert read_dataset(ages, DataOptions(task="regress")).targets[:2].tolist() == [20, 21]
+        assert read_dataset(codes).task == "classify"
+    assert read_dataset(codes, DataOptions(task="regress")).targets[:2].tolist() == [200, 210]
     with pytest.raises(TorchcapsError, match="decimals or thousands"):
         read_dataset(table(tmp_path / "b.csv", [f"{n},250" for n in range(1, 50)], ";"))
     with pytest.raises(TorchcapsError, match="row 122 has 'ask'"):
@@ -80,7 +82,7 @@ def test_doubtful_numbers_are_never_classes_in_silence(tmp_path):
 
 def test_the_commands_answer_in_the_targets_units(run, tmp_path):
     report = json.loads(command("evaluate", run, "--json"))
-    assert report.keys() == {"split", "examples", "mae", "rmse", "r2"}
+    assert report.keys() == {"split", "examples", "mae", "rmse", "r2", "r2_interval"}
     assert report["r2"] > 0.9
     assert "R²" in command("evaluate", run)
     np.save(tmp_path / "new.npy", WAVES[:3])
@@ -92,9 +94,9 @@ def test_the_commands_answer_in_the_targets_units(run, tmp_path):
     assert f"{values[0]:.7g}" in (tmp_path / "out.csv").read_text("utf-8-sig")
     command("explain", run, "--importance-seconds", 0.1)
     assert "Where it is furthest off" in (run / "explain.html").read_text("utf-8")
-    assert "nothing to do" not in command(
-        "train", run.parent / "waves.npz", "--out", run, "--resume"
-    )
+    words = ["train", str(run.parent / "waves.npz"), "--out", str(run), "--resume"]
+    resumed = CliRunner().invoke(main, words)
+    assert resumed.exit_code == 0 and "nothing to do" in resumed.stderr
 
 
 def test_what_needs_classes_says_so(run):

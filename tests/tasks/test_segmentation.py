@@ -13,7 +13,7 @@ import torchcaps
 from torchcaps import TorchcapsError, TorchcapsWarning
 from torchcaps.cli import main
 from torchcaps.data import read_dataset
-from torchcaps.kinds.scan import patches
+from torchcaps.kinds.scan import patches, windows
 from torchcaps.kinds.scan.augment import ScanAugmentation
 from torchcaps.tasks import Segmentation
 
@@ -90,7 +90,7 @@ def test_colours_splits_and_blur(tmp_path):
     assert {name: len(rows) for name, rows in data.splits.items()} == {"train": 6, "validation": 2}
     assert not data.masks[6].any()
     write(tmp_path / "b", coding=lambda mask: grey(2 * (mask > 0)), name="{}.jpg")
-    with pytest.warns(TorchcapsWarning, match="shades between black and white"):
+    with pytest.warns(TorchcapsWarning, match="shades between 0, 255"):
         assert (read_dataset(tmp_path / "b").masks[0] == (scene(0)[1] > 0)).all()
 
 
@@ -131,16 +131,16 @@ def test_dice_is_the_mean_over_classes_and_examples():
 @pytest.mark.parametrize("size", [(5, 9), (70, 41), (20, 50, 9)])
 def test_windows_cover_every_pixel(size):
     values = np.random.default_rng(0).random((1, *size)).astype(np.float16)
-    scan, patch = patches.Scan(values, size), [16] * len(size)
-    shares = patches.probabilities(lambda batch: torch.cat([1 - batch, batch], 1), scan, patch)
+    scan, patch = windows.Scan(values, size), [16] * len(size)
+    shares = windows.probabilities(lambda batch: torch.cat([1 - batch, batch], 1), scan, patch)
     assert shares[1].numpy() == pytest.approx(values[0], abs=1e-5)
 
 
 @pytest.mark.parametrize("size", [(40, 11), (12, 30, 14)])
 def test_masks_follow_their_patches_and_are_never_interpolated(size):
     mask = 2 * (scene(0, size)[1] > 0).astype(np.int16)
-    scan = patches.Scan((mask[None] / 2).astype(np.float16), size)
-    batch = patches.PatchStore([scan], [mask], [16] * len(size)).batch(np.zeros(16, int))
+    scan = windows.Scan((mask[None] / 2).astype(np.float16), size)
+    batch = patches.PatchStore([scan], [mask], 3, [16] * len(size)).batch(np.zeros(16, int))
     assert ((batch[:, 0] == 1) == (batch[:, 1] == 3)).all()
     vary = ScanAugmentation.parse("shift,rotate=30,scale,flip,vflip", masked=True)
     light, masks = vary(batch, torch.Generator().manual_seed(0)).unbind(1)
@@ -162,10 +162,14 @@ def test_predict_writes_masks_and_replaces_only_its_own(run, tmp_path):
     assert (found == np.asarray(grey(mask))).mean() > 0.97
     assert (found == torchcaps.load(run).predict(picture)[0]).all()
     before = (tmp_path / "new/deep/cell.png").read_bytes()
-    assert "no mask of ours" in command(
+    assert "would be lost" in command(
         "predict", run, tmp_path / "new", "--out", tmp_path / "new", status=2
     )
     assert (tmp_path / "new/deep/cell.png").read_bytes() == before
+    corrected = (tmp_path / "masks/deep/cell.png").read_bytes() + b"!"
+    (tmp_path / "masks/deep/cell.png").write_bytes(corrected)
+    command("predict", run, tmp_path / "new", "--out", tmp_path / "masks", status=2)
+    assert (tmp_path / "masks/deep/cell.png").read_bytes() == corrected
     command("explain", run, tmp_path / "new")
     assert "Where it overlaps least" in (run / "explain.html").read_text("utf-8")
 
@@ -211,7 +215,7 @@ def test_nifti_keeps_its_affine(tmp_path):
     assert (mask.shape, mask.get_data_dtype()) == ((12, 22, 11), np.uint8)
     assert (mask.affine == affine).all()
     command("explain", tmp_path / "run")
-    assert "the slice along one axis" in (tmp_path / "run/explain.html").read_text("utf-8")
+    assert "A slider starts at the slice" in (tmp_path / "run/explain.html").read_text("utf-8")
 
 
 @pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")

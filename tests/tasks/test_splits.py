@@ -104,11 +104,12 @@ def test_idx_groups_come_from_a_further_file(tmp_path, write_bars, write_idx):
     assert len(split["test"]) == 101
 
 
-def test_duplicates_across_splits_are_named():
+def test_the_training_copy_of_a_test_example_is_left_out():
     dataset = make([10, 10], splits={"train": np.arange(1, 19), "test": np.array([0, 19])})
     dataset.inputs[19] = dataset.inputs[3]
-    with pytest.warns(TorchcapsWarning, match=r"test\[1\] equals train\[2\]"):
-        draw_split(dataset, DataOptions(val_fraction=0), 0)
+    with pytest.warns(TorchcapsWarning, match=r"train\[2\] is a copy of test\[1\]"):
+        split = draw_split(dataset, DataOptions(val_fraction=0), 0)
+    assert split["test"].tolist() == [0, 19] and set(split["train"]) == set(range(1, 19)) - {3}
 
 
 @pytest.mark.parametrize(
@@ -181,5 +182,8 @@ def test_augmented_copies_of_a_picture(tmp_path, name, change):
     (tmp_path / "test/a").mkdir(parents=True)
     (tmp_path / "train/a/00.jpg").rename(tmp_path / "test/a/00.jpg")
     with pytest.warns(TorchcapsWarning) as caught:
-        draw_split(read_dataset(tmp_path), DataOptions(), 0)
-    assert "test/a/00.jpg seems an altered copy of train/a/" in str(caught[-1].message)
+        dataset = read_dataset(tmp_path)
+        split = draw_split(dataset, DataOptions(), 0)
+    assert any("is a copy of test/a/00.jpg" in str(one.message) for one in caught)
+    pictures = [re.search(r"(\d\d)(?:\.jpg|_[aj])", name)[1] for name in dataset.names]
+    assert not parted(split, pictures)

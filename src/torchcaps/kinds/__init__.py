@@ -6,6 +6,7 @@ hands out batches.
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
+from torchcaps.kinds.features import FeatureKind
 from torchcaps.kinds.image.kind import ImageKind
 from torchcaps.kinds.preprocessing import Augmentation, Preprocessing
 from torchcaps.kinds.pretrained.kind import PretrainedImageKind, PretrainedTextKind
@@ -29,6 +30,7 @@ __all__ = [
 ]
 
 KINDS: dict[str, Kind] = {
+    "features": FeatureKind(),
     "image": ImageKind(pretrained=PretrainedImageKind(), segmented=SegmentedImageKind()),
     "signal": SignalKind(),
     "text": TextKind(pretrained=PretrainedTextKind()),

@@ -2,22 +2,31 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from msgspec import Meta
 
 from torchcaps.data import Dataset
+from torchcaps.data.messages import plural
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.preprocessing import Preprocessing
 from torchcaps.kinds.store import Store
-from torchcaps.models import Model, ModelSpec
-from torchcaps.validation import Count, Positive, Switch
+from torchcaps.models import Model, ModelSpec, Recipe
+from torchcaps.validation import Count, Switch
 
-_MEANT_FOR = {"image_size": "images", "max_length": "text", "vectors": "text"}
+_MEANT_FOR = {
+    "image_size": "images",
+    "max_length": "text",
+    "vectors": "text",
+    "spacing": "volumes",
+    "intensity": "volumes",
+}
+_Intensity = Annotated[Literal["scan", "dataset"], Meta(description="scan or dataset")]
 
 
 @dataclass(kw_only=True)
@@ -25,11 +34,12 @@ class InputOptions:
     """The options of `train` that fitting depends on."""
 
     image_size: tuple[int, int] | None = None
+    spacing: tuple[float, float, float] | None = None
+    intensity: _Intensity | None = None
     max_length: Count | None = None
     vectors: str | os.PathLike[str] | None = None
     backbone: str | os.PathLike[str] | None = None
     finetune: Switch | None = None
-    lr: Positive | None = None
     set: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -69,12 +79,13 @@ class Kind(ABC):
     Attributes:
         name: As in `Dataset.kind` and `Model.kind`.
         preprocessing: The class of what `fit` gives.
-        default_model: What `choose_model` gives without options.
+        default_model: For a user who names none.
         other_models: Other values of `Model.kind` whose models read it.
-        options: Those of `image_size`, `max_length` and `vectors` that apply to it.
-        augments_unasked: Whether a recipe's augmentation applies to it.
+        options: Those of `_MEANT_FOR` that apply to it.
         baseline_model: The ordinary network that `compare` adds.
-        linear_rival: The linear model that `compare` adds.
+        rival: The model other than a network that `compare` adds.
+        recipe_row: The row of a model's recipes that suits it, if not the one of its `name`.
+        by_columns: Whether new data must be read by a run's columns, channels and rate.
         segments: Whether this is a form for inputs with masks.
         pretrained, segmented: Its forms for a pretrained encoder, and for inputs with masks.
     """
@@ -84,9 +95,10 @@ class Kind(ABC):
     default_model: ClassVar[str]
     other_models: ClassVar[tuple[str, ...]] = ()
     options: ClassVar[tuple[str, ...]] = ()
-    augments_unasked: ClassVar[bool] = False
     baseline_model: ClassVar[str | None] = None
-    linear_rival: ClassVar[str | None] = None
+    rival: ClassVar[str | None] = None
+    recipe_row: ClassVar[str | None] = None
+    by_columns: ClassVar[bool] = False
     segments: ClassVar[bool] = False
 
     def __init__(self, pretrained: "Kind | None" = None, segmented: "Kind | None" = None) -> None:
@@ -97,10 +109,6 @@ class Kind(ABC):
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
     ) -> Fitted:
         """Fit a preprocessing to the examples `train` and to what the model needs."""
-
-    def choose_model(self, options: InputOptions, recipe: str | None) -> str:
-        """For a user who names none."""
-        return self.default_model
 
     def is_read_by(self, model: type[Model] | torch.nn.Module) -> bool:
         """Whether a model, or a pretrained encoder, takes this input."""
@@ -124,8 +132,8 @@ class Kind(ABC):
         for key, meant in _MEANT_FOR.items():
             if key not in self.options and getattr(options, key) is not None:
                 raise TorchcapsError(
-                    f"{option(key)} is for {meant}, but {dataset.source} holds {self.name}s. "
-                    "Leave it out."
+                    f"{option(key)} is for {meant}, but {dataset.source} holds "
+                    f"{plural(self.name)}. Leave it out."
                 )
 
     def _check_backbone(
@@ -136,8 +144,8 @@ class Kind(ABC):
         if self.pretrained is None:
             raise TorchcapsError(
                 f"Pretrained encoders read images or texts, but {dataset.source} holds "
-                f"{'mask' if self.segments else self.name}s. Leave out {option('backbone')}, "
-                f"{option('finetune')} and {option('model')}."
+                f"{'masks' if self.segments else plural(self.name)}. Leave out "
+                f"{option('backbone')}, {option('finetune')} and {option('model')}."
             )
         asking = option("finetune", True) if options.finetune else option("model", name)
         backbone = option("backbone", self.suggested_backbone(dataset))
@@ -147,18 +155,18 @@ class Kind(ABC):
         """A pretrained encoder that could read this data."""
         return None
 
-    def unasked_augmentation(self, dataset: Dataset, recipes: str) -> str:
-        """What takes the place of the recipe's, for a user who gives none."""
-        return recipes if self.augments_unasked else "none"
-
-    def suited_augmentations(
-        self, candidates: Sequence[str], store: Store, train: np.ndarray, present: np.ndarray
-    ) -> list[str]:
-        """Those that keep the classes `present` of the examples `train`."""
-        return []
+    def choose_augmentation(
+        self, recipe: Recipe, dataset: Dataset, store: Store, train: np.ndarray
+    ) -> str:
+        """For a user who gives none. It must keep the classes of the examples `train`."""
+        return "none"
 
     def training_store(self, fitted: Fitted, device: torch.device) -> Store:
         """What the model trains on: the encoded examples, or features computed from them once."""
+        return fitted.store
+
+    def baseline_store(self, fitted: Fitted, trained_on: Store, device: torch.device) -> Store:
+        """What the baseline of `train` reads, given the `training_store`."""
         return fitted.store
 
     def image_sizes(self, fitted: Any, model: ModelSpec, asked: tuple[int, int]) -> tuple[str, Any]:
@@ -167,4 +175,4 @@ class Kind(ABC):
 
     def read_vectors(self, fitted: Any, path: Path) -> Any:
         """For resuming: what `fit` gave as `vectors` with the `fitted` preprocessing."""
-        raise TorchcapsError(f"A run on {self.name}s has no word vectors.")
+        raise TorchcapsError(f"A run on {plural(self.name)} has no word vectors.")

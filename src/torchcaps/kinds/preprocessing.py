@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import DataOptions, Dataset, Item
+from torchcaps.data.formats.table import is_table
 from torchcaps.data.paths import as_path
-from torchcaps.data.tables.table import is_table
+from torchcaps.data.reading import Reading
 from torchcaps.errors import TorchcapsError, on_command_line, option, warn
 from torchcaps.kinds.store import ArrayStore, Store
 
@@ -33,11 +34,13 @@ class Preprocessing(ABC):
 
     Attributes:
         drawn_as: How `explain` shows an example: as an `image`, `signal` or `text`, or not at all.
+        has_tokens: Whether it cuts a text into tokens, and has their `spans`.
         chunk_size: How many inputs of a stream are scored together.
         schema: The dataclass against whose fields stored settings are checked, if not this class.
     """
 
     drawn_as: ClassVar[str | None] = None
+    has_tokens: ClassVar[bool] = False
     chunk_size: ClassVar[int] = 256
     schema: ClassVar[type | None] = None
 
@@ -59,6 +62,10 @@ class Preprocessing(ABC):
     def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
         """For a run that starts from this one's model, and trains on these examples."""
         return self
+
+    def chosen_options(self) -> dict[str, Any]:
+        """The values of `spacing` and `intensity` that would give it, where they apply."""
+        return {}
 
     def counted_names(self) -> dict[str, Sequence[str]]:
         """For each of `model_arguments` that counts things with names, those names."""
@@ -117,9 +124,7 @@ class Preprocessing(ABC):
         """The single raw inputs in what a Python caller passed."""
         return inputs
 
-    def gather(
-        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
-    ) -> Iterator[Item]:
+    def gather(self, argument: str, options: DataOptions, reading: Reading) -> Iterator[Item]:
         """The inputs that one INPUT of the command stands for.
 
         `reading` is the training data's. Raises TorchcapsError if it stands for none.

@@ -18,11 +18,12 @@ class Store(ABC):
 
     Attributes:
         visits: How often an epoch draws each example, of which a batch may hold only a part.
+        draws_parts: Whether `training_batch` differs from `batch`.
         costly: Whether even a few examples are worth loading the kernels for.
     """
 
     visits = 1
-    costly = False
+    draws_parts = costly = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -30,6 +31,10 @@ class Store(ABC):
     @abstractmethod
     def batch(self, indices: np.ndarray) -> Tensor:
         """The model's input for these examples."""
+
+    def training_batch(self, indices: np.ndarray) -> Tensor:
+        """The same for a step. It may take a part of each at random, by torch's generator."""
+        return self.batch(indices)
 
     def has_one_shape(self) -> bool:
         """Whether all inputs are alike in shape, as images are and texts are not."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from torchcaps.data.targets import multi_hot
 from torchcaps.models import Model
-from torchcaps.models.baseline import Baseline
+from torchcaps.models.baseline import ProbabilityModel
 
 # A linear weight above zero keeps different scores apart, whatever the other two weights are.
 _LEAST_WEIGHTS = (0.05, 0.0, 0.0)
@@ -90,7 +90,7 @@ class Calibration(nn.Module):
 
 
 def restore(
-    notes: Mapping[str, Any] | None, model: Model, classes: int, multi_label: bool
+    notes: Mapping[str, Any] | None, model: Model | None, classes: int, multi_label: bool
 ) -> Calibration:
     """What `fit` gave; or the model's default, for a run that has no calibration.
 
@@ -100,13 +100,13 @@ def restore(
     if notes is not None:
         weights, biases = notes["weights"], notes["biases"]
         return Calibration(weights, biases, notes["doubt"], notes["examples"]).eval()
-    linear, power = _LEAST_WEIGHTS[0], 1.0 if isinstance(model, Baseline) else 2.0
+    linear, power = _LEAST_WEIGHTS[0], 1.0 if isinstance(model, ProbabilityModel) else 2.0
     if multi_label:
         return Calibration((linear, power, power), [-linear / 2] * classes).eval()
     return Calibration((linear, power, 0.0)).eval()
 
 
-def fit(model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
+def fit(model: Model | None, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
     """The likeliest calibration for held-out examples, in the form that a run stores.
 
     A prior around the model's default keeps it finite where all examples are right. The prior's

@@ -1,20 +1,25 @@
 """What the two tasks of labels share: classes to count, to check and to report on."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchcaps.data import Dataset
 from torchcaps.data.labels import label_key
 from torchcaps.data.messages import some
 from torchcaps.data.targets import class_counts, has_class, multi_hot
-from torchcaps.errors import TorchcapsError, logger, option, warn
+from torchcaps.errors import TorchcapsError, warn
 from torchcaps.models import Model
 from torchcaps.tasks import calibration
 from torchcaps.tasks.base import Task
 from torchcaps.tasks.calibration import Calibration
+
+DOUBTFUL = 0.9  # From this doubt on, a label is worth a look.
 
 
 class Classification(Task):
@@ -22,9 +27,11 @@ class Classification(Task):
 
     Attributes:
         independent: Whether each class has a probability of its own, in place of a share of one.
+        answer_field: The field of a `Prediction` that holds one of `answers`.
     """
 
     independent: ClassVar[bool]
+    answer_field: ClassVar[str]
 
     def check_trainable(self, dataset: Dataset, train: np.ndarray) -> None:
         targets = dataset.targets[train]
@@ -44,44 +51,46 @@ class Classification(Task):
                 "class and to measure it. Add more, or remove the class."
             )
 
-    def warn_of_gaps(self, dataset: Dataset, split: Mapping[str, np.ndarray]) -> None:
-        for name, members in split.items():
-            absent = np.flatnonzero(self._sizes(dataset.targets[members]) == 0)
-            if not (len(members) and len(absent)):
-                continue
-            shown = some([repr(self.labels[label]) for label in absent])
-            effect = "be learned" if name == "train" else "be measured there"
-            message = f"The {name} split has no example of {shown}, which cannot {effect}."
-            holders = np.flatnonzero(has_class(dataset.targets, absent[0]))
-            if name == "train" and len(holders):
-                message += (
-                    f" In {dataset.source}, {dataset.name(holders[0])} has the label "
-                    f"{self.labels[absent[0]]!r}; such examples count as mistakes."
-                )
-            warn(message)
-
-    def mention_imbalance(self, targets: np.ndarray) -> None:
-        sizes = self._sizes(targets)
-        least, most = sizes[sizes > 0].min(), sizes.max()
-        if most >= 10 * least:
-            logger.info(
-                f"Classes have from {least} to {most} training examples; "
-                f"{option('balance', True)} keeps the small ones from being ignored."
-            )
-
-    def describe(self, targets: np.ndarray) -> str:
-        sizes = [f"{x:.40} {n:,}" for x, n in zip(self.labels, self._sizes(targets), strict=True)]
-        return f"{len(self.labels)} {self.wording['outputs']} ({some(sizes, 12)})"
+    def for_data(self, dataset: Dataset) -> Task:
+        """The task by which to measure a run on other data."""
+        return self
 
     def direct_targets(self, targets: np.ndarray) -> np.ndarray:
         return multi_hot(targets, len(self.labels))
 
+    @abstractmethod
+    def answers(self, scores: np.ndarray, sure: np.ndarray | None = None) -> list[Any]:
+        """The answers as `Classifier.predict` gives them. `sure` marks what may be named."""
+
+    @abstractmethod
+    def confidence(self, scores: np.ndarray) -> np.ndarray:
+        """How sure the decision on each output is."""
+
+    @abstractmethod
+    def result_columns(self, top_k: int) -> list[str]:
+        """The headings of the answers in a table of results."""
+
+    def ranking(self, scores: Tensor, probabilities: Tensor) -> Tensor:
+        """The values by which the likeliest labels are ordered."""
+        # A softmax keeps the order of the scores, but rounding can make two probabilities equal.
+        return probabilities if self.independent else scores
+
+    def doubts(self, probabilities: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """The probability that each example's label is wrong; of several, the most doubtful one.
+
+        It holds if the model has not been fitted to these examples.
+        """
+        judged = present | self.independent
+        return (np.abs(present - probabilities.astype(np.float64)) * judged).max(1)
+
     def chosen(self, scores: np.ndarray) -> np.ndarray:
+        """The labels that are given, as bool (examples, labels)."""
         return multi_hot(self.decide(scores), len(self.labels))
 
     def tallied(
         self, decided: np.ndarray, targets: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
     ) -> dict[str, np.ndarray]:
+        """Macro-F1 is the mean over the classes that occur or are predicted."""
         predicted, present = map(self.direct_targets, (decided, targets))
         share = total((predicted == present).all(1)) / np.maximum(total(np.ones(len(targets))), 1)
         hits, claims = total(predicted & present), total(predicted) + total(present)
@@ -89,6 +98,12 @@ class Classification(Task):
         f1 = _f1(hits.sum(1), claims.sum(1))
         found = {"accuracy": share, "exact_match": share, "f1": f1, "macro_f1": macro_f1}
         return {name: found[name] for name in self.figures if name in found}
+
+    def judge(self, decided: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        """Precision, recall and F1 are micro-averaged."""
+        counts = _counts(*map(self.direct_targets, (decided, targets)))
+        found = _rates(counts.sum(1)) | super().judge(decided, targets)
+        return {name: float(found[name]) for name in self.figures}
 
     def by_class(self, decided: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         f1 = _rates(_counts(*map(self.direct_targets, (decided, targets))))["f1"]
@@ -98,32 +113,16 @@ class Classification(Task):
         answers, counts = np.unique(targets, axis=0, return_counts=True)
         return np.repeat(answers[counts.argmax()][None], len(targets), axis=0)
 
-    def fit_calibration(self, model: Model, scores: Tensor, targets: np.ndarray) -> dict[str, Any]:
-        return calibration.fit(model, scores, targets)
-
     def accepts_calibration(self, stored: object) -> bool:
         return calibration.is_valid(stored, len(self.labels), self.independent)
 
     def calibration(self, stored: Mapping[str, Any] | None, model: Model) -> Calibration:
         return calibration.restore(stored, model, len(self.labels), self.independent)
 
-    def summarise(self, scores: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        """Macro-F1 is the mean over the classes that occur or are predicted.
-
-        Precision, recall and F1 are micro-averaged.
-        """
-        predicted, present = self._indicators(scores, targets)
-        counts = _counts(predicted, present)
-        f1 = _rates(counts)["f1"][counts.any(0)]
-        right = (predicted == present).all(1).mean()
-        found = {"accuracy": right, "exact_match": right, **_rates(counts.sum(1))}
-        found["macro_f1"] = f1.mean() if len(f1) else 0.0
-        return {name: float(found[name]) for name in self.figures}
-
     def report(
         self, scores: np.ndarray, targets: np.ndarray, calibration: Calibration
     ) -> dict[str, Any]:
-        """`auroc` is None for a class that no example has, or that all have."""
+        """`auroc` is None for a class that none has. It and `specificity` are if all have it."""
         from sklearn.metrics import roc_auc_score
 
         predicted, present = self._indicators(scores, targets)
@@ -131,6 +130,9 @@ class Classification(Task):
         per_class = {
             label: {
                 **{name: float(rate[index]) for name, rate in rates.items()},
+                "specificity": float((~predicted[~present[:, index], index]).mean())
+                if support[index] < len(targets)
+                else None,
                 "auroc": float(roc_auc_score(present[:, index], scores[:, index]))
                 if 0 < support[index] < len(targets)
                 else None,
@@ -146,20 +148,17 @@ class Classification(Task):
             "per_class": per_class,
         }
 
-    def warn_if_collapsed(
-        self, scores: np.ndarray, targets: np.ndarray, balanced: bool = False
-    ) -> None:
-        predicted = self.decide(scores)
-        if (predicted == predicted[0]).all() and (targets != targets[0]).any():
-            answer = self.answers(scores[:1])[0]
-            shown = self.wording["only"].format(answer) if answer else "no label"
-            last = (
-                "add examples of the rare classes" if balanced else f"use {option('balance', True)}"
-            )
-            warn(
-                f"The model predicts {shown} for all {len(targets):,} examples. Train for longer, "
-                f"change {option('lr')}, or {last}."
-            )
+    def per_example(
+        self, scores: np.ndarray, targets: np.ndarray, calibration: Calibration
+    ) -> dict[str, list[Any]]:
+        """`probability` is that of the likeliest label."""
+        predicted, present = self._indicators(scores, targets)
+        return {
+            "label": ["; ".join(compress(self.labels, row)) for row in present],
+            "prediction": ["; ".join(compress(self.labels, row)) for row in predicted],
+            "probability": calibration(torch.from_numpy(scores)).amax(1).tolist(),
+            "correct": (predicted == present).all(1).astype(int).tolist(),
+        }
 
     def _own_figures(
         self, scores: np.ndarray, targets: np.ndarray, calibration: Calibration

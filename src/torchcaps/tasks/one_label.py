@@ -1,9 +1,9 @@
 """Each example has one class. Targets are int64 indices, of shape (examples,)."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,14 +27,6 @@ class OneLabel(Classification):
     independent = False
     figures = ("accuracy", "macro_f1")
     answer_field = "label"
-    wording: ClassVar[Mapping[str, str]] = {
-        "outputs": "classes",
-        "only": "one class only, {!r},",
-        "calibrated": "top label",
-        "aim": "choose among",
-        "mistakes": "The most confident come first.",
-        "confusion": "",
-    }
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets
@@ -45,6 +37,10 @@ class OneLabel(Classification):
     def serve_rare_classes(
         self, model: Model, scores: Tensor, targets: np.ndarray, trained: np.ndarray
     ) -> Tensor:
+        """Set the model's `class_offsets` on held-out examples, and return their new scores.
+
+        `trained` holds the training targets.
+        """
         if (offsets := model.class_offsets()) is None:
             return scores
         logits = scores.double().logit(eps=1e-7) - offsets.cpu()
@@ -66,9 +62,6 @@ class OneLabel(Classification):
 
     def confidence(self, scores: np.ndarray) -> np.ndarray:
         return scores
-
-    def ranking(self, scores: Tensor, probabilities: Tensor) -> Tensor:
-        return scores  # Rounding can give two of them the same probability.
 
     def result_columns(self, top_k: int) -> list[str]:
         names = ["prediction", "probability"]

@@ -5,63 +5,63 @@ of their scores. So a capsule model routes between the two, as it would between 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from torchcaps.data import Dataset
-from torchcaps.errors import TorchcapsError, option, warn
+from torchcaps.errors import TorchcapsError, logger
 from torchcaps.models import Model
-from torchcaps.tasks.base import Readout, Task
+from torchcaps.tasks.base import Task
+from torchcaps.tasks.target_scale import TargetScale
 
-_REACH = 0.8  # The farthest training target has the scores 0.1 and 0.9.
 _STRATA, _STRATUM = 10, 20
 
 
-class Scale(Readout):
+class Scale(nn.Module):
     """From scores (batch, 2) to the numbers, (batch, 1)."""
 
     output = "values"
 
-    def __init__(self, centre: float, spread: float) -> None:
+    def __init__(self, scale: TargetScale) -> None:
         super().__init__()
-        self.centre, self.spread = centre, spread
+        self.scale = scale
 
     def forward(self, scores: Tensor) -> Tensor:
-        return self.centre + self.spread * (scores[:, 1:] - scores[:, :1])
+        return self.scale.numbers(scores[:, 1:] - scores[:, :1])
 
     def evidence(self, scores: Tensor) -> Tensor:
         return self(scores.double())
 
 
 class Regression(Task):
-    """The answer is centre + spread * (higher - lower)."""
+    """All figures are in the units of the targets, whatever their `scale`."""
 
     name = "regress"
     figures = ("mae", "rmse", "r2")
-    answer_field = "value"
-    linear_name = "ridge regression"
-    wording: ClassVar[Mapping[str, str]] = {"outputs": "numbers"}
+    interval_figures: ClassVar[Mapping[str, float]] = {"r2": -np.inf}
+    model_arguments: ClassVar[Mapping[str, Any]] = {"decoder": False}
     varies_unasked = False  # The number may well be an angle, a size or a place.
 
-    def __init__(self, labels: Sequence[str], centre: float = 0.0, spread: float = 1.0) -> None:
+    def __init__(self, labels: Sequence[str], scale: TargetScale | None = None) -> None:
         super().__init__(labels)
-        self.centre, self.spread = centre, spread
-
-    @property
-    def outputs(self) -> list[str]:
-        return ["lower", "higher"]
+        self.outputs, self.score_width = ["lower", "higher"], 2
+        self.scale = scale or TargetScale()
 
     def settings(self, targets: np.ndarray) -> dict[str, Any]:
-        centre = float(targets.mean())
-        return {"scale": [centre, float(np.abs(targets - centre).max() / _REACH)]}
+        scale = TargetScale.fit(targets)
+        if scale.transform != "none":
+            logger.info(
+                f"The targets have a long tail, so the model learns their {scale.transform}. "
+                "Predictions and figures are in their own units."
+            )
+        return asdict(scale)
 
     def restored(self, settings: Mapping[str, Any]) -> Self:
-        return type(self)(self.labels, *settings.get("scale", ()))
-
-    def model_arguments(self) -> dict[str, Any]:
-        return {"decoder": False}
+        return type(self)(self.labels, TargetScale(**settings))
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         count = int(np.clip(len(targets) // _STRATUM, 1, _STRATA))
@@ -75,11 +75,8 @@ class Regression(Task):
                 f"{dataset.targets[train[0]]:g}, so there is nothing to learn."
             )
 
-    def describe(self, targets: np.ndarray) -> str:
-        return f"{self.labels[0]:.40} from {targets.min():g} to {targets.max():g}"
-
     def step_targets(self, targets: np.ndarray) -> np.ndarray:
-        lead = (targets - self.centre) / self.spread
+        lead = self.scale.leads(targets)
         return np.stack([1 - lead, 1 + lead], 1).astype(np.float32) / 2
 
     direct_targets = step_targets
@@ -92,29 +89,11 @@ class Regression(Task):
         return "r2"
 
     def calibration(self, stored: Mapping[str, Any] | None, model: Model) -> Any:
-        return Scale(self.centre, self.spread)
+        return Scale(self.scale)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        return self.centre + self.spread * (scores[:, 1].astype(np.float64) - scores[:, 0])
-
-    def answers(self, scores: np.ndarray, sure: np.ndarray | None = None) -> list[float]:
-        return self.decide(scores).tolist()
-
-    def chosen(self, scores: np.ndarray) -> np.ndarray:
-        return np.ones((len(scores), 1), bool)
-
-    def ranking(self, scores: Tensor, probabilities: Tensor) -> Tensor:
-        return probabilities
-
-    def result_columns(self, top_k: int) -> list[str]:
-        return ["prediction"]
-
-    def adapt_estimator(self, estimator: Any) -> Any:
-        from sklearn.linear_model import Ridge
-
-        return Ridge(1 / estimator.C, random_state=0)
-
-    one_by_one = adapt_estimator
+        leads = scores[:, 1].astype(np.float64) - scores[:, 0]
+        return self.scale.numbers(torch.from_numpy(leads)).numpy()
 
     def tallied(
         self, decided: np.ndarray, targets: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
@@ -127,14 +106,12 @@ class Regression(Task):
         r2 = np.where(varies, 1 - squares / np.where(varies, variation, 1), 0)
         return {"mae": total(np.abs(errors)) / count, "rmse": np.sqrt(squares / count), "r2": r2}
 
+    def per_example(
+        self, scores: np.ndarray, targets: np.ndarray, calibration: Any
+    ) -> dict[str, list[Any]]:
+        answers = self.decide(scores)
+        columns = {"target": targets, "prediction": answers, "error": answers - targets}
+        return {name: values.tolist() for name, values in columns.items()}
+
     def constant_answer(self, targets: np.ndarray) -> np.ndarray:
         return np.full(len(targets), targets.mean())
-
-    def warn_if_collapsed(
-        self, scores: np.ndarray, targets: np.ndarray, balanced: bool = False
-    ) -> None:
-        if self.decide(scores).std() < targets.std() / 100:
-            warn(
-                f"The model predicts nearly the same for all {len(targets):,} examples. Train for "
-                f"longer, or change {option('lr')}."
-            )

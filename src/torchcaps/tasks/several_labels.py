@@ -1,11 +1,10 @@
 """Each example has any number of classes. Targets are bool (examples, classes)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import compress
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
-from torch import Tensor
 
 from torchcaps.data import Dataset
 from torchcaps.data.targets import multi_hot
@@ -19,15 +18,6 @@ class SeveralLabels(Classification):
     independent = True
     figures = ("exact_match", "precision", "recall", "f1", "macro_f1")
     answer_field = "labels"
-    wording: ClassVar[Mapping[str, str]] = {
-        "outputs": "classes, several per example",
-        "only": "the same labels, {},",
-        "calibrated": "mean over labels",
-        "aim": "give any of",
-        "mistakes": "Confidently given wrong labels come first, and missing labels last.",
-        "confusion": "An example counts in the row of each label that it has, and off the diagonal "
-        "only for a label given wrongly.",
-    }
     thresholds: list[float]
 
     def __init__(self, labels: Sequence[str], thresholds: Sequence[float] | None = None) -> None:
@@ -52,9 +42,11 @@ class SeveralLabels(Classification):
         return "macro_f1" if balance else "f1"
 
     def tuned(self, scores: np.ndarray, targets: np.ndarray, balance: bool = False) -> Self:
+        """The task with the thresholds that suit these held-out examples."""
         return self.with_thresholds(tune(scores, targets, macro=balance).tolist())
 
     def accepts_thresholds(self, stored: object) -> bool:
+        """Whether training could have stored these."""
         return isinstance(stored, list) and list(map(type, stored)) == [float] * len(self.labels)
 
     def with_thresholds(self, thresholds: Sequence[float] | None) -> Self:
@@ -70,17 +62,9 @@ class SeveralLabels(Classification):
     def confidence(self, scores: np.ndarray) -> np.ndarray:
         return np.abs(scores - self.thresholds)
 
-    def ranking(self, scores: Tensor, probabilities: Tensor) -> Tensor:
-        return probabilities
-
     def result_columns(self, top_k: int) -> list[str]:
         names = ["prediction", "probability"]
         return names + [f"{name}_{rank}" for rank in range(1, top_k + 1) for name in names]
-
-    def adapt_estimator(self, estimator: Any) -> Any:
-        from sklearn.multiclass import OneVsRestClassifier
-
-        return OneVsRestClassifier(estimator)
 
     def targets_of(self, dataset: Dataset, indices: np.ndarray) -> np.ndarray:
         numbers = self._renumbering(dataset, indices)

@@ -4,28 +4,34 @@ The drawing is our own because scikit-learn's refuses classes of one example, ma
 class out of a split, and with groups can only hold out one k-th.
 """
 
-import re
-from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
 from torchcaps.data import SPLITS, DataOptions, Dataset, Split
 from torchcaps.data.copies import copy_groups, joined_groups, warn_of_copies
-from torchcaps.data.labels import label_key
-from torchcaps.data.messages import counted
-from torchcaps.data.tables.words import name_key
-from torchcaps.errors import TorchcapsError, option, warn
+from torchcaps.data.groups import group_numbers
+from torchcaps.data.messages import counted, some
+from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.tasks import task_of
+from torchcaps.tasks.messages import warn_of_gaps
 
 _TEST_FRACTION = 0.15
 _VAL_FRACTION = 0.1
 
 
 def draw_split(
-    dataset: Dataset, options: DataOptions, seed: int, max_validation: int = 5000
+    dataset: Dataset,
+    options: DataOptions,
+    seed: int,
+    max_validation: int = 5000,
+    learned: np.ndarray | None = None,
 ) -> Split:
-    """Complete the splits, stratified by class, with no group and no copies in two of them."""
+    """Complete the splits, stratified by class, with no group and no copies in two of them.
+
+    Args:
+        learned: Which examples an earlier run has trained on. None of them is held out.
+    """
     nothing = np.empty(0, dtype=np.int64)
     split = {name: dataset.splits.get(name, nothing) for name in SPLITS}
     groups = group_numbers(dataset, options)
@@ -36,10 +42,14 @@ def draw_split(
     task = task_of(dataset)
     task.check_trainable(dataset, split["train"])
 
-    total = len(split["train"])
     classes = task.strata(dataset.targets)
     copies = copy_groups(dataset)
+    _separate_copies(dataset, split, copies, classes)
     units = inseparable(copies, groups, classes, split["train"])
+    learned = np.isin(units, units[learned] if learned is not None else ())
+    _unhold(split, learned)
+    # At least half of what is new is trained on.
+    total = min(len(split["train"]), 2 * int((~learned[split["train"]]).sum()))
     rng = np.random.default_rng(seed)
     for name, key, default in (
         ("test", "test_fraction", _TEST_FRACTION * total),
@@ -52,19 +62,36 @@ def draw_split(
             if fraction is not None:
                 warn(f"{option(key)} has no effect: the data brings its own {name} split.")
         elif fraction != 0:
-            pool = split["train"]
-            quota = _quota(classes[pool], fraction * total if fraction else default, rng)
-            if groups is None:
-                held = _hold_examples(classes[pool], units[pool], quota, rng)
-            else:
-                held = _hold_groups(classes[pool], units[pool], quota, rng)
-            split["train"], split[name] = pool[~held], pool[held]
-            if not held.any():
-                noun = "examples" if groups is None else "groups"
+            pool = split["train"][~learned[split["train"]]]
+            if len(pool):
+                quota = _quota(classes[pool], fraction * total if fraction else default, rng)
+                hold = _hold_examples if groups is None else _hold_groups
+                split[name] = pool[hold(classes[pool], units[pool], quota, rng)]
+                split["train"] = np.setdiff1d(split["train"], split[name])
+            if not len(split[name]):
+                noun = "new " * int(learned.any()) + ("examples" if groups is None else "groups")
                 warn(f"There are too few {noun} per class to set aside a {name} split.")
-    task.warn_of_gaps(dataset, split)
+    part_in_time(dataset, split)
+    warn_of_gaps(task, dataset, split)
     warn_of_copies(dataset, split, copies)
     return split
+
+
+def part_in_time(dataset: Dataset, split: Split) -> None:
+    """Leave a window out wherever one recording goes on from one split into another."""
+    if dataset.groups is None or dataset.names is None:
+        return
+    names, home = np.array(dataset.names, object), np.full(len(dataset), -1)
+    for number, name in enumerate(SPLITS):
+        home[split[name]] = number
+    meets = (names[1:] == names[:-1]) & (home[1:] != home[:-1]) & (home[1:] >= 0) & (home[:-1] >= 0)
+    if len(before := np.flatnonzero(meets)):
+        gaps = before + (home[before + 1] < home[before])  # The later split keeps its window.
+        split |= {name: np.setdiff1d(split[name], gaps) for name in SPLITS}
+        logger.info(
+            f"Splitting {some(sorted({*names[gaps]}))} in time, with a window left out between the "
+            "splits, as its class has no other recording."
+        )
 
 
 def _quota(targets: np.ndarray, wanted: float, rng: np.random.Generator) -> np.ndarray:
@@ -139,66 +166,38 @@ def _hold_groups(
     return chosen[groups]
 
 
-def group_numbers(dataset: Dataset, options: DataOptions) -> np.ndarray | None:
-    """A group number per example. With a column, the pattern applies to that column."""
-    column, pattern = options.group_column, options.group_pattern
-    if column is None and pattern is None:
-        return dataset.groups
-    keys = dataset.names if column is None else _group_cells(dataset, column)
-    if keys is None:
-        raise TorchcapsError(
-            f"{option('group_pattern')} needs names, and the examples of {dataset.source} have "
-            f"only positions. Use {option('group_column')}: a column is a further array with one "
-            "value per image, or for idx data a file such as train-writer-idx1-int."
-        )
-    if pattern is not None:
-        keys = [_group_key(pattern, key) for key in keys]
-    else:
-        # One file may have 7 where another has 7.0. Merging too much could leak nothing.
-        spellings = {key: label_key(key) for key in set(keys)}
-        keys = [spellings[key] for key in keys]
-        if blank := keys.count(""):
+def _unhold(split: Split, learned: np.ndarray) -> None:
+    """Leave out of the data's own held-out splits what an earlier run has trained on."""
+    for name in SPLITS[1:]:
+        if count := learned[split[name]].sum():
             warn(
-                f"The column {column!r} is blank for {counted(blank, 'example')}, first "
-                f"{dataset.name(keys.index(''))}. They count as one group, and so share a split; "
-                "give them values of their own if they are unrelated."
+                f"Leaving out {count:,} of the {len(split[name]):,} {name} examples, because the "
+                f"run of {option('init')} was trained on them."
             )
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+            split[name] = split[name][~learned[split[name]]]
 
 
-def _group_cells(dataset: Dataset, wanted: str | int) -> Sequence[str]:
-    """A column by its name, spelled as loosely as in --text-column, or by its number."""
-    of_table = dataset.reading.get("columns", ())
-    names = [*dataset.columns, *of_table]
-    matches = [name for name in names if name == wanted]
-    matches += [name for name in names if name_key(name) == name_key(str(wanted))]
-    matches += [name for number, name in enumerate(of_table, 1) if str(number) == str(wanted)]
-    if matches and matches[0] in dataset.columns:
-        return dataset.columns[matches[0]]
-    problem = f"has no column {wanted!r}"
-    if matches:
-        problem = f"has no groups in {matches[0]!r}, which is the text, empty or not in every file"
-    if dataset.columns:
-        fix = f"Choose from: {', '.join(dataset.columns)}."
-    elif dataset.names is not None:
-        fix = f"Use {option('group_pattern')}, which finds groups in the names of files."
-    else:
-        fix = (
-            "It has no columns. Add one value per image to every split: an array such as "
-            f"{wanted}_train, or for idx data a file such as train-{wanted}-idx1-int."
-        )
-    raise TorchcapsError(f"{dataset.source} {problem}. {fix}")
+def _separate_copies(
+    dataset: Dataset, split: Split, copies: np.ndarray, classes: np.ndarray
+) -> None:
+    """Where the data's own splits share copies, the later split keeps them.
 
-
-def _group_key(pattern: str, name: str) -> str:
-    match = re.search(pattern, name)
-    if match is None:
-        raise TorchcapsError(
-            f"{option('group_pattern', pattern)} does not match {name!r}. It must match every "
-            "example."
-        )
-    return repr(match.groups() or match[0])
+    A class that would lose most of its examples has few distinct inputs by nature, and keeps all.
+    """
+    for earlier, later in combinations(SPLITS, 2):
+        rows, size = split[earlier], classes.max() + 1
+        shared = np.isin(copies[rows], copies[split[later]])
+        lost, held = (np.bincount(classes[some], minlength=size) for some in (rows[shared], rows))
+        shared &= (2 * lost <= held)[classes[rows]]
+        if shared.any():
+            first = rows[shared][0]
+            twin = split[later][copies[split[later]] == copies[first]][0]
+            warn(
+                f"Leaving out {counted(int(shared.sum()), f'{earlier} example')} with a copy in "
+                f"the data's {later} split. For one, {dataset.name(first)} is a copy of "
+                f"{dataset.name(twin)}."
+            )
+            split[earlier] = rows[~shared]
 
 
 def _separate_groups(split: Split, groups: np.ndarray) -> None:

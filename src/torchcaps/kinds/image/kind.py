@@ -1,19 +1,19 @@
 """Fitting the size of the images to the data and to the model."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from torchcaps.data import Dataset
 from torchcaps.data.stored import StoredArrays
+from torchcaps.data.targets import multi_hot
 from torchcaps.errors import logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.preprocessing import ImagePreprocessing
 from torchcaps.kinds.image.suiting import suited
 from torchcaps.kinds.store import Store
-from torchcaps.models import ModelSpec
+from torchcaps.models import ModelSpec, Recipe
 from torchcaps.models.pretrained.architectures import SUGGESTED
 
 WORKING_SIDE = 64  # The longest side at which a model trains, unless the user gives a size.
@@ -24,9 +24,8 @@ class ImageKind(Kind):
 
     name = "image"
     preprocessing = ImagePreprocessing
-    default_model = "mff-capsnet"  # docs/start/training.md has the measurements behind this.
+    default_model = "mff-capsnet"  # docs/reference/results.md has the measurements behind this.
     options = ("image_size",)
-    augments_unasked = True
     baseline_model: ClassVar[str | None] = "cnn"
 
     def fit(
@@ -56,10 +55,17 @@ class ImageKind(Kind):
     def suggested_backbone(self, dataset: Dataset) -> str | None:
         return SUGGESTED[self.name] if dataset.inputs.shape[1] in (1, 3) else None
 
-    def suited_augmentations(
-        self, candidates: Sequence[str], store: Store, train: np.ndarray, present: np.ndarray
-    ) -> list[str]:
-        return suited(candidates, store, train, present)
+    def choose_augmentation(
+        self, recipe: Recipe, dataset: Dataset, store: Store, train: np.ndarray
+    ) -> str:
+        if not recipe.augment_if_suited:
+            return recipe.augment
+        present = multi_hot(dataset.targets, len(dataset.labels))
+        parts = [
+            *recipe.augment.split(","),
+            *suited(recipe.augment_if_suited, store, train, present),
+        ]
+        return ",".join(dict.fromkeys(part for part in parts if part != "none")) or "none"
 
     def image_sizes(self, fitted: Any, model: ModelSpec, asked: tuple[int, int]) -> tuple[str, str]:
         own = (fitted.height, fitted.width)

@@ -14,10 +14,13 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from torchcaps.data import Item
-from torchcaps.data.dataset import DataOptions, Dataset
-from torchcaps.data.images import decoding, ranges
-from torchcaps.data.images.inputs import gather_images
-from torchcaps.data.images.loading import in_threads
+from torchcaps.data.dataset import Dataset
+from torchcaps.data.formats import images as decoding
+from torchcaps.data.images import ranges
+from torchcaps.data.inputs import gather
+from torchcaps.data.load.images import in_threads
+from torchcaps.data.options import DataOptions
+from torchcaps.data.reading import Reading
 from torchcaps.data.stored import StoredArrays, check_room
 from torchcaps.errors import TorchcapsError, option, warn
 from torchcaps.kinds.image.augment import ImageAugmentation
@@ -132,10 +135,8 @@ class ImagePreprocessing(ranges.Ranges, Preprocessing):
     def separate(self, inputs: Any) -> Iterable[Any]:
         return separate_images(inputs, self.channels)
 
-    def gather(
-        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
-    ) -> Iterator[Item]:
-        return gather_images(argument, options, reading, self.channels)
+    def gather(self, argument: str, options: DataOptions, reading: Reading) -> Iterator[Item]:
+        return gather(argument, options, reading, "image", self.channels)
 
     def export_metadata(self) -> dict[str, Any]:
         fixed = {"reduced_side": decoding.REDUCED_SIDE, "resize": "bilinear-antialias"}

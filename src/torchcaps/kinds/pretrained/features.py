@@ -11,18 +11,19 @@ from tqdm import tqdm
 from torchcaps.data.stored import StoredArrays, scratch_folder
 from torchcaps.errors import TorchcapsError
 from torchcaps.kinds.store import Store
-from torchcaps.models.pretrained.encoder import Encoder
+from torchcaps.models.pretrained.encoder import Encoder, Features, entries_of
 
 _LARGEST = torch.finfo(torch.float16).max
 
 
 class FeatureStore(Store):
-    """Hands out `Features.values` for the examples of another store. Many go to disk."""
+    """Hands out `Features.packed` for the examples of another store. Many go to disk."""
 
     def __init__(self, encoder: Encoder, inputs: Store) -> None:
         """Run `encoder`, on its own device, over all of `inputs`."""
         self._ragged = None if inputs.has_one_shape() else inputs
-        self._stored = StoredArrays()  # Each is one channel of (1 + positions, width).
+        self._stored = StoredArrays()  # Each is one channel: the rows of `inner`, then of `values`.
+        self._inner = encoder.inner_layers
         self._places = np.zeros(len(inputs), dtype=np.int64)
         for index, values in _each_example(encoder, inputs):
             self._places[index] = len(self._stored)
@@ -38,9 +39,12 @@ class FeatureStore(Store):
         return len(self._places)
 
     def batch(self, indices: np.ndarray) -> Tensor:
-        """Shape (batch, 1 + positions, width), with rows of zeros as padding."""
         examples = [torch.from_numpy(self._stored[place][0]) for place in self._places[indices]]
-        return pad_sequence(examples, batch_first=True).float()
+        rows = pad_sequence(examples, batch_first=True).float()
+        if self._ragged is None:
+            return rows
+        inner, values = rows[:, : self._inner], rows[:, self._inner :]
+        return Features(values, None, inner, entries_of(self._ragged.batch(indices))).packed()
 
     def sizes(self, indices: np.ndarray) -> np.ndarray | None:
         return None if self._ragged is None else self._ragged.sizes(indices)
@@ -56,8 +60,8 @@ class FeatureStore(Store):
         Returns:
             `mean`, over the positions, and `summary`: the class token, or else the mean again.
         """
-        examples = (self._stored[place][0].astype(np.float32) for place in self._places)
-        pooled = np.array([np.stack([one[1:].mean(0), one[0]]) for one in examples])
+        examples = (self._stored[place][0][self._inner :] for place in self._places)
+        pooled = np.array([np.stack([one[1:].mean(0, np.float32), one[0]]) for one in examples])
         return {"mean": pooled[:, 0], "summary": pooled[:, 1]}
 
 
@@ -66,9 +70,13 @@ def _each_example(encoder: Encoder, inputs: Store) -> Iterator[tuple[int, Tensor
     device = next(encoder.parameters()).device
     with tqdm(total=len(inputs), desc="encoding", leave=False, disable=None, delay=1) as bar:
         for indices in inputs.arrange(np.arange(len(inputs)), encoder.batch_size):
+            batch = inputs.batch(indices)
             with torch.no_grad():
-                batch = encoder(inputs.batch(indices).to(device)).values.cpu()
-            sizes = inputs.sizes(indices)
-            for row, index in enumerate(indices):
-                yield index, batch[row, : None if sizes is None else 1 + max(sizes[row], 1)]
+                values, _, inner, _ = encoder(batch.to(device))
+            ends = [values.shape[1]] * len(batch)
+            if inner is not None:
+                values = torch.cat([inner, values], 1)
+                ends = ((batch > 0).sum(1).clamp(min=1) + 1 + encoder.inner_layers).tolist()
+            for index, rows, end in zip(indices, values.cpu(), ends, strict=True):
+                yield index, rows[:end]
             bar.update(len(indices))

@@ -31,13 +31,17 @@ class PretrainedKind(Kind):
 
     default_model = "capsule-head"
     baseline_model: ClassVar[str | None] = None
-    linear_rival = "linear-probe"
+    rival = "linear-probe"
 
     @abstractmethod
     def _fit_to(
         self, backbone: Backbone, encoder: Any, dataset: Dataset, train: np.ndarray, options: Any
     ) -> Preprocessing:
         """`encoder` has its sizes, but no weights."""
+
+    def _for_probe(self, fitted: Any, dataset: Dataset, train: np.ndarray) -> Preprocessing:
+        """The preprocessing, with what a probe reads beside the encoder's features."""
+        return fitted
 
     def fit(
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
@@ -48,12 +52,14 @@ class PretrainedKind(Kind):
         with torch.device("meta"):
             encoder = make_encoder(backbone.description)
         preprocessing = self._fit_to(backbone, encoder, dataset, train, options)
+        if model.arguments.get("probe"):
+            preprocessing = self._for_probe(preprocessing, dataset, train)
         model = model.with_arguments(
             encoder=backbone.description,
             finetune=bool(options.finetune),
             **preprocessing.model_arguments(),
         )
-        rate_is_open = options.finetune and options.lr is None and "lr_factor" not in options.set
+        rate_is_open = options.finetune and "lr_factor" not in model.chosen
         if rate_is_open and self.name == "text" and encoder.width <= _NARROW:
             model = model.with_arguments(lr_factor=_NARROW_LR_FACTOR)
         model.check_memory(batch_size=1)  # Before any image is made at that size.
@@ -61,9 +67,13 @@ class PretrainedKind(Kind):
         return replace(fitted, files={ENCODER_FILE: backbone.weights})
 
     def training_store(self, fitted: Fitted, device: torch.device) -> Store:
+        return fitted.store if fitted.model.arguments["finetune"] else self._frozen(fitted, device)
+
+    def baseline_store(self, fitted: Fitted, trained_on: Store, device: torch.device) -> Store:
+        return trained_on if isinstance(trained_on, FeatureStore) else self._frozen(fitted, device)
+
+    def _frozen(self, fitted: Fitted, device: torch.device) -> Store:
         arguments, inputs = fitted.model.arguments, fitted.store
-        if arguments["finetune"]:
-            return inputs
         encoder = make_encoder(arguments["encoder"], arguments["grid"])
         encoder.load_state_dict(load(fitted.files[ENCODER_FILE]))
         logger.info(f"Computing the frozen encoder's features of {len(inputs):,} examples, once.")
@@ -81,17 +91,17 @@ class PretrainedKind(Kind):
             raise TorchcapsError(
                 f"A backbone has word vectors of its own. Leave out {option('vectors')}."
             )
-        if clash := {"backbone", "encoder", "finetune"} & options.set.keys():
-            raise TorchcapsError(
-                f"Leave {min(clash)} out of {option('set')}: give {backbone} and "
-                f"{option('finetune', True)}."
-            )
+        if "backbone" in options.set:
+            raise TorchcapsError(f"Leave backbone out of {option('set')}, and give {backbone}.")
 
 
 class PretrainedTextKind(PretrainedKind, TextKind):
     """Texts are cut by the encoder's own tokeniser."""
 
     preprocessing = SubwordPreprocessing
+
+    def _for_probe(self, fitted: Any, dataset: Dataset, train: np.ndarray) -> Preprocessing:
+        return fitted.with_ngrams(dataset, train)
 
     def _fit_to(
         self, backbone: Backbone, encoder: Any, dataset: Dataset, train: np.ndarray, options: Any

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchcaps.data import Dataset
 from torchcaps.errors import TorchcapsError, option, reporting
 from torchcaps.kinds.text.base import (
     SAMPLE_LENGTHS,
@@ -19,7 +20,10 @@ from torchcaps.kinds.text.base import (
     check_stored,
     check_text,
 )
+from torchcaps.kinds.text.ngrams import Ngrams
+from torchcaps.kinds.text.preprocessing import NGRAMS, file_of, lines_of
 from torchcaps.kinds.text.store import EncodedText
+from torchcaps.kinds.text.tokens import Tokeniser
 from torchcaps.models.pretrained.architectures import extra
 from torchcaps.models.pretrained.encoder import swap_padding
 
@@ -51,15 +55,22 @@ class SubwordPreprocessing(TokenPreprocessing):
         max_length: The most tokens of a text, special ones included.
         pad_id: The tokeniser's own id of padding.
         unknown_id: Its id of the unknown token, if it has one.
+        ngrams: Those that follow the tokens, each as -1 - its entry of `Ngrams.encode`.
     """
 
     schema = _Stored
 
     def __init__(
-        self, definition: str, max_length: int, pad_id: int, unknown_id: int | None
+        self,
+        definition: str,
+        max_length: int,
+        pad_id: int,
+        unknown_id: int | None,
+        ngrams: Sequence[str] = (),
     ) -> None:
         self._definition = definition
         self.max_length, self.pad_id, self.unknown_id = max_length, pad_id, unknown_id
+        self.ngrams = Ngrams(ngrams, Tokeniser(), max_length)
         tokenizers = extra("tokenizers")
         with _blaming_the_file():
             self._tokenizer = tokenizers.Tokenizer.from_str(definition)
@@ -74,22 +85,37 @@ class SubwordPreprocessing(TokenPreprocessing):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickled tokeniser forgets `encode_special_tokens`.
-        return type(self), (self._definition, self.max_length, self.pad_id, self.unknown_id)
+        return type(self), (*self._arguments(), self.ngrams.names)
+
+    def _arguments(self) -> tuple[str, int, int, int | None]:
+        return self._definition, self.max_length, self.pad_id, self.unknown_id
+
+    def with_ngrams(self, dataset: Dataset, train: np.ndarray) -> Self:
+        """With the commonest n-grams of these examples too."""
+        return type(self)(*self._arguments(), self.ngrams.extended(dataset, train).names)
+
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        return self.with_ngrams(dataset, train) if self.ngrams.names else self
+
+    def counted_names(self) -> dict[str, Sequence[str]]:
+        return {"ngram_count": self.ngrams.names}
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:
         stored = _Stored(**settings)
         check_stored(stored.max_length, stored.pad_id, stored.unknown_id or 0)
-        return cls(files[TOKENIZER].decode(), stored.max_length, stored.pad_id, stored.unknown_id)
+        definition, ngrams = files[TOKENIZER].decode(), lines_of(files.get(NGRAMS, b""))
+        return cls(definition, stored.max_length, stored.pad_id, stored.unknown_id, ngrams)
 
     def settings(self) -> dict[str, Any]:
         return asdict(_Stored("pretrained", self.max_length, self.pad_id, self.unknown_id))
 
     def files(self) -> dict[str, bytes]:
-        return {TOKENIZER: self._definition.encode()}
+        ngrams = {NGRAMS: file_of(self.ngrams.names)} if self.ngrams.names else {}
+        return {TOKENIZER: self._definition.encode(), **ngrams}
 
     def model_arguments(self) -> dict[str, Any]:
-        return {}
+        return self.ngrams.model_arguments()
 
     def _dropout(self, rate: float) -> WordDropout:
         if self.unknown_id is None:
@@ -102,7 +128,8 @@ class SubwordPreprocessing(TokenPreprocessing):
     def encode(self, raw: Any) -> EncodedText:
         encoding, truncated = self._tokenise(raw)
         ids = swap_padding(np.array(encoding.ids, dtype=np.int64), self.pad_id)
-        return EncodedText(ids.tolist(), truncated)
+        entries = (-1 - self.ngrams.encode(raw)).tolist() if self.ngrams.names else []
+        return EncodedText([*ids.tolist(), *entries], truncated)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """For each token that `encode` gives, its characters in `text`; (0, 0) for special ones."""
@@ -112,13 +139,17 @@ class SubwordPreprocessing(TokenPreprocessing):
 
     def export_metadata(self) -> dict[str, Any]:
         settings = {**self.settings(), "max_characters": self.max_length * CHARACTERS_PER_TOKEN}
-        return {"preprocessing": settings, "pretrained_tokeniser": json.loads(self._definition)}
+        metadata = {"preprocessing": settings, "pretrained_tokeniser": json.loads(self._definition)}
+        return self.ngrams.added_to(metadata) if self.ngrams.names else metadata
 
     def sample_batches(
         self, arguments: Mapping[str, Any], generator: torch.Generator
     ) -> Iterator[Tensor]:
         lengths = sorted({min(length, self.max_length) for length in SAMPLE_LENGTHS})
-        return self._sample_texts(arguments["encoder"]["config"]["vocab_size"], lengths, generator)
+        words, known = arguments["encoder"]["config"]["vocab_size"], len(self.ngrams.names)
+        for ids in self._sample_texts(words, lengths, generator):
+            entries = torch.randint(max(known, 1), ids.shape, generator=generator)
+            yield torch.cat([ids, (-1 - entries) * (ids > 0)], 1) if known else ids
 
     def describe_truncation(self) -> str:
         return (

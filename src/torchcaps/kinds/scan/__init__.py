@@ -1,1 +1,1 @@
-"""Volumes to classify, and pictures and volumes to segment. Each is scaled by its own values."""
+"""Volumes to classify, and pictures and volumes to segment."""

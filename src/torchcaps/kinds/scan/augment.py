@@ -73,9 +73,16 @@ class ScanAugmentation:
     def _grid(self, batch: Tensor, generator: torch.Generator) -> Tensor:
         axes = batch.ndim - 2
         angles = (2 * uniform((len(batch), axes, axes), generator, batch) - 1).triu(1)
-        turns = torch.linalg.matrix_exp((angles - angles.mT) * math.radians(self.rotate))
+        turns = rotation((angles - angles.mT) * math.radians(self.rotate))
         zoom = 1 + (2 * uniform((len(batch), 1, 1), generator, batch) - 1) * self.scale
         # The grid runs from -1 to 1 on every axis, from the last, so a turn must undo their sizes.
-        sides = torch.tensor(batch.shape[:1:-1], device=batch.device)
+        sides = torch.stack([batch.new_full((), side) for side in batch.shape[:1:-1]])
         matrix = pad(turns / zoom * sides / sides[:, None], (0, 1))
         return affine_grid(matrix, list(batch.shape), align_corners=False)
+
+
+def rotation(skew: Tensor) -> Tensor:
+    """The exponential of skew matrices, by Rodrigues's formula. `matrix_exp` waits for a GPU."""
+    half_turns = skew.square().sum((1, 2), keepdim=True).div(2).sqrt() / math.pi
+    identity = torch.eye(skew.shape[1], device=skew.device)
+    return identity + half_turns.sinc() * skew + (half_turns / 2).sinc() ** 2 / 2 * skew @ skew

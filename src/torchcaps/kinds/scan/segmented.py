@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,20 +10,21 @@ import torch
 from torch import Tensor
 
 from torchcaps.data import DataOptions, Dataset, Item
-from torchcaps.data.images import decoding
-from torchcaps.data.images.inputs import gather_images
-from torchcaps.data.scans.files import read_volume
-from torchcaps.data.scans.inputs import gather_volumes
-from torchcaps.errors import TorchcapsError, logger, option
+from torchcaps.data.formats import images as decoding
+from torchcaps.data.formats.volumes import grid_of
+from torchcaps.data.inputs import gather
+from torchcaps.data.reading import Reading
+from torchcaps.errors import logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.preprocessing import LUMA, separate_images
-from torchcaps.kinds.preprocessing import Augmentation, Preprocessing
+from torchcaps.kinds.preprocessing import Augmentation
 from torchcaps.kinds.scan.augment import ScanAugmentation
-from torchcaps.kinds.scan.patches import PatchStore, Scan
-from torchcaps.kinds.scan.scaling import PERCENTILES, scaled
-from torchcaps.kinds.scan.volume import resized, separate_volumes
+from torchcaps.kinds.scan.components import connected_classes
+from torchcaps.kinds.scan.patches import PatchStore
+from torchcaps.kinds.scan.preprocessing import ScanPreprocessing
+from torchcaps.kinds.scan.windows import Scan
 from torchcaps.kinds.store import Store
-from torchcaps.models import ModelSpec
+from torchcaps.models import ModelSpec, Recipe
 
 # By the number of axes: the side towards which larger inputs shrink, and the pixels of a patch.
 _WORKING_SIDE = {2: 256, 3: 96}
@@ -32,25 +33,24 @@ _UNIT = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class PatchPreprocessing(Preprocessing):
-    """Scale each input by its own values, and shrink a large one.
+class PatchPreprocessing(ScanPreprocessing):
+    """Keep each input's own extent, and shrink a large one.
 
     Attributes:
         patch: The sides on which the model trains.
-        shrink: The factor by which each side is divided.
+        shrink: The factor by which each side is divided, once it has the run's spacing.
+        connected: The classes that may keep only their largest component, if validation gains.
     """
 
-    channels: int
     patch: list[int]
     shrink: list[int]
+    connected: list[int] = field(default_factory=list)
 
-    @classmethod
-    def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:
-        one = cls(**settings)
-        fit = len(one.patch) == len(one.shrink) in (2, 3)
-        if not fit or min(one.channels, *one.patch, *one.shrink) < 1:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fit = len(self.patch) == len(self.shrink) in ((3,) if self.spacing else (2, 3))
+        if not fit or min(self.channels, *self.patch, *self.shrink) < 1:
             raise ValueError("a size is out of range")
-        return one
 
     @property
     def _flat(self) -> bool:
@@ -62,12 +62,16 @@ class PatchPreprocessing(Preprocessing):
     def augmentation(self, description: str) -> Augmentation | None:
         return ScanAugmentation.parse(description, masked=True)
 
-    def encode(self, raw: Any) -> Scan:
-        read = decoding.decode_image if self._flat else read_volume
-        return self.converted(read(raw, self.channels))
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        fitted = self if self._flat else super().extended(dataset, train)
+        return replace(fitted, connected=connected_classes(dataset, train))
+
+    def read(self, raw: Any) -> np.ndarray:
+        return decoding.decode_image(raw, self.channels) if self._flat else super().read(raw)
 
     def encode_dataset(self, dataset: Dataset) -> Store:
-        return PatchStore(map(self.converted, dataset.inputs), dataset.masks, self.patch)
+        scans, classes = self.all_converted(dataset), len(dataset.labels)
+        return PatchStore(scans, dataset.masks, classes, self.patch, self.connected)
 
     def converted(self, values: np.ndarray) -> Scan:
         if self._flat and self.channels in (1, 3) and len(values) <= 4:
@@ -75,23 +79,23 @@ class PatchPreprocessing(Preprocessing):
             if len(values) > self.channels:
                 values = np.tensordot(LUMA, values, 1)[None]
             values = np.broadcast_to(values, (self.channels, *values.shape[1:]))
-        if len(values) != self.channels:
-            raise TorchcapsError(f"The run takes {self.channels} channels; got {len(values)}.")
-        size = [-(-side // one) for side, one in zip(values.shape[1:], self.shrink, strict=True)]
-        working = resized(scaled(values, jointly=self._flat and self.channels == 3), size)
-        return Scan(working.half().numpy(), values.shape[1:])
+        space, grid = values.shape[1:], grid_of(values)
+        voxels = self.extent(space, grid).round().clip(1)
+        size = [math.ceil(side) for side in voxels / self.shrink]
+        return Scan(self.resampled(values, size), space, grid, self.orientation)
 
     def separate(self, inputs: Any) -> Iterable[Any]:
-        return (separate_images if self._flat else separate_volumes)(inputs, self.channels)
+        return separate_images(inputs, self.channels) if self._flat else super().separate(inputs)
 
-    def gather(
-        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
-    ) -> Iterator[Item]:
-        gather = gather_images if self._flat else gather_volumes
-        return gather(argument, options, reading, self.channels)
+    def gather(self, argument: str, options: DataOptions, reading: Reading) -> Iterator[Item]:
+        return gather(
+            argument, options, reading, "image" if self._flat else "volume", self.channels
+        )
 
     def export_metadata(self) -> dict[str, Any]:
-        return {"preprocessing": {**self.settings(), "percentiles": PERCENTILES}}
+        metadata = super().export_metadata()
+        del metadata["preprocessing"]["connected"]
+        return metadata
 
     def sample_batches(
         self, arguments: Mapping[str, Any], generator: torch.Generator
@@ -108,30 +112,34 @@ class SegmentedImageKind(Kind):
     preprocessing = PatchPreprocessing
     default_model = "ucaps"
     other_models = ("image",)
-    options = ("image_size",)
-    augments_unasked = True
+    options: ClassVar[tuple[str, ...]] = ("image_size",)
     baseline_model = "unet"
 
     def fit(
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
     ) -> Fitted:
-        sizes = dataset.inputs.sizes[train]
-        own, axes = np.median(sizes, axis=0), sizes.shape[1]
+        channels, axes = dataset.inputs.shape[1], len(dataset.inputs.shape) - 2
+        fitted = PatchPreprocessing(channels=channels, patch=[1] * axes, shrink=[1] * axes)
+        if axes == 3:
+            fitted = fitted.with_geometry(dataset, train, options.spacing)
+            fitted = fitted.with_windows(dataset, train, options.intensity)
+        own = np.median(fitted.extents(dataset, train).round().clip(1), axis=0)
         # A volume's thick slices are kept, where a picture keeps its proportions.
         lengths = own if axes == 3 else np.full(2, own.max())
         if options.image_size:
             shrink = np.ceil(lengths / max(options.image_size))
+        elif options.spacing:
+            shrink = np.ones(axes)
         else:
             shrink = np.maximum(1, np.floor(lengths / _WORKING_SIDE[axes]))
         patch = [_UNIT * math.ceil(side / _UNIT) for side in own / shrink]
-        if window := dataset.reading.get("window"):
+        if window := dataset.reading.window:
             patch = [min(side, max(window, 2 * _UNIT)) for side in patch]
         while not window and math.prod(patch) > _PATCH_PIXELS[axes]:
             patch[patch.index(max(patch))] -= _UNIT
         patch = [max(side, 2 * _UNIT) for side in patch]  # Normalising needs more than one pixel.
-        fitted = PatchPreprocessing(
-            channels=dataset.inputs.shape[1], patch=patch, shrink=shrink.astype(int).tolist()
-        )
+        fitted = replace(fitted, patch=patch, shrink=shrink.astype(int).tolist())
+        fitted = replace(fitted, connected=connected_classes(dataset, train))
         shrunk = f", after shrinking by {'x'.join(map(str, fitted.shrink))}" * (
             max(fitted.shrink) > 1
         )
@@ -141,9 +149,15 @@ class SegmentedImageKind(Kind):
         )
         return Fitted.encode(fitted, dataset, train, model)
 
+    def choose_augmentation(
+        self, recipe: Recipe, dataset: Dataset, store: Store, train: np.ndarray
+    ) -> str:
+        return recipe.augment
+
     def image_sizes(self, fitted: Any, model: ModelSpec, asked: tuple[int, int]) -> tuple[str, Any]:
         return "", ""  # The run keeps its own factors.
 
 
 class SegmentedVolumeKind(SegmentedImageKind):
     name = "volume"
+    options = ("image_size", "spacing", "intensity")

@@ -1,52 +1,65 @@
 """Volumes of any size and type to float (batch, channels, depth, height, width) in 0–1."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from torchcaps.data import DataOptions, Dataset, Item
-from torchcaps.data.scans.files import read_volume
-from torchcaps.data.scans.inputs import gather_volumes, is_one_volume
+from torchcaps.data import Dataset
+from torchcaps.data.formats.grids import reoriented, sides
+from torchcaps.data.formats.volumes import grid_of
 from torchcaps.data.stored import StoredArrays
-from torchcaps.errors import TorchcapsError, logger, option
+from torchcaps.errors import logger, option
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.image.kind import enlarged_size
-from torchcaps.kinds.preprocessing import Augmentation, Preprocessing
+from torchcaps.kinds.preprocessing import Augmentation
 from torchcaps.kinds.scan.augment import ScanAugmentation
-from torchcaps.kinds.scan.scaling import PERCENTILES, scaled
+from torchcaps.kinds.scan.preprocessing import ScanPreprocessing
+from torchcaps.kinds.scan.resampling import centred, resized
 from torchcaps.kinds.store import ArrayStore, Store
-from torchcaps.models import ModelSpec
+from torchcaps.models import ModelSpec, Recipe
 
 WORKING_SIDE = 64  # The longest side at which a model trains, unless the user gives a size.
+_WHOLE = 0.75  # A scan that keeps this share of its voxels has lost only a margin.
 
 
 @dataclass(frozen=True, kw_only=True)
-class VolumePreprocessing(Preprocessing):
-    """Scale each volume by its own values, and stretch it to one size.
+class VolumePreprocessing(ScanPreprocessing):
+    """Bring each volume to one size.
 
     Attributes:
+        field: The sides of the box that is brought to `size`, in voxels of `spacing`. A scan is
+            centred in it, and padded or cropped. Without one, the whole scan is stretched.
         flat: Whether the slices become channels, for a model of images.
     """
 
     drawn_as = "volume"
     chunk_size = 32
 
-    channels: int
     size: list[int]
+    field: list[int] | None = None
     flat: bool = False
 
-    @classmethod
-    def restore(cls, settings: Mapping[str, Any], files: Mapping[str, bytes]) -> Self:
-        restored = cls(**settings)
-        if len(restored.size) != 3 or min(restored.channels, *restored.size) < 1:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        field = self.size if self.field is None else self.field
+        if not len(self.size) == len(field) == 3 or min(self.channels, *self.size, *field) < 1:
             raise ValueError("a size is out of range")
-        return restored
+
+    def with_field(self, dataset: Dataset, train: np.ndarray) -> Self:
+        """It holds every training scan whole, unless a few are far larger than the rest."""
+        if self.field or not self.spacing:
+            return self
+        extents = self.extents(dataset, train)
+        field = np.minimum(extents.max(0), 2 * np.quantile(extents, 0.75, 0))
+        return replace(self, field=field.round().clip(1).astype(int).tolist())
+
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        return super().extended(dataset, train).with_field(dataset, train)
 
     def model_arguments(self) -> dict[str, Any]:
         shape = (self.channels, *self.size)
@@ -56,11 +69,8 @@ class VolumePreprocessing(Preprocessing):
         vary = ScanAugmentation.parse(description, masked=False)
         return _OfSlices(vary, self) if vary and self.flat else vary
 
-    def encode(self, raw: Any) -> np.ndarray:
-        return self._converted(read_volume(raw, self.channels))
-
     def encode_dataset(self, dataset: Dataset) -> Store:
-        return self.collect(map(self._converted, dataset.inputs))
+        return self.collect(self.all_converted(dataset))
 
     def collect(self, encoded: Iterable[Any]) -> Store:
         stored = StoredArrays()
@@ -74,21 +84,29 @@ class VolumePreprocessing(Preprocessing):
     def unfold(self, inputs: Tensor) -> Tensor:
         return inputs.reshape(len(inputs), self.channels, *self.size)
 
-    def _converted(self, volume: np.ndarray) -> np.ndarray:
-        if len(volume) != self.channels:
-            raise TorchcapsError(f"Volumes must have {self.channels} channels; got {len(volume)}.")
-        return resized(scaled(volume), self.size).half().numpy()
+    def converted(self, volume: np.ndarray) -> np.ndarray:
+        values = self.resampled(volume, self._size_of(volume))
+        faces = [values.take([0, -1], axis).reshape(len(values), -1) for axis in (1, 2, 3)]
+        return centred(values, self.size, np.median(np.concatenate(faces, 1), 1))
 
-    def separate(self, inputs: Any) -> Iterable[Any]:
-        return separate_volumes(inputs, self.channels)
+    def on_grid_of(self, volume: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A map of the model's input, (*size), at the voxels of the volume that gave that."""
+        own = grid_of(volume).orientation
+        uncropped = torch.from_numpy(centred(values[None], self._size_of(volume), 0))
+        whole = resized(uncropped, reoriented(volume, own, self.orientation).shape[1:])
+        return reoriented(whole[0].numpy(), self.orientation, own)
 
-    def gather(
-        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
-    ) -> Iterator[Item]:
-        return gather_volumes(argument, options, reading, self.channels)
+    def doubt(self, volume: np.ndarray) -> str | None:
+        if (kept := np.minimum(1, np.divide(self.size, self._size_of(volume))).prod()) > _WHOLE:
+            return super().doubt(volume)
+        return f"is larger than the training scans, so only its central {kept:.0%} is seen."
 
-    def export_metadata(self) -> dict[str, Any]:
-        return {"preprocessing": {**self.settings(), "percentiles": PERCENTILES}}
+    def _size_of(self, volume: np.ndarray) -> list[int]:
+        """Before it is padded or cropped."""
+        if self.field is None:
+            return self.size
+        extent = self.extent(volume.shape[1:], grid_of(volume))
+        return [max(1, round(side)) for side in extent * self.size / self.field]
 
 
 @dataclass(frozen=True)
@@ -100,51 +118,41 @@ class _OfSlices:
         return self.preprocessing.fold(self.vary(self.preprocessing.unfold(images), generator))
 
 
-def resized(values: Tensor, size: Any) -> Tensor:
-    """(channels, *space): averaged along axes that shrink, and interpolated along the others."""
-    smaller = tuple(map(min, values.shape[1:], size))
-    if smaller != values.shape[1:]:
-        values = interpolate(values[None], smaller, mode="area")[0]
-    if smaller != tuple(size):
-        values = interpolate(values[None], size, mode="trilinear" if size[2:] else "bilinear")[0]
-    return values
-
-
-def separate_volumes(inputs: Any, channels: int) -> Iterable[Any]:
-    if isinstance(inputs, np.ndarray | Tensor) and inputs.ndim > 1:
-        return [inputs] if is_one_volume(tuple(inputs.shape), channels) else inputs
-    return inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
-
-
 class VolumeKind(Kind):
-    """All volumes are stretched to one size."""
+    """All volumes are brought to one size."""
 
     name = "volume"
     preprocessing = VolumePreprocessing
     default_model = "mff-capsnet"
     other_models = ("image",)
-    options = ("image_size",)
+    options = ("image_size", "spacing", "intensity")
     baseline_model = "cnn"
 
     def fit(
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
     ) -> Fitted:
         channels, *own = dataset.inputs.shape[1:]
-        longest = max(options.image_size or [min(max(own), WORKING_SIDE)])
+        fitted = VolumePreprocessing(channels=channels, size=own)
+        fitted = fitted.with_geometry(dataset, train, options.spacing).with_field(dataset, train)
+        fitted, own = fitted.with_windows(dataset, train, options.intensity), fitted.field or own
+        unasked = max(own) if options.spacing else min(max(own), WORKING_SIDE)
+        longest = max(options.image_size or [unasked])
         size = [max(min(side, 16, longest), round(side * longest / max(own))) for side in own]
         flat = not (model.model_class.convolves_volumes or model.model_class.kind == self.name)
         if flat:
             size[1:] = enlarged_size(model, (size[1], size[2]))
             logger.info(f"{model.name} takes images only; the slices become its channels.")
         logger.info(
-            f"Volumes of about {'x'.join(map(str, own))} train at {'x'.join(map(str, size))}, each "
-            f"scaled by its own values; {option('image_size')} sets the longest side."
+            f"Volumes of {'up to' if fitted.field else 'about'} {sides(own)} train at "
+            f"{sides(size)}; {option('image_size')} sets the longest side."
         )
-        fitted = VolumePreprocessing(channels=channels, size=size, flat=flat)
+        fitted = replace(fitted, size=size, flat=flat)
         model.with_arguments(**fitted.model_arguments()).check_memory(1)
         return Fitted.encode(fitted, dataset, train, model)
 
-    def unasked_augmentation(self, dataset: Dataset, recipes: str) -> str:
+    def choose_augmentation(
+        self, recipe: Recipe, dataset: Dataset, store: Store, train: np.ndarray
+    ) -> str:
         return "shift=2" if math.prod(dataset.inputs.shape[2:]) >= 16**3 else "none"
 
     def image_sizes(self, fitted: Any, model: ModelSpec, asked: tuple[int, int]) -> tuple[str, Any]:

@@ -8,7 +8,7 @@ windows become spectrograms first.
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,10 +18,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchcaps.data import Item
-from torchcaps.data.dataset import DataOptions, Dataset
+from torchcaps.data.dataset import Dataset
+from torchcaps.data.formats.recordings import check_channels, read_recording, without_gaps
+from torchcaps.data.inputs import gather
+from torchcaps.data.options import DataOptions
 from torchcaps.data.paths import as_path
-from torchcaps.data.signals.files import Recording, read_recording, without_gaps
-from torchcaps.data.signals.inputs import gather_signals
+from torchcaps.data.reading import Reading
+from torchcaps.data.signals.alignment import RecordingForm
 from torchcaps.data.stored import StoredArrays
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.amounts import parse_amounts
@@ -35,7 +38,7 @@ _FITTED_TO = 1000  # recordings
 # One channel of up to this many values may well be a table's columns, each in units of its own.
 _MOST_COLUMNS = 100
 # A column that is nearly always the same has a tiny deviation, which would blow up its exceptions.
-_MOST_DEVIATIONS = 4
+MOST_DEVIATIONS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +50,7 @@ class SignalPreprocessing(Preprocessing):
         side: Of the square into which a signal is folded. None: it stays one row.
         any_length: Whether shorter signals are padded to `length`, and longer ones scored window
             by window. Otherwise they are refused.
-        rate, names: The samples a second and the channels to which a recording is brought.
+        rate, names, uneven_clock: The `RecordingForm` to which a recording is brought.
         audio: Whether `channels` and `length` are the bands and frames of a spectrogram.
         frame: If not 0, they are those of `log_spectra` with frames of so many samples.
     """
@@ -62,12 +65,14 @@ class SignalPreprocessing(Preprocessing):
     any_length: bool = False
     rate: float | None = None
     names: list[str] = field(default_factory=list)
+    uneven_clock: bool = False
     audio: bool = False
     frame: int = 0
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
         """Fit to the examples `train` of an array (examples, channels, length)."""
+        check_channels(dataset.inputs.shape[1], dataset.source)
         if isinstance(dataset.inputs, StoredArrays):
             return cls._fit_recordings(dataset, train, side)
         signals = dataset.inputs[train]
@@ -81,7 +86,7 @@ class SignalPreprocessing(Preprocessing):
         if channels == 1 and (length <= _MOST_COLUMNS or np.median(by_column) < scale.item() / 10):
             mean = signals.mean(0, dtype=np.float64)
             reach = np.maximum(signals.max(0) - mean, mean - signals.min(0))
-            scale = np.maximum(by_column, reach / _MOST_DEVIATIONS)
+            scale = np.maximum(by_column, reach / MOST_DEVIATIONS)
         # Of a constant, the rounding of its mean is all that is left.
         scale = np.where(scale > 1e-12 * np.abs(mean), scale, 1.0)
         return cls(
@@ -90,7 +95,7 @@ class SignalPreprocessing(Preprocessing):
 
     @classmethod
     def _fit_recordings(cls, dataset: Dataset, train: np.ndarray, side: int | None) -> Self:
-        form = dataset.reading.get("recordings", {})
+        form = asdict(dataset.reading.recordings) if dataset.reading.recordings else {}
         rough = cls(channels=1, length=1, mean=[], scale=[], side=side, any_length=True, **form)
         rough = replace(rough, frame=window_frame(dataset))
         lengths = dataset.inputs.sizes[train, 0]
@@ -164,8 +169,8 @@ class SignalPreprocessing(Preprocessing):
 
     def encode(self, raw: Any) -> np.ndarray:
         if isinstance(raw, str | os.PathLike):
-            recording: Recording = read_recording(as_path(raw, "A recording"))
-            raw = recording.matched(self.names, self.rate, raw)
+            form = RecordingForm(self.rate, self.names, self.audio, self.uneven_clock)
+            raw = form.apply(read_recording(as_path(raw, "A recording")), raw)
         values = _numbers(raw)
         if self.any_length:
             return self._encode_recording(values)
@@ -217,10 +222,8 @@ class SignalPreprocessing(Preprocessing):
             several = self._recorded_channels == 1 and values.shape[1] > 1
         return values if several or values.shape == (0,) else [values]
 
-    def gather(
-        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
-    ) -> Iterator[Item]:
-        return gather_signals(argument, options, reading, self.separate)
+    def gather(self, argument: str, options: DataOptions, reading: Reading) -> Iterator[Item]:
+        return gather(argument, options, reading, "signal", separate=self.separate)
 
     @property
     def is_spectrogram(self) -> bool:
@@ -272,9 +275,9 @@ class SignalPreprocessing(Preprocessing):
 
 def window_frame(dataset: Dataset) -> int:
     """The `frame` for this data: 0 for sound, and unless it was cut into long windows."""
-    if dataset.reading.get("recordings", {}).get("audio"):
+    if dataset.reading.recordings and dataset.reading.recordings.audio:
         return 0
-    return spectrogram.frame_for(dataset.reading.get("window", 0), dataset.inputs.shape[1])
+    return spectrogram.frame_for(dataset.reading.window or 0, dataset.inputs.shape[1])
 
 
 def _numbers(raw: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from torchcaps.kinds.store import Run, Store
 
 
 class RecordingStore(Store):
-    """A batch holds each signal's start. Scoring averages over windows that cover all of it."""
+    """A step takes a random window of a long signal. Scoring averages over all of it."""
 
     def __init__(
         self, signals: Iterable[np.ndarray], length: int, fold: Callable[[Tensor], Tensor]
@@ -21,12 +21,21 @@ class RecordingStore(Store):
         self._signals, self._length, self._fold = StoredArrays(), length, fold
         for signal in signals:
             self._signals.append(signal)
+            self.draws_parts |= signal.shape[1] > length
 
     def __len__(self) -> int:
         return len(self._signals)
 
     def batch(self, indices: np.ndarray) -> Tensor:
         return self._stacked([self._signals[index][:, : self._length] for index in indices])
+
+    def training_batch(self, indices: np.ndarray) -> Tensor:
+        windows = []
+        for signal in (self._signals[index] for index in indices):
+            spare = signal.shape[1] - self._length
+            start = int(torch.randint(spare + 1, ())) if spare > 0 else 0
+            windows.append(signal[:, start : start + self._length])
+        return self._stacked(windows)
 
     def outputs(
         self, run: Run, indices: np.ndarray, batch_size: int

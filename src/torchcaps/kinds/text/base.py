@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchcaps.data import DataOptions, Dataset, Item
-from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
+from torchcaps.data.formats.limits import MAX_ROW_CHARACTERS
+from torchcaps.data.inputs import gather
+from torchcaps.data.reading import Reading
 from torchcaps.errors import TorchcapsError, option
 from torchcaps.kinds.amounts import BELOW_ONE, parse_amounts
 from torchcaps.kinds.preprocessing import SAMPLE_ROWS, Augmentation, Preprocessing, uniform
-from torchcaps.kinds.text.inputs import gather_texts
 from torchcaps.kinds.text.store import EncodedText, TextStore
 
 # Shorter than any kernel, about as long as one, and those of ordinary texts.
@@ -25,7 +26,7 @@ _AMOUNTS = {"dropout": (0.1, BELOW_ONE, "at least 0 and below 1")}
 
 @dataclass(frozen=True)
 class WordDropout:
-    """Turns each id below `end`, bar those `kept`, into `unknown` with probability `rate`."""
+    """Turns each id from 0 to `end` - 1, bar those `kept`, into `unknown` at this `rate`."""
 
     rate: float
     unknown: int
@@ -33,7 +34,7 @@ class WordDropout:
     end: int | None = None
 
     def __call__(self, ids: Tensor, generator: torch.Generator) -> Tensor:
-        dropped = uniform(ids.shape, generator, ids) < self.rate
+        dropped = (uniform(ids.shape, generator, ids) < self.rate) & (ids >= 0)
         if self.end is not None:
             dropped &= ids < self.end
         for kept in self.kept:
@@ -49,6 +50,7 @@ class TokenPreprocessing(Preprocessing):
     """
 
     drawn_as = "text"
+    has_tokens = True
     chunk_size = 4096  # Many batches' worth, so that texts of like length can be put together.
     max_length: int
 
@@ -80,10 +82,8 @@ class TokenPreprocessing(Preprocessing):
         several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
         return inputs if several else [inputs]
 
-    def gather(
-        self, argument: str, options: DataOptions, reading: Mapping[str, Any]
-    ) -> Iterator[Item]:
-        return gather_texts(argument, options, reading)
+    def gather(self, argument: str, options: DataOptions, reading: Reading) -> Iterator[Item]:
+        return gather(argument, options, reading, "text")
 
     def text_items(self, texts: Sequence[str]) -> list[Item]:
         return [Item(text, text) for text in texts]

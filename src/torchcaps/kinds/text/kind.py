@@ -7,12 +7,14 @@ from typing import ClassVar, cast
 import numpy as np
 
 from torchcaps.data import Dataset
-from torchcaps.data.tables.limits import MAX_ROW_CHARACTERS
+from torchcaps.data.formats.limits import MAX_ROW_CHARACTERS
 from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.kinds.base import Fitted, InputOptions, Kind
 from torchcaps.kinds.preprocessing import Preprocessing
+from torchcaps.kinds.store import Store
 from torchcaps.kinds.text.preprocessing import NgramPreprocessing, TextPreprocessing
 from torchcaps.kinds.text.store import TextStore
+from torchcaps.kinds.text.tokens import Tokeniser
 from torchcaps.kinds.text.vocabulary import (
     RESERVED,
     WordVectors,
@@ -20,12 +22,13 @@ from torchcaps.kinds.text.vocabulary import (
     build_with_vectors,
     vectors_for,
 )
-from torchcaps.models import ModelSpec, model_class
-from torchcaps.models.arguments import parameters_of
-from torchcaps.models.pretrained.architectures import SUGGESTED
+from torchcaps.models import ModelSpec, Recipe
+from torchcaps.models.pretrained.architectures import MULTILINGUAL, SUGGESTED
 
 MAX_LENGTH = 1000
-_EARLIER_DEFAULT = "capsule-b"
+# These are a sixth or more of English sentences' words, and a few percent of other languages'.
+_ENGLISH = "the|and|of|to|is|are|was|for|with|that|this|it|you|my|what|how|not|have|be|on|from|but"
+_ENGLISH_SHARE, _SAMPLED_TEXTS = 0.1, 1000
 
 
 class TextKind(Kind):
@@ -35,17 +38,8 @@ class TextKind(Kind):
     preprocessing: ClassVar[type[Preprocessing]] = TextPreprocessing
     default_model = "ngram-capsnet"  # docs/reference/results.md has the measurements behind this.
     options = ("max_length", "vectors")
-    augments_unasked = True
     baseline_model: ClassVar[str | None] = "text-cnn"
-    linear_rival = "tfidf"
-
-    def choose_model(self, options: InputOptions, recipe: str | None) -> str:
-        """Word vectors, and the recipes and arguments of the earlier default, still get that."""
-        earlier = model_class(_EARLIER_DEFAULT)
-        its_recipe = recipe in earlier.recipes and recipe != "best"
-        its_arguments = options.set and options.set.keys() <= parameters_of(earlier).keys()
-        asked = options.vectors is not None or its_recipe or its_arguments
-        return _EARLIER_DEFAULT if asked and options.backbone is None else self.default_model
+    rival = "tfidf"
 
     def fit(
         self, dataset: Dataset, train: np.ndarray, model: ModelSpec, options: InputOptions
@@ -91,8 +85,16 @@ class TextKind(Kind):
         preprocessing.max_length = min(length, max_length)
         return replace(fitted, store=store.cut_to(length))
 
+    def choose_augmentation(
+        self, recipe: Recipe, dataset: Dataset, store: Store, train: np.ndarray
+    ) -> str:
+        return recipe.augment
+
     def suggested_backbone(self, dataset: Dataset) -> str:
-        return SUGGESTED[self.name]
+        sample = dataset.inputs[:: len(dataset) // _SAMPLED_TEXTS + 1]
+        words = [word for text in sample for word in Tokeniser()(text[:1000]) if word.isalpha()]
+        is_english = np.isin(words, _ENGLISH.split("|")).sum() >= _ENGLISH_SHARE * len(words)
+        return SUGGESTED[self.name] if is_english else MULTILINGUAL
 
     def read_vectors(self, fitted: TextPreprocessing, path: Path) -> WordVectors:
         return vectors_for(fitted.vocabulary, path)

@@ -1,11 +1,13 @@
-"""The word and character n-grams of a text, which `ngram-capsnet` reads after its words."""
+"""The word and character n-grams of a text, which a model's linear part reads after its tokens."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
+from typing import Any, Self
 
 import numpy as np
 
+from torchcaps.data import Dataset
 from torchcaps.kinds.text import tokens
 
 # Trained runs depend on these three, as they do on the tokeniser's version.
@@ -38,11 +40,23 @@ class Ngrams:
         self._tokens: dict[str, list[str]] = {}
         self._spellings: dict[str, np.ndarray] = {}
 
-    @staticmethod
-    def ordered(names: Sequence[str]) -> list[str]:
-        """Each name once, with those of tokens first."""
-        kept = list(dict.fromkeys(names))[:_MOST_KEPT]
-        return sorted(kept, key=lambda name: name.startswith(_CHARACTERS))
+    def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
+        """With the commonest n-grams of these examples too."""
+        common = self.commonest([dataset.inputs[row] for row in train], len(dataset.labels))
+        kept = list(dict.fromkeys([*common, *self.names]))[:_MOST_KEPT]
+        kept.sort(key=lambda name: name.startswith(_CHARACTERS))
+        return type(self)(kept, self._tokeniser, self._max_length)
+
+    def model_arguments(self) -> dict[str, Any]:
+        return {"ngram_count": len(self.names), "word_ngram_count": self.of_words}
+
+    def added_to(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        """A preprocessing's `export_metadata`, with the n-grams and the rules that find them."""
+        sizes = {"character_sizes": CHARACTER_SIZES, "longest_token": LONGEST_TOKEN}
+        metadata["preprocessing"]["ngrams"] = {**sizes, "largest_count": LARGEST_COUNT}
+        patterns = {name: compiled.pattern for name, compiled in tokens.PATTERNS.items()}
+        metadata["preprocessing"] |= {"patterns": patterns, "longest_word": tokens.LONGEST_WORD}
+        return {**metadata, "ngrams": self.names}
 
     def commonest(self, texts: Sequence[str], classes: int) -> list[str]:
         """The n-grams that a model should know. One of characters must occur twice."""
@@ -51,10 +65,10 @@ class Ngrams:
         spellings: Counter[str] = Counter()
         for text in texts[:: size // _MOST_COUNTED + 1]:
             pieces = list(self._pieces(text))
-            counts.update(dict.fromkeys(_of_words(pieces)).keys())
+            counts.update(dict.fromkeys(of_words(pieces)).keys())
             spellings.update(dict.fromkeys(map("".join, pieces)).keys())
         for spelling, count in spellings.items():
-            for name in dict.fromkeys(_of_characters(spelling)):
+            for name in dict.fromkeys(of_characters(spelling)):
                 counts[name] += count
         common = [name for name, n in counts.most_common() if n > 1 or name.startswith(_WORDS)]
         return common[: min(_MOST_NGRAMS, _MOST_WEIGHTS // classes)]
@@ -68,7 +82,7 @@ class Ngrams:
         """
         pieces = list(self._pieces(text))
         spelled = (self._spelled("".join(piece)) for piece in pieces)
-        found = np.concatenate([self._known(_of_words(pieces)), *spelled])
+        found = np.concatenate([self._known(of_words(pieces)), *spelled])
         numbers, counts = np.unique(found, return_counts=True)
         return numbers + (counts.clip(max=LARGEST_COUNT) - 1) * len(self.names)
 
@@ -86,7 +100,7 @@ class Ngrams:
 
     def _spelled(self, spelling: str) -> np.ndarray:
         if (numbers := self._spellings.get(spelling)) is None:
-            numbers = self._known(_of_characters(spelling))
+            numbers = self._known(of_characters(spelling))
             if len(spelling) <= tokens.LONGEST_WORD and len(self._spellings) < _MOST_REMEMBERED:
                 self._spellings[spelling] = numbers
         return numbers
@@ -95,14 +109,15 @@ class Ngrams:
         return np.array([n for n in map(self._numbers.get, names) if n is not None], dtype=np.int32)
 
 
-def _of_words(pieces: list[list[str]]) -> list[str]:
+def of_words(pieces: list[list[str]]) -> list[str]:
     """The first and the last token also pair with nothing, which marks the text's ends."""
     words = list(chain.from_iterable(pieces))
     pairs = map(" ".join, pairwise(["", *words, ""])) if words else ()
     return [_WORDS + name for name in (*words, *pairs)]
 
 
-def _of_characters(spelling: str) -> list[str]:
+def of_characters(spelling: str) -> list[str]:
+    """The runs of characters, with a space at each end."""
     spaced = f" {spelling} "
     return [
         _CHARACTERS + spaced[start : start + size]

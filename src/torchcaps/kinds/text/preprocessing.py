@@ -19,7 +19,7 @@ from torchcaps.kinds.text.base import (
     check_stored,
     check_text,
 )
-from torchcaps.kinds.text.ngrams import CHARACTER_SIZES, LARGEST_COUNT, LONGEST_TOKEN, Ngrams
+from torchcaps.kinds.text.ngrams import Ngrams
 from torchcaps.kinds.text.store import EncodedText
 from torchcaps.kinds.text.vocabulary import (
     PADDING,
@@ -74,20 +74,20 @@ class TextPreprocessing(TokenPreprocessing):
                 f"The run needs version {settings['tokeniser']} of the tokeniser, and this "
                 f"torchcaps has version {tokens.VERSION}. Upgrade torchcaps."
             )
-        words = _lines(files[VOCABULARY])
+        words = lines_of(files[VOCABULARY])
         if words[: len(RESERVED)] != RESERVED:
             raise ValueError("the vocabulary is not valid")
         check_stored(settings["max_length"], settings["fixed_words"])
         vocabulary, max_length = Vocabulary(words, settings["fixed_words"]), settings["max_length"]
         if NGRAMS in files:
-            return cast(Self, NgramPreprocessing(vocabulary, max_length, _lines(files[NGRAMS])))
+            return cast(Self, NgramPreprocessing(vocabulary, max_length, lines_of(files[NGRAMS])))
         return cls(vocabulary, max_length)
 
     def settings(self) -> dict[str, Any]:
         return asdict(_Stored(tokens.VERSION, self.max_length, self.vocabulary.fixed))
 
     def files(self) -> dict[str, bytes]:
-        return {VOCABULARY: _file(self.vocabulary.words)}
+        return {VOCABULARY: file_of(self.vocabulary.words)}
 
     def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
         texts = (dataset.inputs[index] for index in train)
@@ -140,22 +140,21 @@ class NgramPreprocessing(TextPreprocessing):
         self.ngrams = Ngrams(names, self.tokeniser, max_length)
 
     def files(self) -> dict[str, bytes]:
-        return {**super().files(), NGRAMS: _file(self.ngrams.names)}
+        return {**super().files(), NGRAMS: file_of(self.ngrams.names)}
 
     def extended(self, dataset: Dataset, train: np.ndarray) -> Self:
         return super().extended(dataset, train).with_ngrams(dataset, train, self.ngrams.names)
 
     def with_ngrams(self, dataset: Dataset, train: np.ndarray, kept: Sequence[str] = ()) -> Self:
         """With the n-grams `kept`, and the commonest of these examples."""
-        common = self.ngrams.commonest([dataset.inputs[row] for row in train], len(dataset.labels))
-        return type(self)(self.vocabulary, self.max_length, Ngrams.ordered([*common, *kept]))
+        ngrams = Ngrams(kept, self.tokeniser, self.max_length).extended(dataset, train)
+        return type(self)(self.vocabulary, self.max_length, ngrams.names)
 
     def counted_names(self) -> dict[str, Sequence[str]]:
         return {**super().counted_names(), "ngram_count": self.ngrams.names}
 
     def model_arguments(self) -> dict[str, Any]:
-        counts = {"ngram_count": len(self.ngrams.names), "word_ngram_count": self.ngrams.of_words}
-        return {**super().model_arguments(), **counts}
+        return {**super().model_arguments(), **self.ngrams.model_arguments()}
 
     def encode(self, raw: Any) -> EncodedText:
         words, truncated = super().encode(raw)
@@ -163,13 +162,7 @@ class NgramPreprocessing(TextPreprocessing):
         return EncodedText([*words, *entries.tolist()], truncated)
 
     def export_metadata(self) -> dict[str, Any]:
-        metadata = super().export_metadata()
-        metadata["preprocessing"]["ngrams"] = {
-            "character_sizes": CHARACTER_SIZES,
-            "longest_token": LONGEST_TOKEN,
-            "largest_count": LARGEST_COUNT,
-        }
-        return {**metadata, "ngrams": self.ngrams.names}
+        return self.ngrams.added_to(super().export_metadata())
 
     def sample_batches(
         self, arguments: Mapping[str, Any], generator: torch.Generator
@@ -180,9 +173,9 @@ class NgramPreprocessing(TextPreprocessing):
             yield self.collect([*map(self.encode, texts)]).batch(np.arange(len(texts)))
 
 
-def _file(lines: Sequence[str]) -> bytes:
+def file_of(lines: Sequence[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _lines(file: bytes) -> tuple[str, ...]:
+def lines_of(file: bytes) -> tuple[str, ...]:
     return tuple(file.decode().split("\n")[:-1])

@@ -19,7 +19,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 import numpy as np
 
-from torchcaps.data.packing import check_packing
+from torchcaps.data.formats.packing import check_packing
 from torchcaps.errors import TorchcapsError, option, reporting, warn
 from torchcaps.kinds.text.tokens import normalise
 
