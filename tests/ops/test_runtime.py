@@ -221,11 +221,14 @@ def test_the_wait_for_the_compiler_is_announced_only_when_there_is_one(tmp_path)
 
 def test_what_the_second_process_compiles_is_not_compiled_again(tmp_path):
     script = (
-        "import logging, pkgutil; logging.basicConfig(level='INFO');"
-        f"print(*(pkgutil.resolve_name(name).compile().cache_hits for name in {ahead.KERNELS}))"
+        "import logging; logging.basicConfig(level='INFO');"
+        "from torchcaps.ops.routing.cpu_own import finish, sweep;"
+        "print(sweep.compile().cache_hits, finish.compile().cache_hits)"
     )
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-m", ahead.__name__], env=environment, check=True)
+    worker = [sys.executable, "-X", "importtime", "-m", ahead.WORKER]
+    loaded = subprocess.run(worker, env=environment, check=True, capture_output=True).stderr.split()
+    assert b"numba" in loaded and b"torch" not in loaded
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert (done.stdout.split(), done.stderr) == ([b"1"] * len(ahead.KERNELS), b"")
 

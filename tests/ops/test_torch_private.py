@@ -27,6 +27,12 @@ def test_exporting_is_told_from_compiling():
     assert Probe()(x) == torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 0
 
 
+def test_a_promise_is_checked():
+    torch_private.promise(True)
+    with pytest.raises(RuntimeError):
+        torch_private.promise(False)
+
+
 def test_transforms():
     assert answers_within(lambda x: torch_private.in_func_transform(), torch.vmap) == [True]
     assert answers_within(torch_private.has_storage, torch.vmap) == [False]

@@ -53,16 +53,28 @@ def test_few_images_get_more_epochs_and_a_smaller_network():
     assert (long.recipe_name, long.epochs, many.arguments["quick"]) == ("quick", 29, True)
 
 
-@pytest.mark.parametrize("options", [{"recipe": "default"}, {"set": {"decoder": False}}])
-def test_a_users_own_settings_keep_the_papers_trunk(options):
-    config, settings = planned(noise((3, 16, 16), 7000), **options)
-    assert (settings.recipe_name, config.arguments["blocks"]) == ("default", [3, 3, 2])
+def test_the_papers_trunk_has_a_recipe_of_its_own():
+    config, settings = planned(noise((3, 16, 16), 7000), recipe="narrow")
+    assert (settings.recipe_name, config.arguments["blocks"]) == ("narrow", [3, 3, 2])
+
+
+def test_a_preset_overrides_the_recipes_arguments():
+    config, settings = planned(
+        noise((1, 16, 16), 7000), model="cnn", set={"preset": "sabour-mnist"}
+    )
+    assert (settings.recipe_name, config.arguments["channels"]) == ("quick", [256, 256, 128])
+
+
+@pytest.mark.parametrize("given", [{"num_classes": 5}, {"input_shape": [3, 9, 9]}])
+def test_an_argument_that_the_data_overrules_is_refused(given):
+    with pytest.raises(torchcaps.TorchcapsError, match="follows from the data"):
+        planned(noise((3, 16, 16)), set=given)
 
 
 def test_best_suits_the_data_and_holds_out_less_of_it():
     few, many = noise((1, 16, 16)), noise((1, 16, 16), 20_000)
     small, large = (planned(data, recipe="best")[1] for data in (few, many))
-    assert (small.recipe_name, small.recipe.batch_size) == ("best", 32)
+    assert (small.recipe_name, small.recipe.batch_size) == ("best-small", 32)
     assert (large.recipe_name, large.recipe.batch_size) == ("best", 128)
     usual, best = (plan_run(many, TrainOptions(recipe=name)).split for name in (None, "best"))
     assert (len(usual["validation"]), len(best["validation"])) == (2000, 1000)
@@ -71,13 +83,13 @@ def test_best_suits_the_data_and_holds_out_less_of_it():
     assert len(plan_run(many, asked).split["validation"]) == 4000
 
 
-def test_cifar_is_flipped_unasked():
-    own = noise((3, 32, 32))
-    cifar = replace(own, source="cifar10")
-    assert "flip" not in planned(own)[1].recipe.augment
-    assert planned(cifar)[1].recipe.augment.endswith(",flip")
-    assert planned(cifar, recipe="best")[1].recipe.augment.endswith(",flip")
-    assert planned(cifar, augment="shift=1")[1].recipe.augment == "shift=1"
+@pytest.mark.parametrize("recipe", [None, "best"])
+def test_flips_follow_the_images_and_not_their_name(recipe):
+    own = noise((1, 16, 16), 7000)
+    assert planned(replace(own, source="cifar10"), recipe=recipe)[1].recipe.augment == "shift=2"
+    own.inputs[::2, :, ::4] = 255
+    assert planned(own, recipe=recipe)[1].recipe.augment == "shift=2,flip"
+    assert planned(own, recipe=recipe, augment="shift=1")[1].recipe.augment == "shift=1"
 
 
 @pytest.mark.parametrize("model", ["cnn", "mff-capsnet"])

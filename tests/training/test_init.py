@@ -29,15 +29,48 @@ def test_the_same_data_goes_on_with_the_same_weights_and_split(bars_folder, tiny
     new = torchcaps.load(tmp_path / "new")
     torch.testing.assert_close(new.model.state_dict(), old.model.state_dict())
     np.testing.assert_equal(new.run.split(), old.run.split())
-    with pytest.warns(TorchcapsWarning, match="was trained on .* now held out"):
-        torchcaps.train(bars_folder, out=tmp_path / "redrawn", init=old, split_seed=9, **STILL)
+    redrawn = torchcaps.train(bars_folder, out=tmp_path / "other", init=old, split_seed=9, **STILL)
+    held = redrawn.run.split()["validation"]
+    assert len(held) and not np.isin(held, old.run.split()["train"]).any()
+
+
+def test_what_the_earlier_run_learned_is_never_held_out(reviews, tmp_path):
+    rows = [(f"{text} number {n}", label) for n, (text, label) in enumerate(reviews(200))]
+    options = {"model": "text-cnn", "set": {"filters": 4}, "epochs": 1}
+    old = torchcaps.train(tuple(zip(*rows[:160], strict=True)), out=tmp_path / "old", **options)
+    learned = old.run.split()["train"]
+    new = torchcaps.train(tuple(zip(*rows, strict=True)), out=tmp_path / "new", init=old, epochs=1)
+    split = new.run.split()
+    assert len(split["test"]) >= 20 and np.isin(learned, split["train"]).all()
+    assert (split["train"] >= 160).sum() >= 15
+
+    own = {"train": rows[160:], "test": rows[:160]}
+    own = {name: tuple(zip(*part, strict=True)) for name, part in own.items()}
+    with pytest.warns(TorchcapsWarning, match=f"Leaving out {len(learned)} of the 160 test"):
+        new = torchcaps.train(own, out=tmp_path / "own", init=old, epochs=1)
+    assert len(new.run.split()["test"]) == 160 - len(learned)
+
+
+def test_classes_are_not_forgotten_unasked(finished_run, bars_folder, tmp_path):
+    data = read_dataset(bars_folder)
+    data = replace(data, labels=data.labels[:2], targets=np.arange(len(data)) % 2)
+    with pytest.raises(
+        TorchcapsError, match=r"lacks 1 of the 3 classes.*add examples.*forget=True"
+    ):
+        torchcaps.train(data, out=tmp_path / "new", init=finished_run, **STILL)
+    assert not (tmp_path / "new" / "config.json").exists()
+    other = replace(data, labels=("x", "y"))
+    assert torchcaps.train(other, out=tmp_path / "new", init=finished_run, **STILL).labels == [
+        "x",
+        "y",
+    ]
 
 
 def test_classes_keep_their_weights_by_name(finished_run, bars_folder, tmp_path):
     old, data = torchcaps.load(finished_run), read_dataset(bars_folder)
     labels = (old.labels[2], "new", old.labels[0], "newer")
     data = replace(data, labels=labels, targets=np.arange(len(data)) % 4)
-    new = torchcaps.train(data, out=tmp_path, init=finished_run, **STILL)
+    new = torchcaps.train(data, out=tmp_path, init=finished_run, forget=True, **STILL)
     assert new.labels == list(labels)
     torch.testing.assert_close(new.model.conv.weight, old.model.conv.weight)
     before, after = (one.model.classes.weight.movedim(-3, 0) for one in (old, new))
@@ -74,7 +107,8 @@ def test_a_frozen_backbone_can_then_be_fine_tuned(bert, reviews_csv, tmp_path):
     shutil.rmtree(backbone)
     new = torchcaps.train(reviews_csv, out=tmp_path / "new", init=old, finetune=True, **STILL)
     assert new.model.finetune
-    torch.testing.assert_close(new.scores(["very salty"]), old.scores(["very salty"]))
+    # The probe is solved again, on features that have not been stored as float16.
+    assert new.scores(["very salty"]).allclose(old.scores(["very salty"]), atol=1e-3)
 
 
 def test_it_resumes_without_the_earlier_run(run_copy, bars_folder, train_until, tmp_path):

@@ -147,6 +147,7 @@ def test_ctrl_c_and_dead_processes_end_the_job_and_resume_goes_on(tmp_path, bars
         assert "Traceback" not in said + rest
         return status, said + rest
 
+    others = {*psutil.Process().children()}  # Such as joblib's, after another file's tests.
     status, said = stop(["--epochs=40", "--batch-size=16"], lambda p, _: p.send_signal(2))
     step = Run(tmp_path).checkpoint().state.step
     assert status == 130 and f"Saved at step {step};" in said
@@ -156,7 +157,7 @@ def test_ctrl_c_and_dead_processes_end_the_job_and_resume_goes_on(tmp_path, bars
     classifier = torchcaps.train(bars_folder, out=tmp_path, resume=True, devices=2, device="cpu")
     assert Run(tmp_path).checkpoint().state.step == 40 * 7
     assert classifier.evaluate()["accuracy"] > 0.9
-    assert not psutil.Process().children()
+    assert {*psutil.Process().children()} <= others
 
 
 def test_a_mistake_of_the_leader_ends_the_processes_that_wait_for_it(tmp_path):

@@ -135,10 +135,11 @@ def test_minutes_follow_the_clock_over_several_sittings(tmp_path, bars_folder, t
     loss = capsnet.loss
 
     def timed(self, out, inputs, target, progress):
-        now[0] += 2
-        progresses.append(progress)
-        if len(progresses) == 10:
-            signal.raise_signal(signal.SIGINT)
+        if self.training:
+            now[0] += 2
+            progresses.append(progress)
+            if len(progresses) == 10:
+                signal.raise_signal(signal.SIGINT)
         return loss(self, out, inputs, target, progress)
 
     monkeypatch.setattr(capsnet, "loss", timed)

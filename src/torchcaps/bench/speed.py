@@ -167,7 +167,7 @@ def mff(rounds: int) -> dict[str, dict[str, float]]:
     recipes, results = model_class("mff-capsnet").recipes, {}
     for name, arguments, batch in (
         ("full width", {}, 128),
-        ("quarter width", recipes["default"].arguments, 128),
+        ("quarter width", recipes["narrow"].arguments, 128),
         ("quick recipe", recipes["quick"].arguments, recipes["quick"].batch_size),
     ):
         step = _trainer(create_model("mff-capsnet", **arguments), torch.rand(batch, 3, 32, 32))

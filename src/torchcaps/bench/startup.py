@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from torchcaps.data import Dataset, read_dataset
+from torchcaps.data.features import by_position
 from torchcaps.models import model_class
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
 from torchcaps.training.options import TrainOptions
@@ -47,7 +48,9 @@ def one_prediction(out: Path, kind: str, **options: Any) -> list[str]:
     rng = np.random.default_rng(0)
     images = rng.integers(0, 256, (_EXAMPLES, 1, 28, 28), dtype=np.uint8)
     texts = [" ".join(f"w{n}" for n in rng.integers(0, 9999, 30)) for _ in range(_EXAMPLES)]
+    cases: dict[str, tuple[Any, list[str]]]
     cases = {"image": (images, [str(out / "one.png")]), "text": (texts, ["--text", texts[0]])}
+    cases["features"] = by_position(images[:, 0, 0, :2]), [str(out / "one.csv")]
     inputs, one = cases[kind]
     dataset = Dataset(
         kind=kind,
@@ -65,4 +68,5 @@ def one_prediction(out: Path, kind: str, **options: Any) -> list[str]:
         writer.start(plan.config, plan.split, plan.fitted.all_files(), overwrite=False)
         writer.publish(plan.config, Checkpoint(state=TrainingState(finished=True), weights=weights))
     Image.fromarray(images[0, 0]).save(out / "one.png")
+    (out / "one.csv").write_text("3,4\n5,6\n")
     return ["predict", str(out), *one]

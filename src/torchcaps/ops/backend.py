@@ -25,6 +25,7 @@ _warned: set[tuple[str, str]] = set()
 
 class _Preference(threading.local):
     backend: Backend = "auto"
+    forced = False
 
 
 _preference = _Preference()
@@ -38,20 +39,20 @@ def check_backend(name: str, source: str = "backend") -> Backend:
 
 
 @contextmanager
-def use_backend(name: Backend) -> Iterator[None]:
-    """Set what "auto" means in this thread, unless TORCHCAPS_BACKEND has settled it."""
-    before = _preference.backend
-    _preference.backend = check_backend(name)
+def use_backend(name: Backend, *, force: bool = False) -> Iterator[None]:
+    """Set what "auto" means in this thread. TORCHCAPS_BACKEND comes first, unless `force`."""
+    before = _preference.backend, _preference.forced
+    _preference.backend, _preference.forced = check_backend(name), force
     try:
         yield
     finally:
-        _preference.backend = before
+        _preference.backend, _preference.forced = before
 
 
 def resolve(backend: str = "auto") -> Backend:
     """The backend in force: the argument, then TORCHCAPS_BACKEND, then `use_backend`."""
     chosen = check_backend(backend)
-    if chosen == "auto":
+    if chosen == "auto" and not _preference.forced:
         chosen = check_backend(os.environ.get("TORCHCAPS_BACKEND") or "auto", "TORCHCAPS_BACKEND")
     return _preference.backend if chosen == "auto" else chosen
 

@@ -18,6 +18,11 @@ def is_exporting() -> bool:
     return torch.compiler._is_exporting_flag
 
 
+def promise(condition: Any) -> None:
+    """Tell the exporter what holds of a size that depends on the input's values."""
+    torch._check(condition)
+
+
 def in_func_transform() -> bool:
     """Whether `vmap`, `grad` or another transform of `torch.func` is running."""
     return torch._C._are_functorch_transforms_active()

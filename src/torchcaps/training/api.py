@@ -15,15 +15,19 @@ import torch
 
 from torchcaps.data import read_dataset, source_name
 from torchcaps.errors import TorchcapsError, TorchcapsWarning, logger, option, warn
-from torchcaps.inference import Classifier
+from torchcaps.inference import Predictor
 from torchcaps.inference.device import choose_precision, mention_limits
-from torchcaps.inference.loading import classifier_of
+from torchcaps.inference.familiarity import Familiarity
+from torchcaps.inference.loading import predictor_of
 from torchcaps.inference.selection import Data
 from torchcaps.kinds import Store
 from torchcaps.models import Model
+from torchcaps.models.memory import count_parameters
 from torchcaps.runs import Checkpoint, Run, RunWriter, TrainingState
 from torchcaps.runs.files import read_file
-from torchcaps.runs.folder import CHECKPOINT, CONFIG, HISTORY, SEEN, SPLIT
+from torchcaps.runs.findings import Findings, noting_warnings
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, FAMILIARITY, HISTORY, SEEN, SPLIT
+from torchcaps.tasks.messages import describe_targets
 from torchcaps.training.distributed.launch import start_team
 from torchcaps.training.distributed.team import Team
 from torchcaps.training.loop import Trainer
@@ -45,7 +49,7 @@ class Outcome(NamedTuple):
         plan: What was carried out, with the data and its split.
     """
 
-    classifier: Classifier
+    classifier: Predictor
     state: TrainingState
     figures: dict[str, dict[str, float]]
     store: Store
@@ -53,7 +57,7 @@ class Outcome(NamedTuple):
     plan: Plan
 
 
-def train(data: Data, **options: Any) -> Classifier:
+def train(data: Data, **options: Any) -> Predictor:
     """Train a classifier and save it in a run folder.
 
     Args:
@@ -62,6 +66,7 @@ def train(data: Data, **options: Any) -> Classifier:
             splits, or what `read_dataset` has read.
         **options: The options of `torchcaps train` as keywords, such as `out`, `epochs`, `init`
             and `split_seed`. `set` is a dict of model arguments; `progress=False` hides the bar.
+            `recipe` may be a `Recipe`, whose settings are keywords too: `weight_decay=0.1`.
             Each of `callbacks` is called after each epoch, with its row of the history as a dict.
 
     Returns:
@@ -103,6 +108,7 @@ def train_in_team(
     precision = choose_precision(options.precision, device)
     options = replace(options, device=device)  # A frozen encoder runs on this process's own.
     with ExitStack() as stack:
+        stack.enter_context(_reporting_full_device(device))
         stack.enter_context(flushed_denormals())
         stack.enter_context(borrowed_rng(device))
         stack.enter_context(torch.enable_grad())
@@ -140,7 +146,7 @@ def train_in_team(
                 checkpoint,
                 started=None if planned else started,
                 team=team,
-                objective=objective or TaskObjective(plan.task),
+                objective=objective or TaskObjective(plan.task, device),
                 precision=precision,
             )
             del checkpoint
@@ -154,8 +160,27 @@ def train_in_team(
                     f"Time ran out at step {state.step}, too soon to learn. Give more "
                     f"{option('minutes')}."
                 )
-        classifier = classifier_of(run, model, state.thresholds, state.calibration)
+        # A comparison, which brings its plan, keeps no run.
+        if writer and not planned and not (run.path / FAMILIARITY).exists():
+            examples = (plan.store, plan.dataset.inputs, plan.split)
+            if familiarity := Familiarity.fit(run, model, *examples, state.step):
+                writer.save_familiarity(run.config, familiarity.tensors)
+        classifier = predictor_of(run, model, state.thresholds, state.calibration)
         return Outcome(classifier, state, state.figures, plan.store, team.leads, plan)
+
+
+@contextmanager
+def _reporting_full_device(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        # Without its cause, whose frames would keep the device's memory taken.
+        raise TorchcapsError(
+            f"The device {device} ran out of memory. Lower {option('batch_size')}, or else "
+            f"{option('image_size')}, {option('window')} or {option('max_length')}. Any checkpoint "
+            f"is kept: {option('resume', True)} goes on from it once other programs have freed "
+            f"the memory, and {option('init')} starts a new run from its best epoch."
+        ) from None
 
 
 def _open(
@@ -169,13 +194,19 @@ def _open(
             _publish_if_missing(run, writer, checkpoint)
         return run, plan, model, checkpoint
     writer.check_vacant(overwrite=options.overwrite)
+    warned: list[str] = []
     if planned or options.init is None:
-        plan = planned or plan_run(read_dataset(data, options.data), options)
+        with noting_warnings(warned):  # Apart, as planning may take long.
+            dataset = planned.dataset if planned else read_dataset(data, options.data)
+        with noting_warnings(warned):
+            plan = planned or plan_run(dataset, options)
     else:
-        plan = plan_from_earlier(data, options)
+        with noting_warnings(warned):
+            plan = plan_from_earlier(data, options)
     model = _fresh_model(plan, device)
     split = {**plan.split, SEEN: plan.seen().view(np.int64)}
-    writer.start(plan.config, split, plan.fitted.all_files(), overwrite=options.overwrite)
+    files, findings = plan.fitted.all_files(), Findings.of_data(plan.dataset, warned)
+    writer.start(plan.config, split, files, overwrite=options.overwrite, findings=findings)
     if plan.earlier:  # So that resuming, and further processes, need no other run.
         writer.save(plan.config, Checkpoint(state=TrainingState(), weights=model.state_dict()))
     if options.resume:
@@ -229,11 +260,9 @@ def _publish_if_missing(run: Run, writer: RunWriter, checkpoint: Checkpoint) -> 
 def _describe(plan: Plan, model: Model, path: Path, device: str) -> None:
     config, settings = plan.config, plan.settings
     sizes = ", ".join(f"{len(members):,} {name}" for name, members in plan.split.items())
-    classes = plan.task.describe(plan.dataset.targets)
+    classes = describe_targets(plan.task, plan.dataset.targets)
     logger.info("%s: %s; %s examples.", plan.dataset.source, classes, sizes)
-    parameters = sum(
-        parameter.numel() for parameter in model.parameters() if parameter.requires_grad
-    )
+    parameters = count_parameters(model)
     amount, unit = (settings.epochs, "epoch") if settings.epochs else (settings.minutes, "minute")
     length = f"1 {unit}" if amount == 1 else f"{amount:g} {unit}s"
     logger.info(

@@ -1,5 +1,6 @@
 """Starting from another run's weights: the option `init`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from torchcaps.data import DataOptions, Dataset, Split
-from torchcaps.errors import TorchcapsError, logger, option, warn
+from torchcaps.data.messages import some
+from torchcaps.data.reading import Reading
+from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.kinds import Fitted
 from torchcaps.models import Model, ModelSpec
 from torchcaps.models.memory import outline
@@ -36,6 +39,14 @@ class EarlierRun(NamedTuple):
         config = self.run.config
         return config.fingerprint != dataset.fingerprint or bool(config.training.get("init"))
 
+    def reading_for(self, data: Any) -> Reading | None:
+        """What the inputs must share with those that `predict` prepares. Labels are read anew."""
+        own = self.run.config.reading
+        like = Reading(kind=own.kind, given_shape=own.given_shape, input_shape=own.input_shape)
+        if self.run.kind.by_columns:
+            return replace(like, recordings=own.recordings, window=own.window, roles=own.roles)
+        return None if isinstance(data, str | os.PathLike) else like  # An array tells no kind.
+
     def split(self, dataset: Dataset, options: TrainOptions) -> Split | None:
         """The run's own, if the data is the same and the user asks for no other."""
         asked = [options.split_seed, *(getattr(options.data, key) for key in DataOptions.SPLITTING)]
@@ -44,20 +55,31 @@ class EarlierRun(NamedTuple):
         logger.info(f"Keeping the split of {self.run.path}, whose data this is.")
         return self.run.split(len(dataset))
 
+    def learned(self, dataset: Dataset) -> np.ndarray:
+        """Which examples its weights were trained on."""
+        found = np.isin(dataset.digests, self.seen)
+        if not self.knows_more_than(dataset):  # Its last fit, if it had one, is done anew.
+            found[self.run.split(len(dataset))["validation"]] = False
+        return found
+
+    def check_labels(self, labels: Sequence[str], source: str) -> None:
+        """Raise if a run on these labels would go on with some classes, and forget the others."""
+        old = self.run.task.outputs
+        missing = [label for label in old if label not in labels]
+        if 0 < len(missing) < len(old):
+            raise TorchcapsError(
+                f"{source} lacks {len(missing):,} of the {len(old):,} classes of {self.run.path}: "
+                f"{some(missing)}. The new run could no longer predict them. To keep them, add "
+                f"examples of them to the data, such as those that the run was trained on. To drop "
+                f"them, add {option('forget', True)}."
+            )
+
     def fit(self, dataset: Dataset, split: Split, arguments: Mapping[str, Any]) -> Fitted:
         """With the run's preprocessing, and its model's arguments but for `arguments`."""
         run = self.run
-        held = np.concatenate([split["validation"], split["test"]])
-        if not self.knows_more_than(dataset):  # Its last fit, if it had one, is done anew.
-            held = np.setdiff1d(held, run.split(len(dataset))["validation"])
-        if count := np.isin(dataset.digests[held], self.seen).sum():
-            warn(
-                f"{run.path} was trained on {count:,} of the {len(held):,} examples that are now "
-                "held out, which flatter the figures."
-            )
         kept = dict(run.model_spec.arguments)
         kept.pop("multi_label", None)  # It follows from the new data.
-        model = ModelSpec.resolve(run.config.model, {**kept, **arguments})
+        model = ModelSpec.resolve(run.config.model, arguments, kept)
         preprocessing = run.preprocessing().extended(dataset, split["train"])
         fitted = Fitted.encode(preprocessing, dataset, split["train"], model)
         files = {name: run.file(name) for name in run.config.files if name == ENCODER_FILE}

@@ -15,7 +15,8 @@ from torchcaps.errors import TorchcapsError, logger, offered, option
 from torchcaps.inference.scoring import apply_model
 from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
-from torchcaps.tasks import Task
+from torchcaps.tasks import Classification, OneLabel, Segmentation, SeveralLabels, Task, calibration
+from torchcaps.tasks.messages import warn_if_collapsed
 from torchcaps.training.clock import Clock
 from torchcaps.training.distributed.team import Team
 from torchcaps.training.objective import Objective
@@ -28,6 +29,7 @@ from torchcaps.training.resident import on_device, upload
 from torchcaps.training.sampling import epoch_batches
 from torchcaps.training.step import Step
 from torchcaps.training.stopping import Stall, find_stall
+from torchcaps.training.validation_loss import validation_loss
 
 # Well under a minute, as a slow step may pass before the clock is read again.
 SAVE_SECONDS = 30.0
@@ -137,10 +139,6 @@ class Trainer:
             self._model.load_state_dict(self._best)
             self._model.zero_grad()
             try:
-                held_out = self._plan.split["validation"]
-                if state.calibration is None and len(held_out) and not self._store.costly:
-                    # The kept epoch comes from a checkpoint that stored no calibration.
-                    state.calibration = self._calibrate(self._score(held_out))
                 if self._settings.recipe.last_fit and len(self._plan.split["validation"]):
                     logger.info("Solving for the linear part again, with the validation examples.")
                     self._plan.fit_directly(self._model, last=True)
@@ -192,11 +190,12 @@ class Trainer:
             if self._settings.recipe.last_fit:
                 self._clock.last_fit_seconds = monotonic() - began
         seed_step(self._plan.config.seed, state.step + 1, self._device)
-        inputs = upload(self._store.batch(indices), self._device)
+        inputs = upload(self._store.training_batch(indices), self._device)
         targets = self._plan.task.step_targets(self._plan.dataset.targets[indices])
         target = upload(torch.from_numpy(targets), self._device)
         state.lr = learning_rate(self._settings.recipe, state.step, self._midpoint)
-        self._optimizer.set_rate(state.lr)
+        frozen = state.epoch < self._settings.recipe.frozen_epochs < (self._settings.epochs or 0)
+        self._optimizer.set_rate(state.lr, frozen=frozen)
         self._unread_loss.add_(self._take_step(inputs, target, self._midpoint), alpha=len(indices))
         self._unread_examples += len(indices)
         if self._device.type == "cpu" or state.batch % _STEPS_UNREAD == 0:
@@ -208,10 +207,13 @@ class Trainer:
     def _read_loss(self) -> None:
         if not self._unread_examples:
             return
-        (loss,) = self._team.total([self._unread_loss.item()])
+        own = [self._unread_loss.item(), *self._objective.take_counts()]
+        loss, right, judged = self._team.total(own)
         if not math.isfinite(loss):
             raise self._diverged("loss")
         self.state.loss_sum += loss
+        self.state.right += round(right)
+        self.state.judged += round(judged)
         self.state.examples += self._unread_examples
         self._unread_loss.zero_()
         self._unread_examples = 0
@@ -228,7 +230,11 @@ class Trainer:
         )  # Each has kept batch statistics of its own.
         figures, task, scores = self._validate()
         loss = state.loss_sum / state.examples
+        further = validation_loss(self._plan, self._model, state.progress)
+        if state.judged:
+            further = {"train_accuracy": state.right / state.judged, **further}
         state.epoch += 1
+        state.right = state.judged = 0
         state.batch, state.examples, state.loss_sum = 0, 0, 0.0
         state.history.append(
             {
@@ -238,22 +244,23 @@ class Trainer:
                 "lr": state.lr,
                 "train_loss": loss,
                 **{f"val_{name}": value for name, value in figures.items()},
+                **further,
                 **self._objective.figures(self._model, self._plan.preprocessing),
             }
         )
         # Ties go to the later epoch, and so does everything when there is no validation.
         merits = [row.get(f"val_{self._plan.criterion}", 0) for row in state.history]
-        if merits[-1] >= max(merits) - self._luck(max(merits)):
+        recipe, luck = self._settings.recipe, self._luck(max(merits))
+        held = recipe.prefer_first and figures and merits[1:] and merits[-1] < merits[0] + luck
+        if not held and merits[-1] >= max(merits) - luck * recipe.prefer_last:
             state.best_epoch, self._best = state.epoch, self._snapshot()
             state.thresholds = task.thresholds
             state.calibration = self._calibrate(scores)
 
     def _luck(self, merit: float) -> float:
-        """How far an epoch may lie behind the best and still be kept: two standard errors."""
-        if not self._settings.recipe.prefer_last:
-            return 0.0
+        """How far validation may flatter an epoch: two standard errors."""
         examples = len(self._plan.split["validation"]) + 4  # Agresti and Coull's, never 0 wide.
-        share = (max(merit, 0) * (examples - 4) + 2) / examples
+        share = (min(max(merit, 0), 1) * (examples - 4) + 2) / examples
         return 2 * math.sqrt(share * (1 - share) / examples)
 
     def _validate(self) -> tuple[dict[str, float], Task, Tensor | None]:
@@ -271,34 +278,40 @@ class Trainer:
         if not scores.isfinite().all():
             raise self._diverged("scores")
         targets = self._plan.dataset.targets[indices]
-        trained = self._plan.dataset.targets[self._plan.split["train"]]
-        scores = task.serve_rare_classes(self._model, scores, targets, trained)
-        task = task.tuned(scores.numpy(), targets, self._settings.balance)
+        if isinstance(task, OneLabel):
+            trained = self._plan.dataset.targets[self._plan.split["train"]]
+            scores = task.serve_rare_classes(self._model, scores, targets, trained)
+        elif isinstance(task, SeveralLabels):
+            task = task.tuned(scores.numpy(), targets, self._settings.balance)
+        elif isinstance(task, Segmentation):
+            task = task.with_calibration(self._calibrate(scores))
         return task.summarise(scores.numpy(), targets), task, scores
 
     def _final_figures(self) -> dict[str, dict[str, float]]:
         """Those of the kept epoch, by split."""
         plan, split, state = self._plan, self._plan.split, self.state
-        task = plan.task.with_thresholds(state.thresholds)
+        task = plan.task.with_thresholds(state.thresholds).with_calibration(state.calibration)
         figures = {}
         if len(split["validation"]):
             row = state.history[state.best_epoch - 1]
-            kept = {key.removeprefix("val_"): row[key] for key in row if key.startswith("val_")}
+            kept = {name: row[f"val_{name}"] for name in task.figures if f"val_{name}" in row}
             figures["validation"] = {"examples": len(split["validation"]), **kept}
         # Without a test split, some training examples still show whether the model has collapsed.
         tested = len(split["test"]) > 0
         indices = split["test"] if tested else split["train"][:: len(split["train"]) // 500 + 1]
         scores, targets = self._score(indices).numpy(), plan.dataset.targets[indices]
-        task.warn_if_collapsed(scores, targets, plan.settings.balance)
+        warn_if_collapsed(task, scores, targets, plan.settings.balance)
         if tested:
             figures["test"] = {"examples": len(indices), **task.summarise(scores, targets)}
         return figures
 
     def _calibrate(self, scores: Tensor | None) -> dict[str, Any] | None:
-        if scores is None:
+        if scores is not None and isinstance(self._plan.task, Segmentation):
+            return self._plan.task.fit_calibration(scores.numpy())
+        if scores is None or not isinstance(self._plan.task, Classification):
             return None
         targets = self._plan.dataset.targets[self._plan.split["validation"]]
-        return self._plan.task.fit_calibration(self._model, scores, targets)
+        return calibration.fit(self._model, scores, targets)
 
     def _snapshot(self) -> dict[str, Tensor]:
         """A copy of the model's state, which is never allowed to hold NaN."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchcaps.kinds import Preprocessing
 from torchcaps.models import Model
-from torchcaps.tasks import Task
+from torchcaps.tasks import OneLabel, Task
 
 
 class Objective:
@@ -28,22 +28,32 @@ class Objective:
         inputs, target = examples
         return model.loss(model.training_output(inputs, target), inputs, target, progress)
 
+    def take_counts(self) -> list[int]:
+        """The right answers in `loss` since the last call, and all answers, if it counts them."""
+        return [0, 0]
+
     def figures(self, model: Model, preprocessing: Preprocessing) -> dict[str, float]:
         """Further columns of the history, measured after each epoch. They choose nothing."""
         return {}
 
 
 class TaskObjective(Objective):
-    """The loss as a task has it."""
+    """The loss as a task has it. Where examples have one label, it counts the right answers."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, device: torch.device) -> None:
         self._task = task
-
-    def examples(
-        self, inputs: Tensor, target: Tensor, generator: torch.Generator
-    ) -> tuple[Tensor, ...]:
-        return self._task.examples(inputs, target)
+        self._counts = torch.zeros(2, dtype=torch.int64, device=device)
 
     def loss(self, model: Model, examples: tuple[Tensor, ...], progress: float) -> Tensor:
         inputs, target = examples
-        return self._task.loss(model, inputs, target, progress)
+        if not isinstance(self._task, OneLabel):
+            return self._task.loss(model, inputs, target, progress)
+        out = model.training_output(inputs, target)
+        self._counts[0].add_((out.scores.argmax(1) == target).sum())
+        self._counts[1].add_(len(target))
+        return model.loss(out, inputs, target, progress)
+
+    def take_counts(self) -> list[int]:
+        counts = self._counts.tolist()
+        self._counts.zero_()
+        return counts

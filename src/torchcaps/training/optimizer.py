@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Adam
 
 from torchcaps.models import Recipe
+from torchcaps.models.pretrained import Encoder
 from torchcaps.models.text import WordVectors
 from torchcaps.nn import PrimaryCaps2d
 from torchcaps.nn.type_conv import TypeConv
@@ -27,24 +28,26 @@ class Optimizer:
 
     def __init__(self, model: nn.Module, recipe: Recipe) -> None:
         device = next(model.parameters()).device
-        members: dict[tuple[type, float, float], list[Tensor]] = defaultdict(list)
+        members: dict[tuple[type, float, float, bool], list[Tensor]] = defaultdict(list)
         self._tables: list[WordVectors] = []
+        encoders = (one for one in model.modules() if isinstance(one, Encoder))
+        in_encoder = {id(parameter) for one in encoders for parameter in one.parameters()}
         for parameter, owner, factor in _trained(model, 1.0, set()):
+            pretrained = id(parameter) in in_encoder
             decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
             if recipe.muon > 0 and parameter.ndim > 2 and _takes_muon(owner, recipe):
-                members[Muon, decay, factor * recipe.muon].append(parameter)
+                members[Muon, decay, factor * recipe.muon, pretrained].append(parameter)
             elif recipe.sparse_vectors and isinstance(owner, WordVectors):
-                members[RowAdam, 0.0, factor].append(parameter)
+                members[RowAdam, 0.0, factor, pretrained].append(parameter)
                 self._tables.append(owner)
             else:
-                members[Adam, decay, factor].append(parameter)
+                members[Adam, decay, factor, pretrained].append(parameter)
         on_gpu = device.type == "cuda"
         groups: dict[type, list[dict[str, Any]]] = defaultdict(list)
-        for (kind, decay, factor), parameters in members.items():
+        for (kind, decay, factor, pretrained), parameters in members.items():
             lr = torch.zeros((), device=device) if on_gpu else 0.0
-            groups[kind].append(
-                {"params": parameters, "weight_decay": decay, "factor": factor, "lr": lr}
-            )
+            own = {"weight_decay": decay, "factor": factor, "pretrained": pretrained, "lr": lr}
+            groups[kind].append({"params": parameters, **own})
         first, second = recipe.betas
         adam = Adam(
             groups[Adam],
@@ -70,12 +73,14 @@ class Optimizer:
             for table in self._tables:
                 table.sparse = False
 
-    def set_rate(self, rate: float) -> None:
+    def set_rate(self, rate: float, *, frozen: bool = False) -> None:
+        """With `frozen`, a pretrained encoder's rate is zero."""
         for group in (group for part in self._parts for group in part.param_groups):
+            own = 0.0 if frozen and group["pretrained"] else rate * group["factor"]
             if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(rate * group["factor"])
+                group["lr"].fill_(own)
             else:
-                group["lr"] = rate * group["factor"]
+                group["lr"] = own
 
     def zero_grad(self) -> None:
         for part in self._parts:

@@ -2,38 +2,37 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from safetensors.torch import load
 
 from torchcaps.data import Dataset, Split
-from torchcaps.data.named import HANDWRITTEN, MIRRORABLE
-from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError, logger, option
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.kinds import Fitted, Kind, Preprocessing, Store, kind_named
 from torchcaps.models import Model, ModelSpec, Recipe, check_routing, model_class
 from torchcaps.models.pretrained import ENCODER_FILE
+from torchcaps.models.pretrained.architectures import AUTO, MEGABYTES, MULTILINGUAL
+from torchcaps.models.recipe import choose_recipe
 from torchcaps.runs import RunConfig
 from torchcaps.tasks import Task, task_of
+from torchcaps.tasks.messages import mention_imbalance
 from torchcaps.tasks.splits import draw_split
 from torchcaps.training.init import EarlierRun
 from torchcaps.training.options import TrainOptions
 from torchcaps.validation import as_json
 
-# With fewer training examples, the recipe `few-images` or `small` takes the place of `default`.
-SMALL_RECIPE_EXAMPLES = 5000
 # Below this many, a pretrained encoder helps more than any choice of model.
 FEW_EXAMPLES = 2000
 # The most input values for `Model.fit_directly`. Each takes about 60 bytes while it is solved.
 _MOST_SOLVED = 40_000_000
-_ANOTHER_HAND = "rotate=12,scale=0.12,elastic=1.5,unwarped=0.3"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +40,11 @@ class TrainingSettings:
     """The `training` part of a run's config. One of `epochs` and `minutes` is set.
 
     Attributes:
+        recipe_name: The row of the model's recipes.
+        recipe: That row, with the user's changes.
         vectors: The path given as `--vectors`.
         vectors_digest: A hash of the vectors that the model starts from, if it does.
-        max_length: The value given as `--max-length`.
+        max_length, image_size: The values given as `--max-length` and `--image-size`.
         backbone: The ID or path given as `--backbone`. It is never read again.
         split_seed: None if it is the run's seed.
         init: The run whose weights it started from. It is never read again.
@@ -62,6 +63,7 @@ class TrainingSettings:
     split_seed: int | None = None
     init: str | None = None
     stops_early: bool = False
+    image_size: tuple[int, int] | None = None
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
@@ -91,7 +93,7 @@ class Plan:
 
     @cached_property
     def task(self) -> Task:
-        return task_of(self.config)
+        return task_of(self.config).restored(self.config.task_settings)
 
     @cached_property
     def settings(self) -> TrainingSettings:
@@ -102,9 +104,10 @@ class Plan:
         """The validation figure that chooses the epoch."""
         return self.task.criterion(self.settings.balance)
 
-    def check_memory(self) -> None:
+    def check_memory(self, device: torch.device) -> None:
+        """Of the host. A GPU holds the batches itself, and says when it is full."""
         batch_size = min(self.settings.recipe.batch_size, len(self.split["train"]))
-        self.fitted.model.check_memory(batch_size)
+        self.fitted.model.check_memory(1 if device.type == "cuda" else batch_size)
 
     def initial_model(self) -> Model:
         """Fresh weights from the global generator, with whatever is pretrained put in place."""
@@ -128,7 +131,7 @@ class Plan:
         batches = [rows[positions] for positions in self.store.arrange(rows, BATCH_SIZE)]
         present = self.task.direct_targets(self.dataset.targets[np.concatenate(batches)])
         keep = self.settings.init is not None and not self.settings.recipe.last_fit
-        model.fit_directly([self.store.batch(batch) for batch in batches], present, keep=keep)
+        model.fit_directly(map(self.store.batch, batches), present, keep=keep)
 
     def seen(self) -> np.ndarray:
         """The digests of all examples that the weights are trained on."""
@@ -141,49 +144,68 @@ def plan_run(
     options: TrainOptions,
     split: Split | None = None,
     earlier: EarlierRun | None = None,
+    *,
+    equal_terms: bool = False,
 ) -> Plan:
-    """Split the data, fit the preprocessing, and combine the model's recipe with the options.
+    """Split the data, fit the preprocessing, and apply the options to the model's recipe.
 
-    A caller that brings the `split` of a new run, as `compare` does, gets neither a last fit nor an
-    early stop, so that all its models have the same examples and the budget that it gives them.
+    Args:
+        equal_terms: Leave out the last fit and the early stop, so that models that are compared
+            have the same examples and the budget that they are given.
     """
-    on_equal_terms = split is not None and earlier is None
     kind = kind_named(dataset.kind, pretrained=options.backbone is not None, task=dataset.task)
-    task = task_of(dataset)
+    task, seed = task_of(dataset), options.seed or 0
     name = _choose_model(kind, dataset, options)
-    recipes, seed = model_class(name).recipes, options.seed or 0
-    if (asked := options.recipe or "default") not in recipes:
-        raise TorchcapsError(f"{name} has no recipe {asked!r}. Choose from: {', '.join(recipes)}.")
+    options = with_backbone_chosen(options, kind, dataset)
+    changes = options.recipe_changes()
+    recipes = {key: replace(one, **changes) for key, one in model_class(name).recipes.items()}
+    if changes.get("last_fit") and not model_class(name).fits_directly:
+        raise TorchcapsError(f"{name} has no part that is solved for, so it has no last_fit.")
+
+    def row(asked: object, examples: int) -> str:
+        start = {"vectors": options.vectors is not None, "finetune": bool(options.finetune)}
+        return choose_recipe(
+            recipes,
+            str(asked or "default"),
+            kind=kind.recipe_row or kind.name,
+            examples=examples,
+            **start,
+        )
+
+    # The split comes before the count of training examples, so all examples stand in for them.
+    if (provisional := row(options.recipe, len(dataset))) not in recipes:
+        known = ", ".join(dict.fromkeys(["default", *recipes]))
+        raise TorchcapsError(f"{name} has no recipe {provisional!r}. Choose from: {known}.")
     split = split or draw_split(
-        dataset, options.data, options.seed_of_split(), recipes[asked].max_validation
+        dataset,
+        options.data,
+        options.seed_of_split(),
+        recipes[provisional].max_validation,
+        earlier.learned(dataset) if earlier else None,
     )
     train = split["train"]
-
-    recipe_name, recipe = _choose_recipe(kind, model_class(name), dataset, len(train), options)
+    recipe_name = row(options.recipe, len(train))
+    recipe = recipes[recipe_name]
     # A last fit would wipe out what an earlier run has learned from other data.
-    if on_equal_terms or (earlier and earlier.knows_more_than(dataset)):
+    if equal_terms or (earlier and earlier.knows_more_than(dataset)):
         recipe = replace(recipe, last_fit=False)
-    classes = {"num_classes": len(task.outputs)}
-    arguments = {**options.model_arguments(), **classes}
+
+    arguments = {**options.model_arguments(), "num_classes": len(task.outputs)}
     if earlier:
         tuning = {"finetune": True} if options.finetune else {}
         fitted = earlier.fit(dataset, split, {**arguments, **tuning})
     else:
-        model = ModelSpec.resolve(name, {**recipe.arguments, **arguments})
+        model = ModelSpec.resolve(name, arguments, recipe.arguments)
         fitted = kind.fit(dataset, _fitted_rows(split, recipe.last_fit), model, options)
-    fitted = replace(fitted, model=fitted.model.with_arguments(**task.model_arguments()))
+    fitted = replace(fitted, model=fitted.model.with_arguments(**task.model_arguments))
+    _check_obeyed(options.set_arguments(), fitted.model)
     preprocessing = fitted.preprocessing
-    if clash := {*classes, *preprocessing.model_arguments()} & options.set.keys():
-        raise TorchcapsError(
-            f"{min(clash)} follows from the data. Leave it out of {option('set')}."
-        )
-    if recipe.augment_if_suited and options.augment is None and kind.augments_unasked:
-        present = multi_hot(dataset.targets, len(dataset.labels))
-        more = kind.suited_augmentations(recipe.augment_if_suited, fitted.store, train, present)
-        parts = dict.fromkeys([*recipe.augment.split(","), *more])
-        recipe = replace(
-            recipe, augment=",".join(part for part in parts if part != "none") or "none"
-        )
+
+    if "augment" not in changes or recipe.augment_if_suited:
+        augment = "none"
+        if task.varies_unasked or "augment" in changes:
+            augment = kind.choose_augmentation(recipe, dataset, fitted.store, train)
+        recipe = replace(recipe, augment=augment)
     if preprocessing.augmentation(recipe.augment) and options.backbone and not options.finetune:
         raise TorchcapsError(
             f"A frozen backbone's features are computed once, so {option('augment')} cannot vary "
@@ -194,7 +216,8 @@ def plan_run(
     if epochs is None and options.minutes is None:
         steps_per_epoch = math.ceil(len(train) * fitted.store.visits / recipe.batch_size)
         epochs = max(recipe.epochs or 1, math.ceil(recipe.min_steps / steps_per_epoch))
-    own_budget = on_equal_terms or options.epochs or options.minutes or options.recipe
+    is_default = recipe_name == row(None, len(train)) and not {"epochs", "min_steps"} & {*changes}
+    own_budget = equal_terms or options.epochs or options.minutes or not is_default
     settings = TrainingSettings(
         recipe_name=recipe_name,
         epochs=epochs,
@@ -204,6 +227,7 @@ def plan_run(
         vectors=None if options.vectors is None else str(options.vectors),
         vectors_digest=fitted.vectors.digest() if fitted.vectors else None,
         max_length=options.max_length,
+        image_size=options.image_size,
         backbone=None if options.backbone is None else str(options.backbone),
         split_seed=options.split_seed,
         init=options.init,
@@ -221,14 +245,16 @@ def plan_run(
         source=dataset.source,
         fingerprint=dataset.fingerprint,
         data_options=as_json(asdict(options.data)),
-        reading=as_json({**dataset.reading, **task.settings(dataset.targets[train])}),
+        reading=dataset.reading,
+        task=dataset.task,
+        task_settings=as_json(task.settings(dataset.targets[train])),
         seed=seed,
         training=as_json(asdict(settings)),
     )
     plan = Plan(config, dataset, split, kind, fitted, fitted.store, earlier)
-    plan.check_memory()
+    plan.check_memory(device := choose_device(options.device))
     _advise(plan, options)
-    return replace(plan, store=kind.training_store(fitted, choose_device(options.device)))
+    return replace(plan, store=kind.training_store(fitted, device))
 
 
 def _fitted_rows(split: Split, last_fit: bool) -> np.ndarray:
@@ -236,7 +262,7 @@ def _fitted_rows(split: Split, last_fit: bool) -> np.ndarray:
 
 
 def _choose_model(kind: Kind, dataset: Dataset, options: TrainOptions) -> str:
-    name = options.model or kind.choose_model(options, options.recipe)
+    name = options.model or kind.default_model
     if options.model is None and options.backbone is None:
         logger.info(f"Chose the model {name} for {kind.name} input; {option('model')} overrides.")
     kind.check(dataset, name, model_class(name), options)
@@ -245,39 +271,29 @@ def _choose_model(kind: Kind, dataset: Dataset, options: TrainOptions) -> str:
     return name
 
 
-def _choose_recipe(
-    kind: Kind, model: type[Model], dataset: Dataset, examples: int, options: TrainOptions
-) -> tuple[str, Recipe]:
-    """Its name, and the recipe with the user's changes."""
-    adapts = options.recipe in (None, "best")
-    variant = _suited_recipe(kind, model, options, examples) if adapts else str(options.recipe)
-    recipe = model.recipes[variant]
-    recipe = replace(recipe, augment=kind.unasked_augmentation(dataset, recipe.augment))
-    if not task_of(dataset).varies_unasked:
-        recipe = replace(recipe, augment="none", augment_if_suited=())
-    if adapts and recipe.augment != "none" and dataset.source in MIRRORABLE:
-        recipe = replace(recipe, augment=f"{recipe.augment},flip")
-    if variant == "best" and dataset.source in HANDWRITTEN and recipe.augment == "shift=2":
-        recipe = replace(recipe, augment=f"{recipe.augment},{_ANOTHER_HAND}")
-    changes = {key: getattr(options, key) for key in ("lr", "batch_size", "augment")}
-    given = {key: value for key, value in changes.items() if value is not None}
-    return options.recipe or variant, replace(recipe, **given)
+def with_backbone_chosen(options: TrainOptions, kind: Kind, dataset: Dataset) -> TrainOptions:
+    """With an encoder that suits the data in place of `auto`."""
+    if options.backbone != AUTO:
+        return options
+    if (name := kind.suggested_backbone(dataset)) is None:
+        raise TorchcapsError(
+            f"No usual encoder reads the inputs of {dataset.source}. Leave out "
+            f"{option('backbone')}, or name one."
+        )
+    language = ", as the texts do not look English" * (name == MULTILINGUAL)
+    logger.info(f"Chose the backbone {name}{language}: about {MEGABYTES[name]} MB, fetched once.")
+    return replace(options, backbone=name)
 
 
-def _suited_recipe(kind: Kind, model: type[Model], options: TrainOptions, examples: int) -> str:
-    """The form of `default`, or of `best`, that suits the data: `small`, or `best-small`."""
-    suits = {
-        "finetune": bool(options.finetune),
-        "scratch": options.vectors is None,
-        kind.name: True,
-        "few-images": examples < SMALL_RECIPE_EXAMPLES and kind.augments_unasked,
-        "small": examples < SMALL_RECIPE_EXAMPLES,
-        # A user's own sizes were meant for the network of `default`.
-        "quick": not options.set,
-    }
-    prefix = f"{options.recipe}-" if options.recipe else ""
-    names = (prefix + case for case in suits if suits[case])
-    return next((name for name in names if name in model.recipes), options.recipe or "default")
+def _check_obeyed(given: Mapping[str, Any], model: ModelSpec) -> None:
+    """Raise if the data or another option has overruled an argument that the user gave."""
+    asked = ModelSpec.resolve(model.name, given).arguments
+    for key in given:
+        if asked[key] is not None and as_json(asked[key]) != as_json(model.arguments[key]):
+            raise TorchcapsError(
+                f"{key} follows from the data and the other options, and is "
+                f"{model.arguments[key]!r:.100} here. Leave it out of {option('set')}."
+            )
 
 
 def _advise(plan: Plan, options: TrainOptions) -> None:
@@ -285,11 +301,11 @@ def _advise(plan: Plan, options: TrainOptions) -> None:
     plan.preprocessing.check_truncation(plan.store, np.arange(len(dataset)), dataset.name)
     serves_rare_classes = plan.fitted.model.model_class.class_offsets is not Model.class_offsets
     if not (options.balance or serves_rare_classes):
-        plan.task.mention_imbalance(dataset.targets[train])
+        mention_imbalance(plan.task, dataset.targets[train])
     from_files = Path(dataset.source).is_absolute()  # A named set has only its name.
     scarce = from_files and len(train) < FEW_EXAMPLES and not (options.backbone or options.init)
     if scarce and (backbone := plan.kind.suggested_backbone(dataset)):
         logger.info(
             f"With only {len(train):,} training examples, a pretrained encoder usually does much "
-            f"better: add {option('backbone', backbone)} (a download of about 90 MB)."
+            f"better: add {option('backbone', backbone)} (about {MEGABYTES[backbone]} MB)."
         )

@@ -33,7 +33,7 @@ class ResidentStore(Store):
 def on_device(store: Store, device: torch.device) -> Store:
     """`store` in a GPU's memory, if its inputs have one shape and leave most of that free."""
     everything = np.arange(len(store))
-    if device.type != "cuda" or not store.has_one_shape():
+    if device.type != "cuda" or store.draws_parts or not store.has_one_shape():
         return store
     one = store.batch(everything[:1])
     if len(store) * one.nbytes > _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]:

@@ -1,6 +1,5 @@
 """Going on from a run: resuming it, or starting a new one from its weights."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +13,8 @@ from torchcaps.inference.selection import Data
 from torchcaps.kinds import Fitted, Preprocessing
 from torchcaps.models import ModelSpec
 from torchcaps.models.pretrained import ENCODER_FILE
+from torchcaps.models.pretrained.architectures import AUTO
+from torchcaps.models.recipe import choose_recipe
 from torchcaps.runs import Run
 from torchcaps.runs.errors import damaged
 from torchcaps.runs.folder import CONFIG
@@ -49,8 +50,8 @@ def plan_resumption(
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
             f"Cannot resume {run.path}: the data in {dataset.source} differs from what the run "
-            f"began with in {run.config.source}. Give that data, or start again with "
-            f"{option('overwrite', True)}."
+            f"began with in {run.config.source}, or is now read in another way. Give that data, or "
+            f"start again with {option('overwrite', True)}."
         )
     config = run.config
     found = (dataset.kind, list(dataset.labels), type(task_of(dataset)))
@@ -59,11 +60,11 @@ def plan_resumption(
     split = run.split(len(dataset))
     fitted = Fitted(preprocessing, preprocessing.encode_dataset(dataset), run.model_spec)
     plan = Plan(config, dataset, split, run.kind, fitted, fitted.store)
-    if finished:
-        return plan
-    plan.check_memory()  # It may go on in less memory than it began in.
     if ENCODER_FILE in config.files:
         fitted = replace(fitted, files={ENCODER_FILE: run.file(ENCODER_FILE)})
+    if finished:
+        return replace(plan, fitted=fitted)
+    plan.check_memory(device)  # It may go on in less memory than it began in.
     return replace(plan, fitted=fitted, store=run.kind.training_store(fitted, device))
 
 
@@ -90,20 +91,20 @@ def plan_from_earlier(data: Data, options: TrainOptions) -> Plan:
     earlier = EarlierRun.open(options.init)
     run = earlier.run
     check_settings(run)
-    inherited = {name: getattr(options, name) for name in (*_INHERITED, "model", "image_size")}
+    fixed = (*_INHERITED, "model", "image_size", "spacing", "intensity")
+    inherited = {name: getattr(options, name) for name in fixed}
     if changes := _changes(run, TrainOptions(**inherited)):
         raise TorchcapsError(
             f"{option('init')} takes the model and its inputs from {run.path}, which has "
             f"{changes}. Leave them out."
         )
-    in_memory = not isinstance(data, str | os.PathLike)  # An array does not say what it holds.
-    shapes = {key: run.config.reading.get(key) for key in ("kind", "given_shape", "input_shape")}
-    hint = {**shapes, "version": None} if in_memory else None  # The task is the new data's own.
-    dataset = read_dataset(data, options.data, hint=hint)
+    dataset = read_dataset(data, options.data, like=earlier.reading_for(data))
     if dataset.kind != run.config.kind:
         raise TorchcapsError(
             f"{run.path} takes {run.config.kind} input, but {dataset.source} is {dataset.kind}."
         )
+    if not options.forget:
+        earlier.check_labels(task_of(dataset).outputs, dataset.source)
     settings = TrainingSettings.of(run.config)
     options = replace(
         options,
@@ -134,7 +135,6 @@ def _augment_alike(preprocessing: Preprocessing, given: str, stored: str) -> boo
 
 def _compare(run: Run, options: TrainOptions) -> Iterator[tuple[str, Any, Any]]:
     """Each option that the user gave: its name, its value, and the run's value."""
-    # A run that is older than an argument or an option has its default.
     config, preprocessing, arguments = run.config, run.preprocessing(), run.model_spec.arguments
     settings, data_options = TrainingSettings.of(config), as_json(asdict(run.data_options()))
     stored = {
@@ -142,7 +142,6 @@ def _compare(run: Run, options: TrainOptions) -> Iterator[tuple[str, Any, Any]]:
         "seed": config.seed,
         "split_seed": config.split_seed,
         "init": settings.init,
-        "recipe": settings.recipe_name,
         "epochs": settings.epochs,
         "minutes": settings.minutes,
         "balance": settings.balance,
@@ -151,6 +150,9 @@ def _compare(run: Run, options: TrainOptions) -> Iterator[tuple[str, Any, Any]]:
         "finetune": arguments.get("finetune", False),
         "routing": arguments.get("routing"),
         "max_length": settings.max_length,
+        "spacing": None,
+        "intensity": None,
+        **preprocessing.chosen_options(),
         "lr": settings.recipe.lr,
         "batch_size": settings.recipe.batch_size,
     }
@@ -158,8 +160,19 @@ def _compare(run: Run, options: TrainOptions) -> Iterator[tuple[str, Any, Any]]:
         given = getattr(options, name)
         if name == "backbone" and given is not None and value == str(Path(given).resolve()):
             continue  # The same folder, which has gone since.
-        if given is not None:
+        if given is not None and not (name == "backbone" and given == AUTO and value):
             yield name, given, value
+    if options.recipe not in (None, settings.recipe_name):
+        row = choose_recipe(
+            run.model_spec.model_class.recipes,
+            str(options.recipe),
+            kind=config.kind,
+            examples=len(run.split()["train"]),
+            vectors=settings.vectors is not None,
+            finetune=bool(stored["finetune"]),
+        )
+        if row != settings.recipe_name:
+            yield "recipe", options.recipe, settings.recipe_name
     for name, given in asdict(options.data).items():
         if given is not None:
             yield name, given, data_options[name]
@@ -169,7 +182,15 @@ def _compare(run: Run, options: TrainOptions) -> Iterator[tuple[str, Any, Any]]:
     if options.image_size is not None:
         sizes = run.kind.image_sizes(preprocessing, run.model_spec, options.image_size)
         yield "image_size", *sizes
-    if options.set and options.model in (None, config.model):
-        changed = ModelSpec.resolve(config.model, {**arguments, **options.set}).arguments
-        for key in options.set:
+    if (asked := options.set_arguments()) and options.model in (None, config.model):
+        changed = ModelSpec.resolve(config.model, asked, arguments).arguments
+        for key in asked:
             yield "set", {key: changed[key]}, {key: as_json(arguments.get(key))}
+    changes = options.recipe_changes()
+    # These were applied when the run was planned, and are not stored as they were given.
+    applied = ["arguments", "augment_if_suited"]
+    if changes.get("augment_if_suited"):
+        applied.append("augment")
+    for name in sorted(changes.keys() - applied):
+        if (key := f"recipe.{name}") in options.set:
+            yield "set", {key: changes[name]}, {key: as_json(getattr(settings.recipe, name))}

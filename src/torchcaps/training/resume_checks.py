@@ -18,11 +18,9 @@ def check_settings(run: Run) -> None:
     budget = [one for one in (settings.epochs, settings.minutes) if one is not None]
     if not (
         len(budget) == 1
-        and min(*budget, recipe.lr, recipe.batch_size, recipe.decay_steps) > 0
-        and min(recipe.weight_decay, recipe.muon) >= 0
-        and all(0 <= share < 1 for share in (*recipe.betas, recipe.muon_momentum, recipe.warmup))
+        and budget[0] > 0
+        and not recipe.out_of_range()
         and all(isinstance(beta, float) for beta in recipe.betas)
-        and 0 <= recipe.decay_rate <= 1
     ):
         raise damaged(run.path / CONFIG, "its budget or its recipe is out of range")
 

@@ -21,8 +21,8 @@ from torchcaps.ops.conv.matrices import matrices
 from torchcaps.ops.conv.plan import Axis
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import round_up
+from torchcaps.ops.kernels.layouts import transposed
 from torchcaps.ops.kernels.simd import LANES
-from torchcaps.ops.kernels.transpose import transposed
 
 _BLOCK_FLOATS = 1 << 21  # of products
 _FEWEST_TILES = 256  # in a block, to repay reading the weights

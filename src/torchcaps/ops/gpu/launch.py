@@ -52,7 +52,7 @@ class Kernel:
             for index, value in enumerate(arguments)
             if isinstance(value, Tensor)
         }
-        options = {"num_warps": plan.warps, "num_stages": plan.stages}
+        options = {"num_warps": plan.warps, "num_stages": plan.stages, "enable_fp_fusion": True}
         source = ASTSource(self.function, signature, constants, hints)
         return triton.compile(source, target=target, options=options)
 

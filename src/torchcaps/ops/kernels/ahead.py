@@ -8,15 +8,14 @@ import contextlib
 import os
 import subprocess
 import sys
-from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from pkgutil import resolve_name
 
 # They take about as long as all that an image model needs before them.
 KERNELS = (
     "torchcaps.ops.routing.cpu_own_kernels:sweep",
     "torchcaps.ops.routing.cpu_own_kernels:finish",
 )
+WORKER = f"{__name__}_worker"
 _helper: subprocess.Popen[str] | None = None
 _pending: list[str] = []
 
@@ -27,7 +26,7 @@ def start() -> None:
         return  # Python is embedded in some other program.
     with contextlib.suppress(OSError):
         _helper = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", WORKER],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -44,20 +43,3 @@ def wait_for(name: str) -> None:
     while name in _pending and _helper and _helper.stdout:
         _helper.stdout.readline()
         _pending.pop(0)
-
-
-def _compile_all() -> None:
-    from unittest.mock import MagicMock
-
-    # Torch takes two seconds to load. Kernels' files only name it, so a stand-in will do there.
-    torch = MagicMock(Tensor=type("Tensor", (), {}), **{"get_num_threads.return_value": 1})
-    sys.modules["torch"] = torch
-    for name in KERNELS:
-        if spec := find_spec(name.rpartition(".")[0]):  # Their package uses it, and is not run.
-            sys.modules.setdefault(spec.name, module_from_spec(spec))
-        resolve_name(name).compile()
-        print(name, flush=True)
-
-
-if __name__ == "__main__":
-    _compile_all()

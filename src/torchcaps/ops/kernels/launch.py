@@ -1,4 +1,4 @@
-"""Compiles serial kernels and runs them on PyTorch's own threads.
+"""Runs serial kernels on PyTorch's own threads.
 
 Numba's `parallel=True` starts a second pool, resets torch's thread count and kills forked
 workers. So a kernel is a plain C function `(first_task, last_task, arguments)`, handed to
@@ -8,34 +8,23 @@ same bits on every run.
 
 import ctypes
 import functools
-import gc
-import hashlib
 import logging
 import math
 import struct
-import threading
 from array import array
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numba
 import torch
-from llvmlite.binding import add_symbol
-from numba import types
 from numba.core import event
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops.kernels import ahead
-from torchcaps.ops.kernels.subroutines import OPTIONS
+from torchcaps.ops.kernels.native import Native
 
 logger = logging.getLogger("torchcaps")
-
-_SIGNATURE = types.void(types.int64, types.int64, types.CPointer(types.int64))
-_compiling = threading.RLock()
 
 
 class _Announcer(event.Listener):
@@ -54,69 +43,16 @@ class _Announcer(event.Listener):
         pass
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Numba makes so many objects that the collector would search all of torch's several times."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-class Native:
-    """A C function that is compiled on first use, or else read from Numba's cache."""
-
-    def __init__(self, function: Callable[..., None], signature: Any = _SIGNATURE) -> None:
-        self._function, self._signature = function, signature
-        self._compiled: Any = None
-
-    def compile(self) -> Any:
-        with _compiling, _uncollected(), event.install_listener("numba:run_pass", _Announcer()):
-            if self._compiled is None:
-                ahead.wait_for(f"{self._function.__module__}:{self._function.__name__}")
-                for value in self._function.__globals__.values():
-                    if isinstance(value, Linked) and value is not self:
-                        value.link()
-                # Numba's cache watches the kernel's own file only, not the code that it calls.
-                digest = _source_digest(Path(self._function.__code__.co_filename).parent)
-                self._function.__qualname__ = f"{self._function.__name__}_{digest}"
-                try:
-                    jit = numba.cfunc(self._signature, cache=True, **OPTIONS)
-                    self._compiled = jit(self._function)
-                except (RuntimeError, OSError):  # no folder is writable, or the disk is full
-                    self._compiled = numba.cfunc(self._signature, **OPTIONS)(self._function)
-            return self._compiled
-
-
-class Linked(Native):
-    """A long function that the kernels of a file which imports it call, and do not each copy.
-
-    Args:
-        symbol: Its name and signature, as a `numba.types.ExternalFunction`.
-        caller: The `typed_subroutine` that stands for it in kernels, and calls `symbol`.
-    """
-
-    def __init__(self, function: Callable[..., None], symbol: Any, caller: Any) -> None:
-        super().__init__(function, symbol.sig)
-        self._name, self._caller = symbol.symbol, caller
-
-    @property
-    def _numba_type_(self) -> Any:
-        return self._caller._numba_type_
-
-    def link(self) -> None:
-        add_symbol(self._name, self.compile().address)
-
-
 class Kernel(Native):
     """A decorator. `kernel(tasks, *arguments)` compiles on first use, then runs every task.
 
     The function receives the arguments as int64: a tensor as its address, None as 0, and a float
     as its bits, which `simd.real` reads.
     """
+
+    def compile(self) -> Any:
+        with event.install_listener("numba:run_pass", _Announcer()):
+            return super().compile()
 
     def __call__(self, tasks: int, *arguments: Tensor | float | None) -> None:
         compiled = self._compiled or self.compile()
@@ -166,15 +102,6 @@ def task_count(units: int) -> int:
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
-
-
-@functools.cache
-def _source_digest(folder: Path) -> str:
-    """A hash of all that a kernel in `folder` may call. Any may use squash or the softmax."""
-    ops = Path(__file__).parents[1]
-    shared = {*ops.glob("kernels/*.py"), *ops.glob("squash/cpu*"), ops / "routing/cpu_softmax.py"}
-    sources = sorted({*shared, *folder.glob("cpu*.py")})
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from torchcaps.ops.kernels.launch import Linked
+from torchcaps.ops.kernels.native import Linked
 from torchcaps.ops.kernels.simd import FLOATS, HALF, LANES, has_avx512
 from torchcaps.ops.kernels.subroutines import typed_subroutine
 from torchcaps.ops.kernels.tiles import (

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
-from torchcaps.ops.kernels.launch import address, addresses, round_up, task_count
+from torchcaps.ops.kernels.launch import Kernel, address, addresses, round_up, task_count
+from torchcaps.ops.kernels.layouts import from_lanes, to_lanes
 from torchcaps.ops.kernels.simd import HALF, LANES, has_avx512
-from torchcaps.ops.kernels.transpose import from_lanes, to_lanes
-from torchcaps.ops.routing import cpu_own_kernels as kernels
+from torchcaps.ops.routing import cpu_own_kernels
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.routing.windows import Window, locate
 from torchcaps.ops.squash.cpu_lanes import squash_lanes
@@ -27,6 +27,8 @@ _CHUNK_FLOATS = 1 << 15  # weights that stay in the second-level cache while blo
 _MOST_RECORD_FLOATS = 1 << 24  # 64 MB
 # 24 MB. Votes are computed as fast as they come from memory, and with AVX-512, from the cache.
 _MOST_VOTE_FLOATS = 0 if has_avx512() else 6 << 20
+
+sweep, finish = Kernel(cpu_own_kernels.sweep), Kernel(cpu_own_kernels.finish)
 
 
 class OwnRouter:
@@ -68,7 +70,7 @@ class OwnRouter:
         votes = self._votes(iterations)
         for step, after in enumerate([*running[1:], parents.data_ptr()]):
             known = step and votes is not None
-            kernels.sweep(self.tasks, *common, None, running[step], None, sums, votes, known)
+            sweep(self.tasks, *common, None, running[step], None, sums, votes, known)
             before = None if step + 1 == iterations else running[step]
             self._squash(False, totals[step], sums, self.tasks, before, after, None)
         return self._by_window(parents), state, children
@@ -93,7 +95,7 @@ class OwnRouter:
             if step:
                 entries = None if records is None else records.data_ptr() + 4 * done * self.entry
                 kept = (votes, done and votes is not None)
-                kernels.sweep(self.tasks, *common, entries, running[step], grad_total, sums, *kept)
+                sweep(self.tasks, *common, entries, running[step], grad_total, sums, *kept)
                 incoming, parts = sums, self.tasks
 
         grad_gate = torch.zeros_like(self.gate) if gate_grad and self.gate is not None else None
@@ -110,7 +112,7 @@ class OwnRouter:
         common = self._arguments(to_lanes(self.capsules, self.batch))
         running = None if query is None else to_lanes(query, self.batch)
         sums = workspace.empty(self.tasks, *self.shape)
-        kernels.sweep(self.tasks, *common, None, running, None, sums, None, False)
+        sweep(self.tasks, *common, None, running, None, sums, None, False)
         return self._by_window(sums.sum(0))
 
     def attend_backward(self, grad: Tensor, query: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -121,7 +123,7 @@ class OwnRouter:
             history = [address(incoming), 0]
             return *self._finish(common, children, None, history, None), grad.new_empty(0)
         running, sums = to_lanes(query, self.batch), workspace.zeros(self.tasks, *self.shape)
-        kernels.sweep(self.tasks, *common, records, running, incoming, sums, None, False)
+        sweep(self.tasks, *common, records, running, incoming, sums, None, False)
         no_first_iteration = workspace.zeros(*self.shape)
         history = [address(incoming), address(running), address(no_first_iteration), 0]
         return *self._finish(common, children, records, history, None), self._by_window(sums.sum(0))
@@ -138,7 +140,7 @@ class OwnRouter:
         grad_children = workspace.empty(*children.shape)
         overlap = self.capsules.ndim > 3  # windows may share a child, or leave one out
         grad_weight = workspace.empty(*self.weight.shape[:3], round_up(self.in_dim, HALF))
-        kernels.finish(
+        finish(
             self.tasks,
             *common, records, torch.tensor(history, device="cpu"), self.settings.iterations - 1,
             grad_children.zero_() if overlap else grad_children, overlap, grad_weight, grad_gate,

@@ -11,11 +11,12 @@ and their logits' gradients. While those are small the sweeps leave them behind,
 computes them again.
 
 Given room for all votes, a pass's first sweep keeps them for its others.
+
+Nothing here may import torch, which `ahead` would have to wait for.
 """
 
 from typing import Any
 
-from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.matmul import matmul
 from torchcaps.ops.kernels.simd import HALF, LANES, floats, integers, load, splat, store
 from torchcaps.ops.kernels.subroutines import subroutine
@@ -131,7 +132,6 @@ def _sweep_children(args: Any, task: int, block: int, offset: int, begin: int, e
         _add_scaled(total, factors, votes, out_caps, out_dim)
 
 
-@Kernel
 def sweep(first: int, last: int, args: Any) -> None:
     """Sum the votes, weighted by their couplings.
 
@@ -221,7 +221,6 @@ def _finish_children(args: Any, task: int, block: int, offset: int, begin: int, 
         matmul(out, (weight, 1, in_dim), (grads, LANES), (in_dim, LANES, rows), overlap)
 
 
-@Kernel
 def finish(first: int, last: int, args: Any) -> None:
     """The gradients of children, weights and gate.
 

@@ -17,8 +17,8 @@ from torch.nn.functional import pad
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import addresses, round_up, task_count
+from torchcaps.ops.kernels.layouts import transposed
 from torchcaps.ops.kernels.simd import HALF, LANES
-from torchcaps.ops.kernels.transpose import transposed
 from torchcaps.ops.routing.cpu_shared_kernels import CHUNK, sweep
 from torchcaps.ops.routing.cpu_shared_parents import BLOCK, advance, retreat
 from torchcaps.ops.routing.settings import RoutingSettings

@@ -10,8 +10,7 @@ from torch import Tensor
 from torchcaps.ops.gpu.launch import aligned
 from torchcaps.ops.routing import gpu_own, gpu_shared
 from torchcaps.ops.routing.call import RouteCall
-from torchcaps.ops.routing.gpu_check import configuration_of
-from torchcaps.ops.routing.gpu_plan import Inputs, layout_of, plan_for
+from torchcaps.ops.routing.gpu_plan import Inputs, configuration_of, layout_of, plan_for
 
 
 def forward(call: RouteCall) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """Whether the routing's GPU kernels can run: their limits, and a trial against the reference."""
 
 import math
-import operator
 from typing import Any
 
 import torch
@@ -9,29 +8,10 @@ from torch import Tensor
 
 from torchcaps.ops.gpu import trial
 from torchcaps.ops.routing.call import DIFFERENTIABLE, RouteCall
-from torchcaps.ops.routing.gpu_plan import Configuration, misfit, plan_for
+from torchcaps.ops.routing.gpu_plan import Configuration, configuration_of, misfit, plan_for
 from torchcaps.ops.torch_private import constant_result
 
 _TOLERANCE = 1e-3
-
-
-def configuration_of(call: RouteCall, extended: bool = False) -> Configuration:
-    """What selects compiled code. `extended` says that a vote bias will add a component."""
-    # Under torch.compile, `index` makes these sizes constants.
-    out_caps, out_dim, in_dim = (operator.index(size) for size in call.weight.shape[-3:])
-    return Configuration(
-        device=call.capsules.device,
-        capsules_dtype=call.capsules.dtype,
-        weight_dtype=torch.float32 if extended else call.weight.dtype,
-        shared=call.weight.ndim == 3,
-        axes=len(call.stride),
-        out_caps=out_caps,
-        out_dim=out_dim,
-        in_dim=in_dim + extended,
-        gated=call.gate is not None,
-        biased=call.bias is not None,
-        scaled=call.scale is not None,
-    )
 
 
 def obstacle(call: RouteCall, extended: bool) -> str | None:

@@ -6,6 +6,7 @@ of the input and the routing's settings are run-time values, and change nothing 
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchcaps.ops.routing.call import RouteCall
 from torchcaps.ops.routing.windows import Window
 
 # Capsules, weight, gate, bias and scale.
@@ -38,6 +40,25 @@ class Configuration(NamedTuple):
     gated: bool
     biased: bool
     scaled: bool
+
+
+def configuration_of(call: RouteCall, extended: bool = False) -> Configuration:
+    """What selects compiled code. `extended` says that a vote bias will add a component."""
+    # Under torch.compile, `index` makes these sizes constants.
+    out_caps, out_dim, in_dim = (operator.index(size) for size in call.weight.shape[-3:])
+    return Configuration(
+        device=call.capsules.device,
+        capsules_dtype=call.capsules.dtype,
+        weight_dtype=torch.float32 if extended else call.weight.dtype,
+        shared=call.weight.ndim == 3,
+        axes=len(call.stride),
+        out_caps=out_caps,
+        out_dim=out_dim,
+        in_dim=in_dim + extended,
+        gated=call.gate is not None,
+        biased=call.bias is not None,
+        scaled=call.scale is not None,
+    )
 
 
 @dataclass(frozen=True, eq=False)  # hashed by identity at every launch
@@ -76,6 +97,8 @@ def misfit(out_caps: int, out_dim: int, in_dim: int, axes: int) -> str | None:
     """Why no kernel takes these sizes, or None if one does."""
     if max(in_dim, out_dim) > MOST_DIM:
         return f"GPU kernels hold capsules of up to {MOST_DIM} components, a vote bias being one"
+    if 2 * min(in_dim, out_dim) > MOST_DIM:  # It takes 112 KiB of shared memory; sm_86 has 99.
+        return f"GPU kernels need children or parents of at most {MOST_DIM // 2} components"
     if out_caps > MOST_PARENTS:
         return f"GPU kernels route to at most {MOST_PARENTS} parents"
     return "GPU kernels take windows of at most two axes" if axes > 2 else None

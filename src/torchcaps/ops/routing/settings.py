@@ -30,6 +30,3 @@ class RoutingSettings:
                 f"count_scaling must be one of {', '.join(COUNT_POWERS)}; "
                 f"got {self.count_scaling!r}"
             )
-
-
-Settings = RoutingSettings  # The name in layers that release 0.1.0 pickled.
