@@ -39,6 +39,7 @@ _CASES = {
     "ucaps": ("scans", {"set": {"types": [1, 2, 1, 1], "dims": [4] * 4, "iterations": 2}}),
     "unet": ("masks", {"set": {"channels": [8, 8]}}),
     "efficient-capsnet": ("bars", {"set": {"channels": [4, 4, 4], "primary_types": 2}}),
+    "feature-capsnet": ("features", {"set": {"hidden": [8]}}),
     "linear-head": ("topics", {"backbone": "bert"}),
     "matrix-capsnet": (
         "bars",
@@ -80,6 +81,8 @@ def _train(request, tmp_path_factory, reviews, write_csv, write_vectors):
         if data in ("masks", "scans"):
             pixels = np.random.default_rng(0).random((8, *[16] * (2 if data == "masks" else 3)))
             path = pixels, pixels > 0.5
+        elif data == "features":
+            path = np.random.default_rng(0).normal(size=(60, 5)), np.arange(60) % 3
         elif data == "bars":
             path = fixture("bars_folder")
         else:

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import torchcaps
 from torchcaps.cli import main
+from torchcaps.staging import replacing
 
 ir = pytest.importorskip("onnxscript").ir
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -17,6 +18,11 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 def export(*arguments):
     return CliRunner().invoke(main, ["export", *map(str, arguments)], catch_exceptions=False)
+
+
+def write_earlier(path):
+    with replacing(path, "export") as file:
+        file.write_bytes(b"earlier")
 
 
 def content(folder):
@@ -38,7 +44,7 @@ def traced(exported, monkeypatch):
 @pytest.mark.usefixtures("traced")
 def test_replaces_a_file_and_says_only_what_matters(run, tmp_path, capfd):
     out = tmp_path / "model.onnx"
-    out.write_bytes(b"earlier")
+    write_earlier(out)
     before = content(run)
     result = export(run, "--out", out)
     assert (result.exit_code, result.stdout) == (0, f"{out}\n")
@@ -58,6 +64,7 @@ def test_a_failure_changes_nothing(run, tmp_path, monkeypatch, request, fault, o
 
         return fail
 
+    write_earlier(tmp_path / "model.onnx")
     if fault == "cannot export":
         import torch
 
@@ -72,7 +79,6 @@ def test_a_failure_changes_nothing(run, tmp_path, monkeypatch, request, fault, o
         graph[-1].op_type = "Unheard"
     elif fault == "No space":
         monkeypatch.setattr("os.fsync", raising(OSError(errno.ENOSPC, "No space left on device")))
-    (tmp_path / "model.onnx").write_bytes(b"earlier")
     before = content(tmp_path)
     result = export(run, "--out", tmp_path / out)
     assert (result.exit_code, result.stdout) == (2, "")
@@ -83,18 +89,19 @@ def test_a_failure_changes_nothing(run, tmp_path, monkeypatch, request, fault, o
 @pytest.mark.parametrize(
     ("out", "message"),
     [
-        ("run/model.safetensors", "belongs to the run"),
-        ("run/../run/vocabulary.txt", "belongs to the run"),
-        ("run/explain.html", "belongs to the run"),
-        ("link.onnx", "belongs to the run"),
-        ("dangling.onnx", "only an .onnx file is replaced"),
-        ("reviews.csv", "only an .onnx file is replaced"),
+        ("run/model.safetensors", "would be lost"),
+        ("run/../run/vocabulary.txt", "would be lost"),
+        ("theirs.onnx", "would be lost"),
+        ("link.onnx", "would be lost"),
+        ("dangling.onnx", "no plain file"),
+        ("reviews.csv", "would be lost"),
         ("run", "is a folder"),
         ("reviews.csv/model.onnx", "Cannot write"),
     ],
 )
 def test_refuses_to_destroy(run, tmp_path, out, message):
     (tmp_path / "reviews.csv").write_text("text,label\n")
+    (tmp_path / "theirs.onnx").write_bytes(b"another model")
     (tmp_path / "link.onnx").symlink_to(run / "config.json")
     (tmp_path / "dangling.onnx").symlink_to(tmp_path / "elsewhere")
     before = content(tmp_path)

@@ -16,8 +16,9 @@ TEXTS = ["very salty", "so rude today"]
 def test_a_copy_is_a_whole_run(finished_run, bars_folder, tmp_path):
     classifier = torchcaps.load(finished_run)
     assert classifier.save(tmp_path / "copy") == tmp_path / "copy"
-    for file in finished_run.glob("[!.]*"):
+    for file in (*finished_run.glob("*.safetensors"), finished_run / "history.csv"):
         assert (tmp_path / "copy" / file.name).read_bytes() == file.read_bytes(), file.name
+    assert torchcaps.load(tmp_path / "copy").evaluate() == classifier.evaluate()
     with pytest.raises(TorchcapsError, match=r"Replace it with overwrite=True, or .* path="):
         classifier.save(tmp_path / "copy")
     (tmp_path / "config.json").write_text("{}")

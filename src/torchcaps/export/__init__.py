@@ -4,22 +4,21 @@ import copy
 import os
 from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, logger, option
-from torchcaps.export.destination import check_destination
 from torchcaps.export.metadata import describe
-from torchcaps.inference import Classifier, load
-from torchcaps.staging import staged, writing
+from torchcaps.inference import Predictor, load
+from torchcaps.ops.backend import use_backend
+from torchcaps.staging import replacing
 
 __all__ = ["export_onnx"]
 
 
-def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+def export_onnx(run: Predictor | str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     """Write a run as an ONNX file, once ONNX Runtime has given PyTorch's answers with it.
 
     The file takes what `classifier.model` takes, at any batch size and text length. Its outputs are
@@ -27,8 +26,8 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
     metadata holds the labels and the preprocessing. If anything fails, nothing is written.
 
     Args:
-        run: A run folder, or a classifier from `torchcaps.load` or `torchcaps.train`.
-        out: The file. An existing one is replaced only if its name ends in .onnx.
+        run: A run folder, or a classifier from `torchcaps.load`, `train` or `wrap`.
+        out: The file. Only an earlier export is replaced.
 
     Returns:
         The file's path.
@@ -37,10 +36,11 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
     from torchcaps.export import check, graph
 
     path = as_path(out, option("out"))
-    classifier = run if isinstance(run, Classifier) else load(run)
-    check_destination(path, classifier.run)
-    # Unlike `use_backend`, this also overrides the user's own variable: no kernel can be exported.
-    with writing(path), staged(path) as file, patch.dict(os.environ, TORCHCAPS_BACKEND="reference"):
+    if isinstance(run, nn.Module):
+        raise TorchcapsError("Give the module as torchcaps.wrap(module, input_shape, labels).")
+    classifier = run if isinstance(run, Predictor) else load(run)
+    # Whatever backend the user has chosen, no kernel can be exported.
+    with replacing(path, "export") as file, use_backend("reference", force=True):
         logger.info("Exporting %s.", classifier.run.config.model)
         module = _Outputs(classifier)
         arguments, generator = classifier.run.config.arguments, torch.Generator().manual_seed(0)
@@ -58,7 +58,7 @@ def export_onnx(run: Classifier | str | os.PathLike[str], out: str | os.PathLike
 class _Outputs(nn.Module):
     """What the file computes. It holds a float32 copy of the model on the CPU."""
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Predictor) -> None:
         super().__init__()
         self.model = copy.deepcopy(classifier.model).to("cpu", torch.float32)
         self.calibration = copy.deepcopy(classifier.calibration).to("cpu", torch.float32)

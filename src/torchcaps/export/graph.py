@@ -27,7 +27,7 @@ def convert(module: nn.Module, example: Tensor, outputs: Sequence[str]) -> ir.Mo
     try:
         with _quietly():
             program = torch.onnx.export(
-                _with_onnx_layers(module),
+                _with_onnx_layers(module) if "tokens" in free else module,
                 (example,),
                 dynamic_shapes=(dict.fromkeys(range(len(free)), torch.export.Dim.DYNAMIC),),
                 opset_version=OPSET,

@@ -1,15 +1,15 @@
-"""All that a program needs beside the graph. docs/guides/deploying.md describes each key."""
+"""All that a program needs beside the graph. docs/reference/onnx.md describes each key."""
 
 import json
 
-from torchcaps import __version__
-from torchcaps.inference import Classifier
+from torchcaps.inference import Predictor
+from torchcaps.version import __version__
 
 # Keys may be added. A change to the meaning of one needs a new version.
 FORMAT_VERSION = 1
 
 
-def describe(classifier: Classifier) -> dict[str, str]:
+def describe(classifier: Predictor) -> dict[str, str]:
     """The file's metadata, each value as JSON. It says nothing of where the run or its data lie."""
     thresholds = classifier.thresholds
     inputs = classifier.preprocessing.export_metadata()
@@ -22,6 +22,7 @@ def describe(classifier: Classifier) -> dict[str, str]:
         "labels": classifier.labels,
         "thresholds": thresholds and [thresholds[label] for label in classifier.labels],
         **inputs,
+        **classifier.export_metadata(),
     }
     # A label from a folder name that is not UTF-8 holds surrogates, which JSON takes only escaped.
     return {

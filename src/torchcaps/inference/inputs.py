@@ -21,7 +21,7 @@ def read_inputs(
     options: dict[str, Any],
 ) -> Iterator[tuple[Item, Any]]:
     """Each input in order, with its encoding or else its `error`. `options` are checked at once."""
-    known = ["text_column", "label_column", "label_separator", "sheet", "encoding"]
+    known = ["text_column", "input_column", "label_column", "label_separator", "sheet", "encoding"]
     given = given_options(options, known)
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     if given:

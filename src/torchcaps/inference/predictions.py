@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from torchcaps.data import Item
+
 UNSURE = "(unsure)"
 
 
@@ -10,13 +12,14 @@ class Prediction(NamedTuple):
 
     Attributes:
         input: A path, or a text that was given directly.
-        label: None too where its probability is below `min_probability`.
+        label: None too below `min_probability` or `min_familiarity`.
         row: Where the input is a table, the row.
         probabilities: The calibrated probability of each class.
         top: With `top_k`, the likeliest labels and their probabilities, best first.
-        value: In regression, the number.
+        value: In regression, the number, or None below `min_familiarity`.
         pixels: In segmentation, how many each class has.
         mask: The file to which that mask was written.
+        familiarity: How like the training data the input is, if the run can tell.
     """
 
     input: str
@@ -30,10 +33,16 @@ class Prediction(NamedTuple):
     value: float | None = None
     pixels: dict[str, int] | None = None
     mask: str | None = None
+    familiarity: float | None = None
+
+    @classmethod
+    def of(cls, item: Item, **fields: Any) -> "Prediction":
+        row = None if item.row is None else int(item.row)
+        return cls(item.name, row=row, error=item.error, **fields)
 
     @property
     def answered(self) -> bool:
-        return (self.scores, self.value, self.pixels) != (None, None, None)
+        return (self.scores, self.value, self.pixels, self.familiarity) != (None,) * 4
 
 
 def as_object(prediction: Prediction) -> dict[str, Any]:
@@ -46,13 +55,16 @@ def as_object(prediction: Prediction) -> dict[str, Any]:
         "scores",
         "probabilities",
         "value",
+        "familiarity",
         "mask",
         "pixels",
         "error",
     )
-    single = prediction.scores is not None and prediction.labels is None
+    withheld = None  # The answer's key stays, with null.
+    if prediction.answered and prediction.pixels is None and prediction.labels is None:
+        withheld = "value" if prediction.scores is None else "label"
     values = {key: getattr(prediction, key) for key in keys}
-    content = {k: v for k, v in values.items() if v is not None or (single and k == "label")}
+    content = {key: value for key, value in values.items() if value is not None or key == withheld}
     if prediction.top is not None:
         content["top"] = [{"label": label, "probability": share} for label, share in prediction.top]
     return content
@@ -65,6 +77,8 @@ def as_cells(prediction: Prediction) -> list[str]:
     if prediction.pixels is not None:
         counts = [f"{label}: {count}" for label, count in prediction.pixels.items()]
         return [*filter(None, [prediction.mask]), *counts]
+    if prediction.scores is None:
+        return [UNSURE]
     shares, top = prediction.probabilities or {}, prediction.top or []
     if prediction.labels is not None:
         labels = prediction.labels

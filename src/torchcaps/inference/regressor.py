@@ -3,28 +3,38 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from torchcaps.data import Item
-from torchcaps.inference.classifier import Classifier
 from torchcaps.inference.predictions import Prediction
-from torchcaps.tasks import Task
+from torchcaps.inference.predictor import Paths, Predictor, Request
 
 
-class Regressor(Classifier):
-    """A `Classifier` whose `predict` gives a float for each input. It has no probabilities.
+class Regressor(Predictor):
+    """A `Predictor` of a float for each input. It has no probabilities.
 
     Its `scores` and `capsules` are those of the model's two outputs, `lower` and `higher`.
     """
 
-    def probabilities(self, inputs: Any) -> Tensor:
-        self.run.task.refuse("A probability")
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        threshold: float | None = None,
+        min_probability: float | None = None,
+        min_familiarity: float | None = None,
+    ) -> list[Any]:
+        """The number for each input, or None where it is below `min_familiarity`."""
+        request = Request(threshold, None, min_probability, min_familiarity)
+        return self._values(*self._scores_if_familiar(inputs, request))
 
-    def _answer(
-        self, items: list[Item], scores: Tensor, task: Task, top_k: int | None, least: float
-    ) -> Iterator[Prediction]:
-        values = iter(task.answers(scores.numpy()))
-        for item in items:
-            row = None if item.row is None else int(item.row)
-            value = next(values) if item.error is None else None
-            yield Prediction(item.name, error=item.error, row=row, value=value)
+    def _answer_files(self, paths: Paths, request: Request) -> Iterator[tuple[Item, Prediction]]:
+        return self._answer_by_scores(paths, request, self._fields)
+
+    def _fields(self, scores: Tensor, familiar: np.ndarray) -> Iterator[dict[str, Any]]:
+        return ({"value": value} for value in self._values(scores, familiar))
+
+    def _values(self, scores: Tensor, familiar: np.ndarray) -> list[float | None]:
+        values = self.run.task.decide(scores.numpy()).tolist()
+        return [value if kept else None for value, kept in zip(values, familiar, strict=True)]

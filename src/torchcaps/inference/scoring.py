@@ -1,6 +1,6 @@
 """Running a model over stored inputs, without training it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Literal
 
@@ -18,13 +18,15 @@ BATCH_SIZE = 256
 # Up to here the plain operations are done before the kernels would have loaded.
 FEW_INPUTS = 32
 _BATCH_BYTES = 2**30
+Wanted = Literal["scores", "capsules"] | Callable[[Model, Tensor], Tensor]
+"""One of a model's outputs, or a function that calls the model on a batch."""
 
 
 def apply_model(
     model: Model,
     store: Store,
     indices: np.ndarray,
-    output: Literal["scores", "capsules"] = "scores",
+    output: Wanted = "scores",
     *,
     progress: bool = False,
 ) -> Tensor:
@@ -48,11 +50,13 @@ def apply_model(
 
 
 @contextmanager
-def evaluating(model: Model, output: str, *, few: bool) -> Iterator[Run]:
+def evaluating(model: Model, output: str | Wanted, *, few: bool) -> Iterator[Run]:
     """A function from a batch to one of the model's outputs. With `few`, it loads no kernels."""
     device, was_training = next(model.parameters()).device, model.training
 
     def run(batch: Tensor) -> Tensor:
+        if callable(output):
+            return output(model, batch.to(device))
         if (result := getattr(model(batch.to(device)), output)) is None:
             raise TorchcapsError(f"This model has no {output}. Train a capsule model.")
         return result

@@ -12,7 +12,8 @@ from torchcaps.data.dataset import IN_MEMORY
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.runs import Run
-from torchcaps.tasks.splits import draw_split
+from torchcaps.runs.paths import source_of
+from torchcaps.tasks.splits import draw_split, group_numbers
 
 Data = Any
 """Whatever `read_dataset` takes."""
@@ -51,13 +52,13 @@ def select(
     if data is None:
         dataset = _read_own(run, replace(recorded, **given))
     elif not isinstance(data, str | os.PathLike):
-        dataset = read_dataset(data, DataOptions(**given), hint=run.config.reading)
+        dataset = read_dataset(data, DataOptions(**given), like=run.config.reading)
     else:
         # The run's sheet or encoding suit its own file, even when moved, but perhaps no other.
         namesake = as_path(data, "DATA").resolve().name == Path(run.config.source).name
         base = recorded if namesake else DataOptions()
         own = run.config.fingerprint if namesake and given.keys() <= splitting.keys() else None
-        dataset = read_again(data, replace(base, **given), run.config.reading, own, may_differ=True)
+        dataset = read_again(data, replace(base, **given), run.config.reading, own)
     if dataset.kind != run.config.kind:
         raise TorchcapsError(
             f"{run.path} takes {run.config.kind} input, but {dataset.source} is {dataset.kind}."
@@ -73,7 +74,9 @@ def select(
         last = next(name for name in reversed(SPLITS) if len(splits[name]))
         split = split or (last if fall_back else "test")
     else:
-        if dataset.source == run.config.source != IN_MEMORY:
+        if Path(dataset.source).name == Path(
+            run.config.source
+        ).name != IN_MEMORY and dataset.source.endswith(run.config.source):
             warn(
                 f"{dataset.source} no longer reads as it did in training, so the run's split does "
                 "not apply. Examples that it was trained on may flatter these figures."
@@ -96,6 +99,17 @@ def select(
     return Selection(dataset, split, indices)
 
 
+def groups_of(run: Run, dataset: Dataset, options: dict[str, Any]) -> np.ndarray:
+    """A number that examples share if they are not independent, by these options or the run's."""
+    given = {name: options.get(name) for name in ("group_column", "group_pattern")}
+    try:
+        chosen = DataOptions(**given) if any(given.values()) else run.data_options()
+        groups = group_numbers(dataset, chosen)
+    except TorchcapsError:  # Other data need not have the run's column, or names like its own.
+        groups = dataset.groups
+    return np.arange(len(dataset)) if groups is None else groups
+
+
 def _warn_of_seen(run: Run, dataset: Dataset, indices: np.ndarray) -> None:
     seen = indices[np.isin(dataset.digests[indices], run.seen())]
     if len(seen):
@@ -106,16 +120,18 @@ def _warn_of_seen(run: Run, dataset: Dataset, indices: np.ndarray) -> None:
 
 
 def _read_own(run: Run, options: DataOptions) -> Dataset:
-    source = run.config.source
+    if not run.has_folder:
+        raise TorchcapsError("A wrapped module has no data of its own. Give it some.")
+    source = source_of(run.config)
     logger.info("Reading the run's data, %s.", source)
     own = run.config.fingerprint if options == run.data_options() else None
     try:
-        dataset = read_recorded(source, options, hint=run.config.reading, fingerprint=own)
+        dataset = read_recorded(source, options, run.config.reading, own)
     except TorchcapsError as error:
         raise TorchcapsError(f"{error}\nIf the run's data has moved, give it as DATA.") from error
     if dataset.fingerprint != run.config.fingerprint:
         raise TorchcapsError(
-            f"{source} has changed since the run was trained, or is read with other options, so "
+            f"{source} has changed since the run was trained, or is now read in another way, so "
             "the run's split no longer applies. Give it as DATA to evaluate on it as it is now."
         )
     return dataset

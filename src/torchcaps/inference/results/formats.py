@@ -10,10 +10,10 @@ from contextlib import suppress
 from itertools import chain, count
 from typing import Any
 
-from torchcaps.data.tables.cells import Row
-from torchcaps.data.tables.inputs import Place
-from torchcaps.data.tables.records import typed_fields
-from torchcaps.data.tables.table import Table
+from torchcaps.data.formats.cells import Row
+from torchcaps.data.formats.records import typed_fields
+from torchcaps.data.formats.table import Table
+from torchcaps.data.rows import Place
 from torchcaps.errors import TorchcapsError, warn
 from torchcaps.inference.predictions import Prediction, as_cells, as_object
 from torchcaps.inference.results.destination import Destination
