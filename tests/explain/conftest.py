@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import soundfile
 
 import torchcaps
 
@@ -78,6 +79,23 @@ def noise_folder(write_idx, tmp_path_factory):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="session")
+def small_cnn():
+    return {"model": "cnn", "set": {"channels": [4, 4, 4], "blocks": [1, 1, 1]}}
+
+
+@pytest.fixture(scope="session")
+def sounds(fit, small_cnn, tmp_path_factory):
+    """On half a second of noise, with or without a beep."""
+    folder, rng = tmp_path_factory.mktemp("sounds"), np.random.default_rng(0)
+    for number in range(24):
+        samples = rng.normal(0, 0.01, 4000)
+        samples[1000:1800] += number % 2 * 0.5 * np.sin(np.arange(800))
+        (home := folder / ("hiss", "tone")[number % 2]).mkdir(exist_ok=True)
+        soundfile.write(home / f"{number}.wav", samples, 8000)
+    return fit(folder, **small_cnn)
 
 
 @pytest.fixture(scope="session")

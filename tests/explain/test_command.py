@@ -8,7 +8,7 @@ from PIL import Image
 
 from torchcaps.cli import main
 
-RESULTS = ["results", "mistakes", "training", "model"]
+RESULTS = ["results", "mistakes", "curves", "training", "model"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,5 @@
 import copy
+import io
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from torchcaps import Model, Output, TorchcapsError, explain
 
@@ -41,17 +43,50 @@ def test_it_finds_the_region_that_a_model_reads_at_the_photos_own_size(mff, tmp_
     (found,), (other,) = explain.importance(given), explain.importance(given, "1")
     assert (found.label, found.values.shape) == ("0", (300, 400))
     assert (found.values > np.quantile(found.values, 0.75))[:150, 200:].mean() > 0.8
-    np.testing.assert_allclose(other.values, -found.values, atol=1e-8)
+    assert np.corrcoef(other.values.ravel(), found.values.ravel())[0, 1] < -0.8
     with pytest.raises(TorchcapsError, match="no label '7'"):
         explain.importance(given, "7")
 
 
-def test_the_check_is_what_a_user_would_measure(capsnet):
-    example = explain.held_out(capsnet)[0]
-    (found,), image = explain.importance(example), example.raw[0][0].copy()
-    ink = np.abs(image / 255 - capsnet.preprocessing.background) > 0.1
+class Cross(Model):
+    """Looks for a white cross."""
+
+    def __init__(self):
+        super().__init__()
+        self.shape = torch.nn.Parameter(
+            torch.tensor([[-1.25, 1, -1.25], [1, 1, 1], [-1.25, 1, -1.25]])
+        )
+
+    def forward(self, images):
+        found = torch.nn.functional.conv2d(images, self.shape[None, None]).amax((1, 2, 3))
+        return Output(torch.stack([found, 3 - found], 1).softmax(1))
+
+
+@pytest.mark.parametrize("background", [None, 0.0, 1.0])
+def test_a_map_follows_the_evidence_and_not_the_brightness(capsnet, background):
+    classifier = copy.copy(capsnet)
+    classifier.model, classifier.labels = Cross(), ["cross", "none"]
+    size = {"height": 40, "width": 40, "background": background}
+    classifier.preprocessing = replace(capsnet.preprocessing, **size)
+    distance = np.hypot(*np.mgrid[-20:20, -20:20])
+    image = np.where(distance < 19, 0.3, background or 0) + 0.7 * np.exp(-((distance / 5) ** 4))
+    image[9:12, 27] = image[10, 26:29] = 1
+    given = explain.examples(classifier, (255 * image).astype(np.uint8))
+    values = explain.importance(given, "cross")[0].values
+    assert np.unravel_index(values.argmax(), values.shape) == pytest.approx((10, 27), abs=2)
+    assert np.abs(values[distance < 4]).mean() < values[9:12, 26:29].mean() / 4
+
+
+@pytest.mark.parametrize("drawn", [True, False])
+def test_the_check_is_what_a_user_would_measure(capsnet, drawn):
+    image, background = explain.held_out(capsnet)[0].raw[0][0], capsnet.preprocessing.background
+    ink = np.abs(image / 255 - background) > 0.1
+    plain = round(255 * background)
+    image = np.where(ink, image, plain).astype(np.uint8) if drawn else image
+    (found,) = explain.importance(explain.examples(capsnet, image))
     top = ink & (found.values >= np.sort(found.values[ink])[-round(ink.sum() / 4)])
-    hidden = np.where(top, round(255 * capsnet.preprocessing.background), image).astype(np.uint8)
+    fill = plain if drawn else gaussian_filter(image / 1, len(image) / 8, mode="nearest").round()
+    hidden = np.where(top, fill, image).astype(np.uint8)
     measured = capsnet.probabilities([image, hidden])[:, capsnet.labels.index(found.label)]
     assert measured.tolist() == pytest.approx([found.probability, found.without_top], abs=2e-3)
 
@@ -113,11 +148,13 @@ def test_pretrained_encoders(fit, reviews_csv, bert, bars_folder, vit):
     assert found.values.shape == (20, 20) and found.values.any()
 
 
-def test_every_plot_draws_on_given_axes(mff, text_capsules):
+def test_every_plot_draws_on_given_axes_and_saves_as_pdf(mff, text_capsules, sounds):
     images, texts = explain.held_out(mff, split="all")[:2], explain.held_out(text_capsules)
     single = [*explain.importance(images[0]), *explain.importance(texts[0])]
     single += [explain.confusion(texts), explain.coverage(texts), *explain.connections(texts[0])]
     single += [explain.dimension_sweep(images, dimensions=0), explain.branch_weights(images)]
+    single += [explain.roc(texts), explain.precision_recall(texts)]
+    single += explain.importance(explain.held_out(sounds)[0])
     several = [explain.history(mff), explain.per_class(texts), explain.reconstructions(images)]
     several += [explain.votes(images)["classes"], explain.strongest_phrases(texts[:3])]
     for data in single + several:
@@ -126,6 +163,8 @@ def test_every_plot_draws_on_given_axes(mff, text_capsules):
         drawn = [axes for axes in figure.axes if axes.has_data()]
         assert drawn and min(axes.get_position().x0 for axes in drawn) > 0.5
         assert right.has_data() == any(data is one for one in single)
+        figure.savefig(content := io.BytesIO(), format="pdf")
+        assert content.getvalue().startswith(b"%PDF")
     with pytest.raises(TorchcapsError, match="one matplotlib Axes"):
         single[0].plot(ax=Figure())
 

@@ -18,7 +18,7 @@ def page(classifier, folder, **options):
 @pytest.fixture(autouse=True)
 def _no_curves(monkeypatch):
     """Drawing them is most of a tiny page's time."""
-    monkeypatch.setattr("torchcaps.explain.sections.curves", lambda history: None)
+    monkeypatch.setattr("torchcaps.explain.sections.training", lambda history: None)
 
 
 @pytest.mark.parametrize(

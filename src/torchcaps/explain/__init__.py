@@ -4,6 +4,7 @@
 `plot()` is a matplotlib figure, and whose `plot(ax=...)` draws on axes of yours.
 """
 
+from torchcaps.explain.curves import precision_recall, roc
 from torchcaps.explain.evidence import importance
 from torchcaps.explain.images import branch_weights, dimension_sweep, reconstructions, votes
 from torchcaps.explain.page import write_page
@@ -31,7 +32,9 @@ __all__ = [
     "importance",
     "mistakes",
     "per_class",
+    "precision_recall",
     "reconstructions",
+    "roc",
     "strongest_phrases",
     "suspect_labels",
     "typical",

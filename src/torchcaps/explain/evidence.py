@@ -12,9 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from torchcaps.explain.hiding import Parts, parts_of
+from torchcaps.explain.hiding import parts_of
+from torchcaps.explain.parts import Parts, top_quarter
 from torchcaps.explain.scored import Examples
 from torchcaps.report.canvas import short
+from torchcaps.tasks import Classification
 
 _RANDOM_QUARTERS = 4
 
@@ -49,8 +51,8 @@ class Importance:
 def importance(examples: Examples, label: str | None = None) -> list[Importance]:
     """For each example, how much its pixels, tokens or samples speak for a label.
 
-    Each example costs about a hundred passes through the model, or one for each token of a
-    shorter text.
+    Each example costs about three hundred passes through the model, a hundred with a pretrained
+    encoder, or one for each token of a shorter text.
 
     Args:
         label: Default: each example's predicted label; of several, that with the highest score.
@@ -59,24 +61,19 @@ def importance(examples: Examples, label: str | None = None) -> list[Importance]
     found = []
     for row in tqdm(range(len(examples)), unit="ex", leave=False, disable=None, delay=1):
         example = examples[row]
-        scores = torch.from_numpy(example.scores)
-        merits = example.classifier.run.task.ranking(scores, example.classifier.calibration(scores))
-        predicted = int(np.lexsort((-merits[0].numpy(), ~example.predicted[0]))[0])
         parts = parts_of(example)
-        (one,) = weigh(parts, [predicted if asked is None else asked])
+        (one,) = weigh(parts, [_leading_label(example) if asked is None else asked])
         found.append(replace(one, values=parts.at_own_size(one.values)))
     return found
 
 
 def weigh(parts: Parts, classes: Sequence[int]) -> list[Importance]:
-    """For each of `classes`, from the same trials. Values are at the size that the model gets."""
-    classifier, trials = parts.classifier, parts.trials()
-    losses, whole = parts.losses(trials)
-    maps = parts.share_out(trials, losses[:, classes]).astype(np.float32)
-
+    """For each of `classes`. Values are at the size that the model gets."""
+    classifier, maps = parts.classifier, parts.values(classes).astype(np.float32)
     rankings = [*maps, *parts.random_values(_RANDOM_QUARTERS)]
     quarters = np.stack([top_quarter(one, parts.present) for one in rankings])
-    left = classifier.calibration(parts.scores(quarters))
+    answers = classifier.calibration(parts.scores(np.concatenate([parts.nothing, quarters])))
+    whole, left = answers[0], answers[1:]
     by_chance = left[len(maps) :].mean(0)
     return [
         Importance(
@@ -91,9 +88,10 @@ def weigh(parts: Parts, classes: Sequence[int]) -> list[Importance]:
     ]
 
 
-def top_quarter(values: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Which of the parts that are `present` have the highest values."""
-    candidates, chosen = np.flatnonzero(present), np.zeros(present.shape, bool)
-    order = np.argsort(-values[present], kind="stable")
-    chosen.flat[candidates[order[: max(1, round(len(order) / 4))]]] = True
-    return chosen
+def _leading_label(example: Examples) -> int:
+    """The likeliest of the labels that are given. A regression has one only."""
+    if not isinstance(task := example.classifier.run.task, Classification):
+        return 0
+    scores = torch.from_numpy(example.scores)
+    merits = task.ranking(scores, example.classifier.calibration(scores))
+    return int(np.lexsort((-merits[0].numpy(), ~example.predicted[0]))[0])

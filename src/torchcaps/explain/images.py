@@ -152,17 +152,6 @@ class BranchWeights:
         return plots.heat_map(self.weights, self.examples.names, columns, ("example", "branch"), ax)
 
 
-def can_draw(examples: Examples) -> bool:
-    """Whether the model has a decoder."""
-    if not hasattr(examples.classifier.model, "decode"):
-        return False
-    try:
-        _decode(examples, _capsules(examples[0]), [0])
-    except TorchcapsError:  # A kind of model that may have one, built without.
-        return False
-    return True
-
-
 def reconstructions(examples: Examples) -> Reconstructions:
     """Redraw each image from the capsules of its predicted and its true labels."""
     _require_decoder(examples)
@@ -240,7 +229,7 @@ def _among(offered: Sequence[int], asked: int | Sequence[int] | None, size: int)
 def _require_decoder(examples: Examples) -> None:
     if not len(examples):
         raise TorchcapsError("There are no examples to draw.")
-    if not can_draw(examples):
+    if not examples.classifier.model.can_decode():
         raise lacking(examples, "decoder, and so no drawings")
 
 
@@ -250,6 +239,6 @@ def _capsules(examples: Examples) -> Tensor:
 
 
 def _decode(examples: Examples, capsules: Tensor, classes: Sequence[int]) -> np.ndarray:
-    decode = getattr(examples.classifier.model, "decode")  # noqa: B009 (not every Model has one)
+    decode = examples.classifier.model.decode
     with plain_inference():
         return decode(capsules, torch.tensor(classes, device=capsules.device)).numpy(force=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from torchcaps.data import Item
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option, warn
@@ -15,7 +17,6 @@ from torchcaps.explain.scored import (
     MAX_EXAMPLES,
     Examples,
     as_classifier,
-    check_count,
     from_items,
     from_selection,
     labelled,
@@ -24,18 +25,35 @@ from torchcaps.explain.scored import (
     sampled,
     typical,
 )
-from torchcaps.inference import Classifier
+from torchcaps.inference import Predictor
 from torchcaps.inference.inputs import read_inputs
+from torchcaps.inference.predictor import check_count
 from torchcaps.inference.segmenter import Segmenter
-from torchcaps.inference.selection import Data
+from torchcaps.inference.selection import Data, groups_of
+from torchcaps.models.memory import count_parameters
 from torchcaps.report.page import check_writable, save
+from torchcaps.runs.findings import Findings
 from torchcaps.runs.folder import PAGE
+from torchcaps.tasks import OneLabel, SeveralLabels
 from torchcaps.validation import Positive, check_option
 
 MOST_INPUTS = 24
 IMPORTANCE_SECONDS = 10
 _NAME = "explain"
 _TEMPLATES = {"regress": "explain_regress", "segment": "explain_segment"}
+_WORDING: dict[type, dict[str, str]] = {
+    OneLabel: {
+        "aim": "choose among",
+        "mistakes": "The most confident come first.",
+        "confusion": "",
+    },
+    SeveralLabels: {
+        "aim": "give any of",
+        "mistakes": "Confidently given wrong labels come first, and missing labels last.",
+        "confusion": "An example counts in the row of each label that it has, and off the diagonal "
+        "only for a label given wrongly.",
+    },
+}
 _MOST_ERRORS = 10  # listed on the page
 _LABEL_OPTIONS = ("label_column", "label_separator")
 _Path = str | os.PathLike[str]
@@ -78,7 +96,7 @@ def write_page(
     """
     model, classifier = classifier, as_classifier(classifier)
     run = classifier.run
-    usual = run.path / PAGE if model is classifier else Path(PAGE)
+    usual = run.default_page() if model is classifier else Path(PAGE)
     path = usual if out is None else as_path(out, option("out"))
     if path.is_symlink() and path.parent.resolve() == run.path.resolve():
         raise TorchcapsError(
@@ -96,7 +114,7 @@ def write_page(
     # Beside INPUTs, whose columns may differ, only the options on labels are meant for the data.
     meant = () if data is None else _LABEL_OPTIONS if paths else options
     for_data = {name: value for name, value in options.items() if name in meant}
-    selection = curves = None
+    selection = curves = findings = None
     try:
         selection = labelled(classifier, data, None, for_data)
     except TorchcapsError as error:
@@ -110,7 +128,11 @@ def write_page(
             f"data with {option('data')}.",
         )
     try:
-        curves = sections.curves(performance.history(classifier))
+        curves = sections.training(performance.history(classifier)) if run.has_folder else None
+    except TorchcapsError as error:
+        _notice(notices, str(error))
+    try:
+        findings = Findings.of_run(run)
     except TorchcapsError as error:
         _notice(notices, str(error))
     notices += [f"Not shown: {error}" for error in errors[:_MOST_ERRORS]]
@@ -118,13 +140,15 @@ def write_page(
         notices.append(f"{len(errors) - _MOST_ERRORS:,} more inputs could not be read.")
 
     if isinstance(classifier, Segmenter):
-        content = masks.sections(
-            classifier, items, encoded, selection and sampled(selection, max_examples)
-        )
+        content = masks.sections(classifier, items, encoded, selection, max_examples)
     else:
         given = from_items(classifier, items, encoded) if items else None
         measured = selection and from_selection(classifier, selection, max_examples)
-        content = _SECTIONS[run.task.name](given, measured, seconds)
+        groups = None
+        if selection and run.task.interval_figures:
+            groups = groups_of(run, selection.dataset, for_data)
+            groups = groups[sampled(selection, max_examples).indices]
+        content = _SECTIONS[run.task.name](given, measured, groups, seconds)
     save(
         path,
         _NAME,
@@ -132,13 +156,14 @@ def write_page(
         run=run.path.resolve().name if model is classifier else type(model).__name__,
         model=run.config.model,
         source=Path(run.config.source).name,
-        parameters=sum(parameter.numel() for parameter in classifier.model.parameters()),
+        parameters=count_parameters(classifier.model),
         labels=classifier.labels,
-        wording=run.task.wording,
+        wording=_WORDING.get(type(run.task)),
         notices=notices,
         more_time=option("importance_seconds"),
         least_probability=option("min_probability"),
         curves=curves,
+        findings=findings,
         split=selection and selection.split,
         **content,
     )
@@ -162,7 +187,7 @@ def _notice(notices: list[str], message: str) -> None:
 
 
 def _read(
-    classifier: Classifier, inputs: list[Any], options: dict[str, Any], notices: list[str]
+    classifier: Predictor, inputs: list[Any], options: dict[str, Any], notices: list[str]
 ) -> tuple[list[Item], list[Any], list[str]]:
     items: list[Item] = []
     encoded, errors = [], []
@@ -182,14 +207,15 @@ def _read(
 
 
 def _example_sections(
-    given: Examples | None, measured: Examples | None, seconds: float
+    given: Examples | None, measured: Examples | None, groups: np.ndarray | None, seconds: float
 ) -> dict[str, Any]:
     shown = given or (typical(measured) if measured else None)
     content: dict[str, Any] = dict.fromkeys(
         ("cards", "noun", "shape", "drawings", "votes", "branches", "phrases", "capsule_dim")
     )
     content |= {"own_inputs": given is not None, "routing": None, "control": False}
-    content["results"] = sections.results(measured) if measured else None
+    results = sections.results(measured) if measured else None
+    content |= {"results": results, "headline": results and results["headline"], "numeric": False}
     if shown is None:
         return content
     with plain_inference():
@@ -200,7 +226,7 @@ def _example_sections(
         content["control"] = content["routing"] in CONTROLS
         content["scores_are_lengths"] = scores.allclose(capsules.norm(dim=-1), atol=1e-4)
     if drawn_as := shown.classifier.preprocessing.drawn_as:
-        content |= {"noun": drawn_as} | _FIGURES[drawn_as](shown, measured)
+        content |= cards.layout(shown) | _FIGURES[drawn_as](shown, measured)
         content |= cards.galleries(cards.STYLES[drawn_as], shown, measured, seconds)
     return content
 
@@ -211,7 +237,6 @@ def _text_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
 
 def _image_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
     return {
-        "shape": tuple(shown[0].inputs().shape[1:]),
         "drawings": sections.drawings(shown, measured),
         "votes": sections.votes(shown),
         "branches": sections.branches(shown),
@@ -219,11 +244,12 @@ def _image_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]
 
 
 def _volume_figures(shown: Examples, measured: Examples | None) -> dict[str, Any]:
-    return {"shape": (1, 1, 3), "branches": sections.branches(shown)}
+    return {"branches": sections.branches(shown)}
 
 
 _FIGURES = {
     "image": _image_figures,
+    "row": lambda shown, measured: {},
     "signal": _image_figures,
     "text": _text_figures,
     "volume": _volume_figures,

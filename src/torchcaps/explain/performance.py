@@ -1,21 +1,24 @@
 """How training went and where the model errs. These apply to every model."""
 
 import csv
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.explain.scored import Examples, as_classifier, check_count
+from torchcaps.explain.scored import Examples, as_classifier
+from torchcaps.explain.trend import trend
+from torchcaps.inference.predictor import check_count
 from torchcaps.report import plots
 from torchcaps.runs.files import read_file
 from torchcaps.runs.folder import HISTORY, MODEL
 from torchcaps.runs.tensors import read_tensors
+from torchcaps.tasks import Classification
+from torchcaps.tasks.classification import DOUBTFUL
 
 _VALIDATION = {
     "val_accuracy": "accuracy",
@@ -25,8 +28,7 @@ _VALIDATION = {
     "val_r2": "R²",
     "val_dice": "Dice",
 }
-_LEAST_EPOCHS = 4  # for a trend
-_SUSPECT_FROM = 0.9  # the probability of another label, however weak the model is
+_SHARES = ("val_accuracy", "val_exact_match")
 
 
 @dataclass(frozen=True)
@@ -44,31 +46,24 @@ class History:
 
     @property
     def trend(self) -> str | None:
-        """`improving`, `levelled off` or `overfitted`. None without enough validated epochs.
-
-        The validation figure is averaged over a fifth of the epochs at a time, and a change counts
-        once it exceeds the figure's standard error: twice over for a fall from the peak, which
-        is the luckiest of many.
-        """
-        curve = next((self.columns[key] for key in _VALIDATION if key in self.columns), [])
-        if len(curve) < _LEAST_EPOCHS or not self.validation_examples:
-            return None
-        window, count = max(1, len(curve) // 5), self.validation_examples
-        smooth = np.convolve(curve, np.ones(window) / window, "valid")
-        share = (np.clip(smooth[-1], 0, 1) * count + 1) / (count + 2)
-        error, loss = math.sqrt(share * (1 - share) / count), self.columns["train_loss"]
-        if smooth.max() - smooth[-1] > 2 * error and loss[-1] < loss[smooth.argmax()]:
-            return "overfitted"
-        earlier = smooth[: -max(1, len(curve) // 4)].max()
-        return "improving" if smooth[-1] - earlier > error else "levelled off"
+        """`improving`, `levelled off` or `overfitted`. None if there is too little to tell."""
+        key = next((key for key in _VALIDATION if key in self.columns), "")
+        curve, loss = self.columns.get(key, []), self.columns["train_loss"]
+        return trend(curve, loss, self.validation_examples, is_share=key in _SHARES)
 
     def panels(self) -> dict[str, dict[str, list[float]]]:
         """The curves, by the title of their panel."""
-        lines = {
-            name: self.columns[key] for key, name in _VALIDATION.items() if key in self.columns
+        wanted = {
+            "Loss (lower is better)": {"train_loss": "training", "val_loss": "validation"},
+            "Validation (higher is better)": _VALIDATION | {"train_accuracy": "training accuracy"},
         }
-        loss = {"Training loss (lower is better)": {"loss": self.columns["train_loss"]}}
-        return loss | ({"Validation (higher is better)": lines} if lines else {})
+        if not _VALIDATION.keys() & self.columns.keys():
+            wanted["Training accuracy"] = wanted.pop("Validation (higher is better)")
+        found = {
+            title: {name: self.columns[key] for key, name in names.items() if key in self.columns}
+            for title, names in wanted.items()
+        }
+        return {title: lines for title, lines in found.items() if lines}
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         return plots.curves(self.columns["epoch"], self.panels(), self.kept_epoch, ax)
@@ -92,6 +87,15 @@ class Confusion:
         return [
             (self.labels[i], self.labels[j], int(errors[i, j])) for i, j in pairs if errors[i, j]
         ]
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """The numbers of the labels that are confused, by their errors in both directions.
+
+        The first of a pair is the one that is more often taken for the other.
+        """
+        both = np.triu(self.counts + self.counts.T, 1)
+        found = np.argwhere(both)[np.argsort(-both[both > 0], kind="stable")].tolist()
+        return [(i, j) if self.counts[i, j] >= self.counts[j, i] else (j, i) for i, j in found]
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         titles = ("true label", "predicted")
@@ -152,7 +156,7 @@ def confusion(examples: Examples) -> Confusion:
 def per_class(examples: Examples) -> Figures:
     """Precision, recall, F1 and AUROC of each label, and the overall figures."""
     targets, calibration = examples.known_targets(), examples.classifier.calibration
-    return Figures(examples._task.report(examples.scores, targets, calibration))
+    return Figures(examples.classifier.task().report(examples.scores, targets, calibration))
 
 
 def coverage(examples: Examples) -> Coverage:
@@ -171,14 +175,15 @@ def mistakes(examples: Examples, count: int = 12) -> Examples:
     """
     check_count("count", count)
     wrong = examples.predicted != examples.known_targets()
-    return examples[_ranked(examples._task.confidence(examples.scores), wrong)[:count]]
+    confidence = cast(Classification, examples.classifier.task()).confidence(examples.scores)
+    return examples[_ranked(confidence, wrong)[:count]]
 
 
 def suspect_labels(examples: Examples, count: int = 12) -> Examples:
     """The examples whose own label is probably wrong, the likeliest first.
 
-    The model gives each a label that it lacks, with a probability of at least 0.9 and at least
-    that label's mean among the examples that do have it.
+    They are the mistakes with a doubt of 0.9 or more, ranked as by `torchcaps.audit`. A model
+    learns its training labels by heart, so for those use `audit`.
     """
     check_count("count", count)
     return examples[suspect_rows(examples)[:count]]
@@ -191,10 +196,9 @@ def mistake_rows(examples: Examples) -> list[int]:
 
 
 def suspect_rows(examples: Examples) -> list[int]:
-    targets, probabilities = examples.known_targets(), examples.probabilities
-    usual = (probabilities * targets).sum(0) / np.maximum(targets.sum(0), 1)
-    sure = probabilities >= np.maximum(usual, _SUSPECT_FROM)
-    return _ranked(probabilities, examples.predicted & ~targets & sure)
+    targets, task = examples.known_targets(), cast(Classification, examples.classifier.task())
+    doubts = task.doubts(examples.probabilities, targets)[:, None]
+    return _ranked(doubts, (examples.predicted != targets) & (doubts >= DOUBTFUL))
 
 
 def _ranked(values: np.ndarray, marked: np.ndarray) -> list[int]:

@@ -48,18 +48,17 @@ def evenness(couplings: Iterable[np.ndarray]) -> Evenness:
     return Evenness(1 / parents, float(shares.max(1).mean()), float(entropy))
 
 
-def routing_name(examples: Examples) -> str:
-    """The model's algorithm. Runs from before there was a choice store none."""
-    return examples.classifier.run.config.arguments.get("routing", "dynamic")
+def routing_name(examples: Examples) -> str | None:
+    """The model's algorithm, if it offers a choice."""
+    return examples.classifier.run.config.arguments.get("routing")
 
 
 def trace(examples: Examples) -> Trace | None:
     """What routing did in one batch, or None if the model reports no routing."""
-    method = getattr(examples.classifier.model, "trace", None)
     try:
         with plain_inference():
-            return method(examples.inputs()) if method else None
-    except NotImplementedError:
+            return examples.classifier.model.trace(examples.inputs())
+    except NotImplementedError:  # A user's own routing need not report its couplings.
         return None
 
 

@@ -14,13 +14,15 @@ from torch import Tensor
 from torchcaps.data import Item
 from torchcaps.data.targets import multi_hot
 from torchcaps.errors import TorchcapsError
-from torchcaps.inference import Classifier
+from torchcaps.inference import Predictor
+from torchcaps.inference.predictor import check_count
 from torchcaps.inference.scoring import apply_model
 from torchcaps.inference.segmenter import Segmenter
 from torchcaps.inference.selection import Data, Selection, select
 from torchcaps.kinds import Store
 from torchcaps.ops.backend import use_backend
-from torchcaps.tasks import Task
+from torchcaps.tasks import Classification
+from torchcaps.tasks.base import needs_classes
 
 MAX_EXAMPLES = 10_000
 
@@ -37,7 +39,7 @@ class Examples:
         available: The examples in that split, of which these may be a sample.
     """
 
-    classifier: Classifier
+    classifier: Predictor
     scores: np.ndarray
     targets: np.ndarray | None
     split: str | None
@@ -48,6 +50,7 @@ class Examples:
     _raw: Sequence[Any]
     _source: str = ""
     values: np.ndarray | None = None
+    _window: int = 0
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -90,19 +93,28 @@ class Examples:
         return [self._raw[index] for index in self._indices]
 
     @property
-    def thresholds(self) -> np.ndarray | None:
-        """The score from which each label is given, if an example may have several."""
-        values = self._task.thresholds
-        return np.array(values) if values else None
+    def starts(self) -> list[int]:
+        """The sample at which each begins, if it is a window of a longer recording. Else 0."""
+        found = []
+        for index in self._indices.tolist():
+            first = index
+            while self._window and first and self._name(first - 1) == self._name(index):
+                first -= 1
+            found.append((index - first) * self._window)
+        return found
 
     @property
-    def _task(self) -> Task:
-        return self.classifier._task()
+    def thresholds(self) -> np.ndarray | None:
+        """The score from which each label is given, if an example may have several."""
+        values = self.classifier.task().thresholds
+        return np.array(values) if values else None
 
     @property
     def predicted(self) -> np.ndarray:
         """Bool (examples, classes)."""
-        return self._task.chosen(self.scores)
+        if isinstance(task := self.classifier.task(), Classification):
+            return task.chosen(self.scores)
+        return np.ones((len(self), 1), bool)
 
     def named(self, chosen: np.ndarray) -> list[str]:
         """The labels in one row of `targets` or `predicted`."""
@@ -117,7 +129,7 @@ class Examples:
     def known_targets(self) -> np.ndarray:
         """`targets`, for a figure that cannot do without."""
         if self.values is not None:
-            self._task.refuse("This figure")
+            raise needs_classes(self.classifier.run.task, "This figure")
         if self.targets is None:
             raise TorchcapsError("This figure needs true labels. Take the examples from held_out.")
         return self.targets
@@ -142,14 +154,14 @@ class Examples:
         return self[_sample(len(self), count)]
 
 
-def as_classifier(model: Any) -> Classifier:
+def as_classifier(model: Any) -> Predictor:
     """Itself, or that of a fitted `CapsuleClassifier`."""
-    if not isinstance(model, Classifier) and not hasattr(type(model), "classifier_"):
+    if not isinstance(model, Predictor) and not hasattr(type(model), "classifier_"):
         raise TorchcapsError(
-            "Give what torchcaps.load or torchcaps.train returns, or a fitted CapsuleClassifier; "
+            "Give what torchcaps.load, train or wrap returns, or a fitted CapsuleClassifier; "
             f"got {type(model).__name__}."
         )
-    return model if isinstance(model, Classifier) else model.classifier_
+    return model if isinstance(model, Predictor) else model.classifier_
 
 
 def raw_items(model: Any, inputs: Any) -> list[Item]:
@@ -167,7 +179,7 @@ def examples(classifier: Any, inputs: Any) -> Examples:
     return from_items(classifier, items, [classifier.preprocessing.encode(x.raw) for x in items])
 
 
-def from_items(classifier: Classifier, items: Sequence[Item], encoded: Sequence[Any]) -> Examples:
+def from_items(classifier: Predictor, items: Sequence[Item], encoded: Sequence[Any]) -> Examples:
     """Score inputs that have been read and encoded."""
     _check_one_answer(classifier)
     if not items:
@@ -205,11 +217,11 @@ def held_out(
 
 
 def labelled(
-    classifier: Classifier, data: Data | None, split: str | None, options: dict[str, Any]
+    classifier: Predictor, data: Data | None, split: str | None, options: dict[str, Any]
 ) -> Selection:
     """The examples of `held_out`, once their targets are known to fit the run."""
     selection = select(classifier.run, data, split, options, fall_back=True)
-    classifier._task().targets_of(selection.dataset, selection.indices)
+    classifier.task().targets_of(selection.dataset, selection.indices)
     return selection
 
 
@@ -217,9 +229,9 @@ def sampled(selection: Selection, count: int) -> Selection:
     return selection._replace(indices=selection.indices[_sample(len(selection.indices), count)])
 
 
-def from_selection(classifier: Classifier, selection: Selection, max_examples: int) -> Examples:
+def from_selection(classifier: Predictor, selection: Selection, max_examples: int) -> Examples:
     dataset, split, indices = sampled(selection, max_examples)
-    targets = classifier._task().targets_of(dataset, indices)
+    targets = classifier.task().targets_of(dataset, indices)
     store = classifier.preprocessing.encode_dataset(dataset)
     scores = apply_model(classifier.model, store, indices, progress=True).numpy()
     numeric = targets.dtype.kind == "f"
@@ -237,10 +249,11 @@ def from_selection(classifier: Classifier, selection: Selection, max_examples: i
         dataset.inputs,
         Path(dataset.source).name,
         targets if numeric else None,
+        dataset.reading.window or 0,
     )
 
 
-def _check_one_answer(classifier: Classifier) -> None:
+def _check_one_answer(classifier: Predictor) -> None:
     if isinstance(classifier, Segmenter):
         raise TorchcapsError("A run that segments has no such figures. Use explain.write_page.")
 
@@ -259,11 +272,6 @@ def typical(examples: Examples, count: int = 10) -> Examples:
             candidates.append(rows[np.argsort(np.abs(scores - np.median(scores)))].tolist())
     turns = (rows[turn] for turn in range(count) for rows in candidates if turn < len(rows))
     return examples[list(dict.fromkeys(turns))[:count]] if candidates else examples[:count]
-
-
-def check_count(name: str, count: object) -> None:
-    if not isinstance(count, int) or count < 1:
-        raise TorchcapsError(f"{name} must be a whole number from 1; got {count!r}.")
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """The figures in the form that the page's template takes: names, numbers and pictures."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from torchcaps.explain import cards, images, performance, texts
+from torchcaps.explain import cards, curves, images, performance, texts
+from torchcaps.explain.headline import headline
 from torchcaps.explain.routing import CONTROLS, evenness, routing_name
 from torchcaps.explain.scored import Examples
 from torchcaps.report import pictures, plots
@@ -14,10 +16,10 @@ from torchcaps.tasks.one_label import wilson_interval
 Section = dict[str, Any]
 
 _MOST_CLASSES = 10  # beside one example
-_MOST_TABULATED = 24  # classes in a confusion matrix with numbers
-_FEW_EXAMPLES = 200  # With fewer, an accuracy of 90 % is uncertain by over four points.
+_MOST_TABULATED, _MOST_NARROW = 24, 10  # classes in a confusion matrix, and in one on a phone
+_MOST_PAIRS = 200
 _TILE_SIDE = 64
-_SWEEP_BYTES = 2_500_000
+_SWEEP_BYTES = 2_000_000
 _OPEN_DIMENSIONS = 16
 _DRAWN_MISTAKES, _ROUGH_SWEEPS = 6, 3
 _FAITHFUL_FROM = 0.5  # the share of the images' variation that the decoder's drawings keep
@@ -26,7 +28,7 @@ _PHRASE_TEXTS, _SHADED_TEXTS = 500, 6
 _LEAST_EXCESS = 0.02
 
 
-def curves(history: performance.History) -> Section:
+def training(history: performance.History) -> Section:
     epochs, panels = history.columns["epoch"], {}
     for title, lines in history.panels().items():
         with canvas(4.3, 2.7) as figure:
@@ -36,36 +38,51 @@ def curves(history: performance.History) -> Section:
 
 
 def results(measured: Examples) -> Section:
-    confusion, figures = performance.confusion(measured), performance.per_class(measured).values
-    counts, wrong = confusion.counts, len(performance.mistake_rows(measured))
+    figures, targets = performance.per_class(measured).values, measured.known_targets()
+    wrong, coverage = len(performance.mistake_rows(measured)), None
+    if "coverage" in figures and wrong:
+        coverage = _chart(performance.Coverage(figures["coverage"]), 2.9)
+    exact = {"exact_match_interval": wilson_interval(1 - wrong / len(measured), len(measured))}
+    task, ranked = measured.classifier.task(), curves.have_curves(measured).sum()
+    kinds = {"ROC curves": curves.roc, "Precision-recall curves": curves.precision_recall}
+    return {
+        "headline": headline(task, figures | exact, targets, measured.available),
+        "figures": figures,
+        "wrong": wrong,
+        "coverage": coverage,
+        "curves": {title: _chart(one(measured), 4) for title, one in kinds.items() if ranked},
+        "more_curves": ranked > curves.MOST_CURVES,
+    } | _confusion(performance.confusion(measured), targets.sum(0))
+
+
+def _chart(data: Any, height: float) -> str:
+    with canvas(4.3, height) as figure:
+        data.plot(ax=figure.subplots())
+    return figure_uri(figure)
+
+
+def _confusion(confusion: performance.Confusion, sizes: np.ndarray) -> Section:
+    """Of many labels, the matrix holds the most confused, with each beside its partner."""
+    counts, pairs = confusion.counts, confusion.pairs()
     errors = counts - np.diag(counts.diagonal())
     # Errors have a scale of their own: beside the diagonal, a good model's would all be white.
-    shades = np.diag(counts.diagonal() / np.maximum(measured.known_targets().sum(0), 1))
-    shades -= np.sqrt(errors / max(errors.max(), 1))
-    tabulated, coverage = len(counts) <= _MOST_TABULATED, None
-    if "coverage" in figures and wrong:
-        with canvas(4.3, 2.9) as figure:
-            performance.Coverage(figures["coverage"]).plot(ax=figure.subplots())
-        coverage = figure_uri(figure)
-    exact = wilson_interval(1 - wrong / len(measured), len(measured))
+    shades = np.sqrt(errors / max(errors.max(), 1))
+    shades -= np.diag(counts.diagonal() / np.maximum(sizes, 1))
+    ranked = list(dict.fromkeys([*chain(*pairs), *range(len(counts))]))
+    shown = ranked[:_MOST_TABULATED] if len(counts) > _MOST_TABULATED else sorted(ranked)
     return {
-        "split": measured.split,
-        "available": measured.available,
-        "figures": figures,
-        "interval": figures.get("accuracy_interval", exact),
-        "few": len(measured) < _FEW_EXAMPLES,
-        "wrong": wrong,
-        "counts": counts.tolist() if tabulated else None,
-        "shades": shades.tolist() if tabulated else None,
-        "picture": pictures.picture_uri(pictures.heat(-shades)),
-        "commonest": confusion.commonest(8),
-        "coverage": coverage,
+        "counts": counts,
+        "shades": shades,
+        "tabulated": shown,
+        "narrow": ranked[:_MOST_NARROW],
+        "pairs": pairs[:_MOST_PAIRS],
+        "confused": len(pairs),
     }
 
 
 def drawings(shown: Examples, measured: Examples | None) -> Section | None:
     """Inputs beside the decoder's drawings, and how much of the inputs those keep."""
-    if not images.can_draw(shown):
+    if not shown.classifier.model.can_decode():
         return None
     groups = [images.reconstructions(shown)]
     if measured and len(worst := performance.mistakes(measured, _DRAWN_MISTAKES)):

@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.explain.routing import Evenness, evenness, lacking, trace
-from torchcaps.explain.scored import Examples, check_count
+from torchcaps.explain.scored import Examples
+from torchcaps.inference.predictor import check_count
 from torchcaps.models.base import PhraseRoute, Trace
 from torchcaps.report import plots
 
@@ -108,7 +109,7 @@ class StrongestPhrases:
 
 def has_connections(examples: Examples) -> bool:
     """Whether the model routes the tokens of a text."""
-    return hasattr(examples.classifier.preprocessing, "spans") and bool(trace(examples[0]))
+    return _text_trace(examples[0]) is not None
 
 
 def connections(examples: Examples) -> list[Connections]:
@@ -149,20 +150,26 @@ def excess(strengths: np.ndarray) -> np.ndarray:
 
 def routes(batch: Examples, found: Trace | None = None) -> list[PhraseRoute]:
     """How phrases reach the classes. `found` is the batch's trace, if that is at hand."""
-    if describe := getattr(batch.classifier.model, "phrase_routes", None):
-        return describe()
+    if described := batch.classifier.model.phrase_routes():
+        return described
     # Otherwise there is one layer, with the same number of children for every token.
     found = found or trace(batch)
     assert found is not None
     ((name, couplings),) = found.couplings.items()
+    if batch.classifier.model.takes_backbone:  # Its inputs hold n-grams beside the tokens.
+        return [PhraseRoute(name, types=batch.classifier.run.config.arguments["types"])]
     return [PhraseRoute(name, types=couplings[-1].shape[1] // batch.inputs().shape[1])]
+
+
+def _text_trace(batch: Examples) -> Trace | None:
+    return trace(batch) if batch.classifier.preprocessing.has_tokens else None
 
 
 def _each(examples: Examples) -> Iterator[tuple[int, Connections]]:
     preprocessing: Any = examples.classifier.preprocessing
     for rows in examples.batches(_BATCH):
         batch = examples[rows]
-        found = trace(batch) if hasattr(preprocessing, "spans") else None
+        found = _text_trace(batch)
         if found is None:
             raise lacking(examples, "routing of text, and so no connection strengths")
         paths = routes(batch, found)

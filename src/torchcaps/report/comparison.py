@@ -1,11 +1,9 @@
 """The result of `torchcaps compare` as tables, for the terminal and for a page."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from torchcaps.report.page import save
 
 PAGE = "compare"
 METRICS = {
@@ -17,6 +15,7 @@ METRICS = {
     "dice": "Dice",
 }
 WIDTH = 100
+_TOO_FEW = "too few trainings for a range"
 _OUTCOMES = {
     "better": "better",
     "worse": "worse",
@@ -27,17 +26,16 @@ Result = Mapping[str, Any]
 
 
 class Table(NamedTuple):
-    """Cells as text. The first `names` columns hold words, and the rest figures."""
+    """Cells as text. The first column holds names, and the rest figures."""
 
     title: str
     head: list[str]
     rows: list[list[str]]
-    names: int = 1
 
     def text(self) -> str:
         lines = [self.head, *self.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        sides = ["<" if number < self.names else ">" for number in range(len(widths))]
+        sides = [">" if number else "<" for number in range(len(widths))]
         forms = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
         cells = ("  ".join(map(format, line, forms)).rstrip() for line in lines)
         return "\n".join([textwrap.fill(self.title, WIDTH), *cells])
@@ -55,24 +53,16 @@ def budget_text(minutes: float | None, epochs: int | None) -> str:
     return f"{60 * minutes:.3g} s" if minutes < 2 else f"{round(minutes, 1):g} min"
 
 
-def described(name: str, entry: Result) -> str:
-    """A model of the result in plain words."""
-    rivals = {
-        "uniform": " without routing",
-        "tfidf": " on word counts",
-        "linear-probe": " on the encoder's features",
-    }
-    return entry["model"] + rivals.get(name, "")
-
-
-def recommended(result: Result) -> str:
-    name = result["recommendation"]["model"]
-    return described(name, result["models"][name])
+def headline(result: Result) -> str:
+    if not result["conclusive"]:
+        return "No model can be recommended yet"
+    return f"Use {result['models'][result['recommendation']['model']]['title']}"
 
 
 def setup(result: Result) -> str:
     """What was trained and tested, in a sentence."""
     sizes, seeds = result["examples"], len(result["seeds"])
+    budget = result["budget"]
     parts = [
         f"{len(result['labels']):,} classes" if result["labels"][1:] else "a number to predict",
         f"{sizes['train']:,} training and {sizes['test']:,} test examples"
@@ -83,7 +73,7 @@ def setup(result: Result) -> str:
         ),
         *([f"{result['folds']} folds"] if result["folds"] else []),
         f"{seeds} seed{'' if seeds == 1 else 's'}",
-        f"{budget_text(**result['budget'])} a training",
+        *([f"{budget_text(**budget)} a training"] if not result["variants"] else []),
     ]
     return "; ".join(parts) + "."
 
@@ -91,10 +81,13 @@ def setup(result: Result) -> str:
 def tables(result: Result) -> dict[str, Table]:
     """`quality`, `costs` and `differences`; for images also `distortions`."""
     models, level = result["models"], f"{result['confidence']:.0%}"
-    known = [name for name in METRICS if name in models["capsule"]]
+    first = next(iter(models.values()))
+    known = [name for name in METRICS if name in first]
 
     def shares(title: str, keys: Mapping[str, str]) -> Table:
-        rows = [[name, *(_share(entry, key) for key in keys)] for name, entry in models.items()]
+        rows = [[one["title"], *(_share(one, key) for key in keys)] for one in models.values()]
+        if any(key in one["too_few_trainings"] for one in models.values() for key in keys):
+            title += f". A star means {_TOO_FEW}"
         return Table(title, ["model", *keys.values()], rows)
 
     found = {
@@ -104,7 +97,7 @@ def tables(result: Result) -> dict[str, Table]:
         )
     }
     if amounts := result["distortions"]:
-        main = next(name for name in known if f"rotated_{name}" in models["capsule"])
+        main = next(name for name in known if f"rotated_{name}" in first)
         found["distortions"] = shares(
             f"The {METRICS[main]} on distorted test images",
             {
@@ -122,27 +115,30 @@ def tables(result: Result) -> dict[str, Table]:
     }
     found["costs"] = Table(
         "One training: speeds in examples a second, and coupling entropy (1 is uniform)",
-        ["model", "built as", *(heading for heading, _ in columns.values())],
+        ["model", *(heading for heading, _ in columns.values())],
         [
-            [name, entry["model"], *(_cell(entry[key], form) for key, (_, form) in columns.items())]
-            for name, entry in models.items()
-        ],
-        names=2,
-    )
-    found["differences"] = Table(
-        f"The capsule model's lead in {METRICS[result['metric']]}, in percentage points",
-        ["against", "lead", "likely range", "the capsule model is"],
-        [
-            [
-                name,
-                f"{100 * one['difference']:+z.1f}",
-                "{:+.1f} to {:+.1f}".format(*(100 * end for end in one["interval"])),
-                _OUTCOMES[one["outcome"]],
-            ]
-            for name, one in result["differences"].items()
+            [entry["title"], *(_cell(entry[key], form) for key, (_, form) in columns.items())]
+            for entry in models.values()
         ],
     )
-    return found
+    metric, ours = METRICS[result["metric"]], first["title"]
+    title = f"The lead of {ours} in {metric}, in percentage points"
+    head = ["against", "lead", "likely range", "it is"]
+    if result["variants"]:
+        title = f"The difference in {metric} from {ours}, in percentage points"
+        head = ["variant", "difference", *head[2:]]
+    rows = [
+        [
+            models[name]["title"],
+            f"{100 * one['difference']:+z.1f}",
+            _TOO_FEW
+            if one["too_few_trainings"]
+            else "{:+.1f} to {:+.1f}".format(*(100 * end for end in one["interval"])),
+            _OUTCOMES[one["outcome"]],
+        ]
+        for name, one in result["differences"].items()
+    ]
+    return found | {"differences": Table(title, head, rows)}
 
 
 def as_text(result: Result, name: str) -> str:
@@ -151,7 +147,7 @@ def as_text(result: Result, name: str) -> str:
     advice = result["recommendation"]
     reason = textwrap.fill(advice["reason"], WIDTH, break_on_hyphens=False)
     blocks = [
-        f"Use {recommended(result)}.\n{reason}\n\n  {advice['command']}",
+        f"{headline(result)}.\n{reason}\n\n  {advice['command']}",
         textwrap.fill(f"{name}: {setup(result)}", WIDTH),
         *(table.text() for table in tables(result).values()),
         "\n".join(textwrap.fill(clause, WIDTH) for clause in clauses),
@@ -163,32 +159,44 @@ def write_page(path: Path, result: Result) -> None:
     """One self-contained HTML file."""
     from torchcaps.report.canvas import figure_uri
     from torchcaps.report.intervals import Span, spans
+    from torchcaps.report.page import save
 
-    metric = result["metric"]
+    metric, models = result["metric"], result["models"]
+
+    def span(value: float, ends: list[float], vague: bool, seeds: Sequence[float] = ()) -> Span:
+        return Span(value, [value, value] if vague else ends, seeds)
+
     scores = {
-        name: Span(entry[metric], entry[f"{metric}_interval"], entry["per_seed"][metric])
-        for name, entry in result["models"].items()
+        entry["title"]: span(
+            entry[metric],
+            entry[f"{metric}_interval"],
+            metric in entry["too_few_trainings"],
+            entry["per_seed"][metric],
+        )
+        for entry in models.values()
     }
     leads = {
-        name: Span(one["difference"], one["interval"])
+        models[name]["title"]: span(one["difference"], one["interval"], one["too_few_trainings"])
         for name, one in result["differences"].items()
     }
+    lead = "difference from the first" if result["variants"] else "the capsule model's lead"
     save(
         path,
         PAGE,
         result=result,
         source=Path(result["data"]).name,
         setup=setup(result),
-        recommended=recommended(result),
-        described={name: described(name, entry) for name, entry in result["models"].items()},
+        headline=headline(result),
         metric=METRICS[metric],
         tables=tables(result),
         scores=figure_uri(spans(scores, f"{METRICS[metric]} (%)")),
-        leads=figure_uri(spans(leads, "the capsule model's lead (points)", reference=0)),
+        leads=figure_uri(spans(leads, f"{lead} (points)", reference=0)),
     )
 
 
 def _share(entry: Result, key: str) -> str:
+    if key in entry["too_few_trainings"]:
+        return f"{100 * entry[key]:.1f} *"
     low, high = (100 * end for end in entry[f"{key}_interval"])
     return f"{100 * entry[key]:.1f} ({low:.1f}-{high:.1f})"
 

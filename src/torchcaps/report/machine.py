@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchcaps import __version__
+from torchcaps.version import __version__
 
 
 def machine() -> dict[str, Any]:

@@ -10,7 +10,6 @@ from PIL import Image
 # Below, at and above a neutral value. Blue and orange stay apart in every colour blindness.
 DIVERGING = ("#2f6fb5", "#f7f6f3", "#d9590b")
 _LOSSLESS_BYTES, _SMALL_LOSSLESS_BYTES = 200_000, 6000
-_MOST_LINES, _MOST_POINTS = 8, 400
 
 
 def displayable(image: np.ndarray) -> np.ndarray:
@@ -76,25 +75,12 @@ def picture_uri(pixels: np.ndarray, *, small: bool = False) -> str:
     return data_uri(content.getvalue(), "image/jpeg")
 
 
-def lines_uri(signal: np.ndarray) -> str:
-    """(channels, length) as a data URI of SVG, with a line for each of the first channels."""
-    lines, length = signal[:_MOST_LINES], signal.shape[1]
-    heights = 97 - 94 * (lines - lines.min()) / max(np.ptp(lines), 1e-12)
-    places = np.arange(length)
-    if length > _MOST_POINTS:  # Each stretch keeps its lowest and its highest value.
-        starts = np.linspace(0, length, _MOST_POINTS // 2, endpoint=False).astype(int)
-        ends = [extreme.reduceat(heights, starts, 1) for extreme in (np.minimum, np.maximum)]
-        places, heights = starts.repeat(2), np.stack(ends, -1).reshape(len(lines), -1)
-    across = 400 * (places + 0.5) / length
-    path = "".join(
-        "M" + " ".join(f"{x:.1f} {y:.0f}" for x, y in zip(across, line, strict=True))
-        for line in heights
-    )
-    svg = (
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 400 100"><path fill="#fff" '
-        f'd="M0 0H400V100H0"/><path fill="none" stroke="#1f2328" d="{path}"/></svg>'
-    )
-    return data_uri(svg.encode(), "image/svg+xml")
+def classes_uri(classes: np.ndarray, colours: np.ndarray) -> str:
+    """Small whole numbers (height, width) as a data URI, with a row of RGBA `colours` for each."""
+    picture = Image.fromarray(classes.astype(np.uint8))
+    picture.putpalette(colours.tobytes(), "RGBA")
+    picture.save(content := io.BytesIO(), "png")
+    return data_uri(content.getvalue(), "image/png")
 
 
 def data_uri(content: bytes, media_type: str) -> str:

@@ -20,6 +20,7 @@ _DIVERGING = LinearSegmentedColormap.from_list("diverging", DIVERGING)
 _MOST_TICKS = 60
 _MOST_NUMBERS = 400
 _MOST_BARS = 40
+_MOST_BANDS = 2000
 
 
 def curves(
@@ -59,6 +60,29 @@ def trade_off(
         axes.set(xlim=(None, 1.002), ylim=(None, min(axes.get_ylim()[1], 1.001)))
         axes.lines[-1].set_clip_on(False)
         axes.grid()
+    return figure
+
+
+def rates(
+    lines: Sequence[tuple[str, np.ndarray, np.ndarray]],
+    titles: tuple[str, str, str],
+    ax: Axes | None,
+    *,
+    steps: bool = False,
+) -> Figure:
+    """Named lines from 0 to 1 both ways. `titles` names the two axes and the legend.
+
+    Unless they are drawn as `steps`, the diagonal is too.
+    """
+    with axes_grid((4.3, 4), ax) as (figure, ((axes,),)):
+        style = "steps-post" if steps else "default"
+        drawn = [axes.plot(x, y, lw=1.4, drawstyle=style)[0] for _, x, y in lines]
+        if not steps:
+            axes.plot([0, 1], [0, 1], ":", color=MUTED, lw=1)
+        axes.set(xlabel=titles[0], ylabel=titles[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+        corner = "lower left" if steps else "lower right"
+        look: dict = {"fontsize": 8, "frameon": True, "edgecolor": "none"}
+        axes.legend(drawn, [name for name, *_ in lines], title=titles[2], loc=corner, **look)
     return figure
 
 
@@ -130,14 +154,20 @@ def values_over_image(values: np.ndarray, image: np.ndarray, title: str, ax: Axe
 
 
 def values_behind_signal(
-    values: np.ndarray, signal: np.ndarray, title: str, ax: Axes | None
+    values: np.ndarray,
+    signal: np.ndarray,
+    times: np.ndarray,
+    titles: tuple[str, str],
+    ax: Axes | None,
 ) -> Figure:
-    """Signed values (length,) as a band behind the lines of (channels, length)."""
-    extent = (-0.5, len(values) - 0.5, signal.min() - 0.1, signal.max() + 0.1)
+    """Signed values as a band behind (channels, length). `titles` names the plot and the time."""
+    half = (times[1] - times[0]) / 2 if len(times) > 1 else 0.5
     with axes_grid((6, 2.4), ax) as (figure, ((axes,),)):
-        axes.imshow(_tinted(values[None]), extent=extent, aspect="auto", alpha=0.7)
-        axes.plot(signal.T, color=INK, lw=1)
-        axes.set(title=title, xlabel="sample", ylabel="standardised value")
+        axes.plot(times, signal.T, color=INK, lw=1)
+        extent = (times[0] - half, times[-1] + half, *axes.get_ylim())
+        band = values[:: len(values) // _MOST_BANDS + 1]
+        axes.imshow(_tinted(band[None]), extent=extent, aspect="auto", alpha=0.7)
+        axes.set(title=titles[0], xlabel=titles[1], ylabel="value")
     return figure
 
 
@@ -173,7 +203,7 @@ def image_grid(
 ) -> Figure:
     """(rows, columns, channels, height, width), edge to edge."""
     height, width = images.shape[-2:]
-    size = (1.2 + 0.5 * len(columns), 0.5 + 0.5 * len(rows) * height / width)
+    size = (1.7 + 0.5 * len(columns), 0.3 + 0.5 * len(rows) * height / width)
     with axes_grid(size, ax) as (figure, ((axes,),)):
         show_image(axes, np.block([list(row) for row in images]))
         axes.set_xticks((np.arange(len(columns)) + 0.5) * width - 0.5, columns, fontsize=8)

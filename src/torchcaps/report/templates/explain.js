@@ -1,3 +1,23 @@
+// A press on a picture gives its card the page's whole width, and another takes that back.
+for (const button of document.querySelectorAll(".zoom")) {
+  button.addEventListener("click", () => {
+    const card = button.closest(".card");
+    const enlarged = card.classList.toggle("enlarged");
+    for (const one of card.querySelectorAll(".zoom")) one.ariaExpanded = enlarged;
+    button.scrollIntoView({ block: "center" });
+  });
+}
+
+// A volume's slider takes the layers of its pictures from the chosen slice.
+for (const slider of document.querySelectorAll(".slices input")) {
+  const label = slider.parentElement;
+  slider.addEventListener("input", () => {
+    const slice = label.querySelectorAll("i")[(slider.value - slider.min) / slider.step];
+    label.previousElementSibling.style.cssText = slice.style.cssText;
+    label.querySelector("output").value = slider.value;
+  });
+}
+
 // A slider picks a column of its sweep's sheet of drawings.
 for (const slider of document.querySelectorAll(".sliders input")) {
   const tile = slider.closest("label");
@@ -87,14 +107,5 @@ if (list) {
   for (const link of document.querySelectorAll("a[data-label]")) {
     link.addEventListener("click", () => filter(link.dataset.label, link.dataset.taken));
   }
-  // The picture's cells may be smaller than a finger, so the nearest one with examples is taken.
-  document.querySelector(".matrix")?.addEventListener("click", ({ target, offsetX, offsetY }) => {
-    const scale = target.naturalWidth / target.clientWidth;
-    const distance = ([row, column]) => Math.hypot(row - offsetY * scale + 0.5, column - offsetX * scale + 0.5);
-    const cells = cards.flatMap(({ truth, given }) => truth.flatMap((row) => given.map((column) => [row, column])));
-    const nearest = cells.filter((cell) => !cell.includes("")).sort((a, b) => distance(a) - distance(b))[0];
-    if (nearest) filter(...nearest);
-    location.href = "#mistakes";
-  });
   update();
 }
