@@ -5,6 +5,7 @@ hub backbones are local stand-ins, and every training is two steps of a tiny mod
 """
 
 import functools
+import json
 import re
 import runpy
 import shlex
@@ -29,13 +30,13 @@ from torchcaps.cli import main
 from torchcaps.comparison import compare
 from torchcaps.data import read_dataset
 from torchcaps.data.named_texts import TEXT_SETS
-from torchcaps.models import model_name
+from torchcaps.models import ModelSpec
 from torchcaps.models.pretrained import hub
-from torchcaps.training import plan
 from torchcaps.training.loop import Trainer
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "examples").glob("*.ipynb"))
 
 # Examples that are checked but not run, with the reason.
 NOT_RUN = {
@@ -66,6 +67,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
 
 def examples(page):
     """The page's Python blocks and shell lines, as (language, code)."""
+    if page.suffix == ".ipynb":
+        cells = json.loads(page.read_bytes())["cells"]
+        yield from (("python", "".join(x["source"])) for x in cells if x["cell_type"] == "code")
+        return
     for language, block in re.findall(
         r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M
     ):
@@ -100,6 +105,8 @@ def stock(tmp_path_factory, bars, reviews, write_csv, write_vectors):
     book.save(folder / "new.xlsx")
     write_vectors(folder / "glove.6B.50d.txt", sorted({w for row in rows for w in row[0].split()}))
     write_csv(folder / "prices.csv", [(r[0], n / 7) for n, r in enumerate(rows)], ["text", "price"])
+    patients = [(20 + n, 60 + n % 7, "fm"[n % 3 > 0], n % 2) for n in range(40)]
+    write_csv(folder / "patients.csv", patients, ["age", "pulse", "sex", "label"])
     noise = np.random.default_rng(0).normal(size=(13, 16, 16, 16))
     np.savez(folder / "shapes.npz", x=noise[1:], y=labels[:12])
     np.save(folder / "shape.npy", noise[0])
@@ -118,9 +125,9 @@ def stock(tmp_path_factory, bars, reviews, write_csv, write_vectors):
 @pytest.fixture(scope="module")
 def stand_ins(request, stock, tmp_path_factory, write_bars):
     images = write_bars(tmp_path_factory.mktemp("named"), (12, 12, 12), (4, 4, 4))
-    fetch, choose_recipe, take_step = hub._fetch, plan._choose_recipe, Trainer._step
+    fetch, resolve, take_step = hub._fetch, ModelSpec.resolve, Trainer._step
 
-    def read_named(name, options, hint):
+    def read_named(name, options, like):
         return replace(
             read_dataset(stock / "reviews.csv" if name in TEXT_SETS else images), source=name
         )
@@ -129,9 +136,8 @@ def stand_ins(request, stock, tmp_path_factory, write_bars):
         folder = str(request.getfixturevalue("bert" if kind == "text" else "vit"))
         return fetch(folder, kind, hub._finder(folder))
 
-    def tiny_recipe(kind, model, *more):
-        name, recipe = choose_recipe(kind, model, *more)
-        return name, replace(recipe, arguments=TINY.get(model_name(model), {}) | recipe.arguments)
+    def resolve_tiny(name, given, base=None):
+        return resolve(name, given, base if base is None else TINY.get(name, {}) | base)
 
     def step_twice(self, indices):
         take_step(self, indices)
@@ -149,7 +155,7 @@ def stand_ins(request, stock, tmp_path_factory, write_bars):
         patch.setattr("torchcaps.data.recorded.read_named", read_named)
         patch.setattr("torchcaps.comparison.compare", compare_briefly)
         patch.setattr(hub, "_fetch", fetch_locally)
-        patch.setattr(plan, "_choose_recipe", tiny_recipe)
+        patch.setattr(ModelSpec, "resolve", resolve_tiny)
         patch.setattr(Trainer, "_step", step_twice)
         yield
 
@@ -190,9 +196,9 @@ def check_without_running(language, code):
         check_options(words[words.index("torchcaps") + 1 :] if program == "torchrun" else words)
 
 
-def run(language, code):
+def run(language, code, names):
     if language == "python":
-        exec(code, {})
+        exec(code, names)
         return
     program, *words = shlex.split(code, comments=True)
     assert program in ("torchcaps", "python"), "Teach this test the line, or add it to NOT_RUN."
@@ -209,23 +215,28 @@ def run(language, code):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name
+    "page",
+    [page for page in (*PAGES, *NOTEBOOKS) if any(examples(page))],
+    ids=lambda page: page.name,
 )
 def test_examples_run(page, stock, earlier_run, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(shutil.copytree(stock, tmp_path / "work"))
     torch.manual_seed(0)
+    names = {}  # A page's blocks go on from each other.
     for language, code in examples(page):
         print(f"{page.name}: {code}")  # Shown if it fails.
         if any(re.search(pattern, code, re.M) for pattern in NOT_RUN):
             check_without_running(language, code)
             continue
+        for module in re.findall(r"^import (lightning|optuna)$", code, re.M):
+            pytest.importorskip(module)
         if "onnx" in code:
             for module in ("onnx", "onnxscript", "onnxruntime"):
                 pytest.importorskip(module)
         for name in RUNS if not re.search(r"torchcaps[. ]train", code) else ():
             if f"runs/{name}" in code and not Path("runs", name).exists():
                 shutil.copytree(earlier_run(name), Path("runs", name))
-        run(language, code)
+        run(language, code, names)
     if page.name == "capsules.md":  # It has just redrawn the docs' pictures.
         kept = list((ROOT / "docs" / "pictures").iterdir())
         assert {one.name for one in Path("docs/pictures").iterdir()} == {one.name for one in kept}

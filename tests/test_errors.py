@@ -1,10 +1,8 @@
 """Messages spell an option as their reader types it."""
 
 import ast
-import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from pathlib import Path, PurePosixPath
 
 import click
@@ -49,24 +47,6 @@ def test_the_users_own_text_stays_as_it_is():
     assert said == "Error: No column 'seed= --seed'. Check --label-column.\n"
     with pytest.raises(TorchcapsError, match=r"^No column 'seed= --seed'\. Check label_column=\.$"):
         fail()
-
-
-def test_an_error_carries_the_options_that_it_names():
-    def fail():
-        option("seed")  # As for a line of the log.
-        try:
-            raise TorchcapsError(f"No 'lr= --lr'. Give {option('split_seed', 1)}.")
-        except TorchcapsError as error:
-            raise TorchcapsError(f"{error} Or {option('label_column')}.") from error
-
-    TorchcapsError()  # Forgets what earlier tests spelled.
-    for reader in (nullcontext(), command_line()):
-        with reader, pytest.raises(TorchcapsError) as caught:
-            fail()
-        assert caught.value.options == ("split_seed", "label_column")
-    with renamed_options(seed="random_state"):
-        error = TorchcapsError(f"Check {option('seed')}.")
-    assert pickle.loads(pickle.dumps(error)).options == ("random_state",)
 
 
 def misspelled(source):
@@ -114,5 +94,6 @@ def test_no_message_below_the_command_spells_a_flag_by_hand():
         ("startup.py", "--text"),
         ("launch.py", "--nproc-per-node"),  # torchrun's own
         ("recommendation.py", "--import"),  # It writes a shell command for any reader.
+        ("card.py", "--import"),  # Likewise.
         ("registry.py", "--import"),  # Python has no keyword for it.
     }

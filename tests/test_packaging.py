@@ -20,7 +20,7 @@ def test_the_wheel_holds_the_package_and_the_sdist_no_junk(tmp_path, monkeypatch
     build = pytest.importorskip("hatchling.build")
     clone = tmp_path / "clone"
     shutil.copytree(ROOT / "src", clone / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "CHANGELOG.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, clone)
     package = {p.relative_to(clone / "src").as_posix() for p in clone.glob("src/torchcaps/**/*.*")}
     junk = ["model.onnx", "photos/cat.png", "runs/a/config.json", "src/torchcaps/__pycache__/a.nbi"]
@@ -31,7 +31,7 @@ def test_the_wheel_holds_the_package_and_the_sdist_no_junk(tmp_path, monkeypatch
     monkeypatch.chdir(clone)
     with tarfile.open(tmp_path / build.build_sdist(str(tmp_path))) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
-    others = {"pyproject.toml", "README.md", "LICENSE", ".gitignore", "PKG-INFO"}
+    others = {"pyproject.toml", "README.md", "CHANGELOG.md", "LICENSE", ".gitignore", "PKG-INFO"}
     assert names == {f"src/{name}" for name in package} | others
     with zipfile.ZipFile(tmp_path / build.build_wheel(str(tmp_path))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == package

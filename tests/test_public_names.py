@@ -1,4 +1,4 @@
-"""What was released stays: every name, parameter, default, command and flag of public_names.txt."""
+"""What the docs show stays: each name, parameter, default and flag of public_names.txt."""
 
 import runpy
 from pathlib import Path
@@ -34,15 +34,3 @@ def test_only_compatible_changes_pass(tmp_path, later, breach):
     names.write(tmp_path / "names", dict(names.describe("f", lambda a, b=1, *, c=2: None)))
     present = dict([*names.describe("f", later), *names.describe("new", lambda needed: None)])
     assert names.breaches(names.read(tmp_path / "names"), present)[:1] == [breach] * bool(breach)
-
-
-def test_names_that_have_moved_are_still_found():
-    from torchcaps import compare, data, kinds, tasks
-    from torchcaps.data import PREPROCESSINGS, draw_split
-    from torchcaps.experiments.compare import compare as released
-
-    assert (released, draw_split) == (compare, tasks.splits.draw_split)
-    assert (data.Store, data.Preprocessing) == (kinds.Store, kinds.Preprocessing)
-    assert PREPROCESSINGS["image"] is data.ImagePreprocessing
-    for name, found in PREPROCESSINGS.items():
-        assert found is kinds.kind_named(name).preprocessing

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from torchcaps.kinds import KINDS
 PACKAGE = Path(torchcaps.__file__).parent
 # From the bottom up. A package may import those before it.
 LAYOUT = [
-    ["errors"],
+    ["errors", "user_folders", "version"],
     ["memory", "staging"],
     ["validation"],
     ["data", "report"],
@@ -89,6 +90,39 @@ def test_imports_only_go_down():
         if own not in ("__init__", "__main__"):
             for other in imported_parts(tree, ".".join(["torchcaps", *path.parent.parts])):
                 assert other == own or LEVELS[other] < LEVELS[own], f"{path} imports {other}"
+
+
+def import_cycle(trees):
+    """Files that import each other, directly or not, from their trees by dotted name."""
+    files = {name.removesuffix(".__init__") for name in trees}
+
+    def file_of(name):
+        return name if name in files or not name else file_of(name.rpartition(".")[0])
+
+    graph = {}
+    for name, tree in trees.items():
+        own = name.removesuffix(".__init__")
+        graph[own] = set(map(file_of, imported_names(tree, name.rpartition(".")[0]))) - {own, ""}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return set(error.args[1])
+    return set()
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["import p.a", "def later(): from .a import name", "if TYPE_CHECKING: from p import a"],
+)
+def test_every_form_of_cycle_is_seen(line):
+    files = {"p.a": "from p.b import name", "p.b.__init__": "from .. import c", "p.c": line}
+    trees = {name: ast.parse(source) for name, source in files.items()}
+    assert import_cycle(trees) == {"p.a", "p.b", "p.c"}
+
+
+def test_no_files_import_each_other():
+    trees = {".".join(["torchcaps", *path.with_suffix("").parts]): tree for path, tree in sources()}
+    assert not import_cycle(trees)
 
 
 def conditions(tree):

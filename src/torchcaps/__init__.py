@@ -7,24 +7,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from torchcaps.errors import TorchcapsError, TorchcapsWarning
+from torchcaps.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from torchcaps import explain, functional, nn
     from torchcaps import sklearn as sklearn
     from torchcaps.comparison import compare
+    from torchcaps.comparison.audit import audit
     from torchcaps.export import export_onnx
-    from torchcaps.inference import Classifier, load
+    from torchcaps.inference import Classifier, Predictor, load, wrap
     from torchcaps.models import Model, Output, Recipe, create_model, list_models, register_model
     from torchcaps.training import train
 
-__version__ = "0.1.0"
 __all__ = [
     "Classifier",
     "Model",
     "Output",
+    "Predictor",
     "Recipe",
     "TorchcapsError",
     "TorchcapsWarning",
+    "audit",
     "compare",
     "create_model",
     "explain",
@@ -35,6 +38,7 @@ __all__ = [
     "nn",
     "register_model",
     "train",
+    "wrap",
 ]
 
 # `sklearn` is not in `__all__`, where a star import would put it in place of scikit-learn.
@@ -43,7 +47,9 @@ _HOMES = {
     "Classifier": "inference",
     "Model": "models",
     "Output": "models",
+    "Predictor": "inference",
     "Recipe": "models",
+    "audit": "comparison.audit",
     "compare": "comparison",
     "create_model": "models",
     "export_onnx": "export",
@@ -51,6 +57,7 @@ _HOMES = {
     "load": "inference",
     "register_model": "models",
     "train": "training",
+    "wrap": "inference",
 }
 
 

@@ -5,7 +5,6 @@ A message never spells an option by hand. It gives the name to `option`, which k
 
 import logging
 import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,8 +16,6 @@ logger = logging.getLogger("torchcaps")
 # Not a context variable: the command owns its process, with every thread in it.
 _command_line = False
 _RENAMED: ContextVar[Mapping[str, str] | None] = ContextVar("renamed_options", default=None)
-# The options spelled since the last error was made, by their spelling.
-_SPELLED: ContextVar[Mapping[str, str] | None] = ContextVar("spelled_options", default=None)
 
 
 class TorchcapsError(ValueError):
@@ -26,19 +23,6 @@ class TorchcapsError(ValueError):
 
     The command line prints it without a traceback and exits with status 2.
     """
-
-    def __init__(self, *message: object) -> None:
-        super().__init__(*message)
-        spelled = _SPELLED.get() or {}
-        words = re.findall(r"--[\w-]+|\w+=", str(self)) if spelled else []
-        self._options: tuple[str, ...] = tuple(spelled[word] for word in words if word in spelled)
-        _SPELLED.set(None)
-
-    @property
-    def options(self) -> tuple[str, ...]:
-        """The options that the message names, as keywords such as `"label_column"`."""
-        quoted = self.__cause__.options if isinstance(self.__cause__, TorchcapsError) else ()
-        return tuple(dict.fromkeys((*quoted, *self._options)))
 
 
 class TorchcapsWarning(UserWarning):
@@ -79,7 +63,6 @@ def option(name: str, value: object = None) -> str:
         value = os.fspath(value)
     name = name if _command_line else (_RENAMED.get() or {}).get(name, name)
     flag = "--" + name.replace("_", "-") if _command_line else f"{name}="
-    _SPELLED.set({**(_SPELLED.get() or {}), flag: name})
     if not _command_line:
         return flag if value is None else f"{flag}{value!r}"
     if value is None or value is True:

@@ -46,7 +46,8 @@ def test_evaluate(finished_run, bars_folder):
     figures = ["accuracy", "macro_f1", "calibration_error"]
     certainty = ["accuracy_interval", "coverage"]
     assert list(report) == ["split", "examples", *figures, *certainty, "confusion", "per_class"]
-    assert list(report["per_class"]["0"]) == ["precision", "recall", "f1", "auroc", "support"]
+    rates = ["precision", "recall", "f1", "specificity", "auroc"]
+    assert list(report["per_class"]["0"]) == [*rates, "support"]
     assert str(bars_folder) in result.stderr
     table = torchcaps("evaluate", finished_run, bars_folder, "--split", "validation").stdout
     assert table.startswith("validation: accuracy 100.00%, macro-F1 1.0000 (12 examples)")
@@ -60,7 +61,7 @@ def test_predict_keeps_the_order_of_folders_files_and_lines(finished_run, pictur
     rows = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.exit_code == 0
     assert [row["label"] for row in rows] == ["0", "2", "1", "0"]
-    assert list(rows[2]) == ["input", "label", "scores", "probabilities"]
+    assert list(rows[2]) == ["input", "label", "scores", "probabilities", "familiarity"]
     assert rows[2]["input"] == str(pictures / "sub/é.jpg")
     assert list(rows[2]["scores"]) == ["0", "1", "2"]
     assert "notes.txt" in result.stderr

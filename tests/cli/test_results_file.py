@@ -22,8 +22,8 @@ from PIL import Image
 import torchcaps
 from torchcaps.cli import main
 from torchcaps.data import Item
-from torchcaps.inference.results import save_predictions
 from torchcaps.report.spreadsheet import inert
+from torchcaps.staging import replacing
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
 
@@ -241,14 +241,14 @@ def test_nothing_of_value_is_overwritten(predict, text_run, reviews_csv, tmp_pat
         "./in.csv": "is an input",
         "link.csv": "is an input",
         reviews_csv: "training data",
-        "run/history.csv": "belongs to a run",
+        "run/history.csv": "would be lost",
         "run/vocabulary.txt": "must end in",
-        "config.csv": "must end in",
-        "folder.csv": "no plain file",
+        "config.csv": "would be lost",
+        "folder.csv": "is a folder",
         "in.csv/out.csv": "Cannot write",
     }.items():
         assert cause in predict("in.csv", "--out", out, run=run, status=2).stderr
-    assert "was not written" in predict("absent.csv", "--out", "in.csv", status=2).stderr
+    assert "was not written" in predict("absent.csv", "--out", "out.csv", status=2).stderr
     assert [path.read_bytes() for path in files] == before
 
 
@@ -259,15 +259,34 @@ def test_nor_is_a_table_in_the_folder_that_was_trained_on(predict, reviews_csv, 
     torchcaps.train("data", out="run", **{**tiny_text, "epochs": 1})
     for _ in range(2):  # The second time, results lie beside the data.
         refused = predict("--text", RUDE, "--out", table, run="run", status=2)
-        assert "training data" in refused.stderr
+        assert "would be lost" in refused.stderr
         if name == "train.csv" or not Path("data/results.csv").exists():
             predict("--text", RUDE, "--out", "data/results.csv", run="run")
 
 
 def test_nor_is_a_table_that_is_named_on_standard_input(predict, finished_run, tmp_path):
-    (tmp_path / "in.csv").write_text("file\na.png\n")
+    with replacing(tmp_path / "in.csv", "predict") as file:
+        file.write_text("file\na.png\n")
     result = predict("-", "--out", "in.csv", run=finished_run, stdin="in.csv\n", status=2)
     assert "is an input" in result.stderr
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.jsonl"])
+def test_results_are_replaced_until_they_are_edited(predict, out):
+    predict("--text", SALTY, "--out", out)
+    predict("--text", RUDE, "--out", out)
+    edited = Path(out).read_bytes().replace(b"staff", b"price")
+    Path(out).write_bytes(edited)
+    assert "changed since" in predict("--text", RUDE, "--out", out, status=2).stderr
+    assert Path(out).read_bytes() == edited and RUDE.encode() in edited
+
+
+def test_a_file_in_a_folder_of_inputs_stays(predict):
+    Path("new").mkdir()
+    Path("new/1.txt").write_text(RUDE)
+    Path("new/3.csv").write_text("time,x\n0,1\n")
+    assert "would be lost" in predict("new", "--out", "new/3.csv", status=2).stderr
+    assert Path("new/3.csv").read_text() == "time,x\n0,1\n"
 
 
 def test_a_full_disk_leaves_the_earlier_results(results, predict, tmp_path, monkeypatch):
@@ -297,13 +316,13 @@ def test_texts_of_like_length_share_a_batch_and_the_input_may_be_endless(text_ru
 )
 def test_memory_does_not_grow_with_the_rows(text_run, tmp_path, monkeypatch, name, header, line):
     monkeypatch.setattr("torchcaps.kinds.text.base.TokenPreprocessing.chunk_size", 100)
-    monkeypatch.setattr("torchcaps.data.tables.table._HEAD_ROWS", 50)
-    monkeypatch.setattr("torchcaps.data.tables.decoding._PIECE_BYTES", 4096)
+    monkeypatch.setattr("torchcaps.data.formats.table._HEAD_ROWS", 50)
+    monkeypatch.setattr("torchcaps.data.formats.text._PIECE_BYTES", 4096)
     classifier, peaks = torchcaps.load(text_run), []
     for rows in (10, 400, 1900):
         (tmp_path / name).write_text(header + "".join(map(line.format, range(rows))))
         tracemalloc.start()
-        deque(save_predictions(classifier, [name], "out.csv"), maxlen=0)
+        deque(classifier.save_predictions([name], "out.csv"), maxlen=0)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 1500 * 50  # Less than one string per row.

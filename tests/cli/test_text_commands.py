@@ -66,7 +66,7 @@ def test_chinese_workbook_with_several_labels(tmp_path, write_vectors):
     assert report["f1"] > 0.9 and set(report["per_class"]) == set(cues)
     text = "今天我们觉得太咸真的很贵朋友。"
     first, *rows = objects(torchcaps("predict", run, "--text", text, table, "--json"))
-    assert list(first) == ["input", "labels", "scores", "probabilities"]
+    assert list(first) == ["input", "labels", "scores", "probabilities", "familiarity"]
     assert set(first["labels"]) == {"口味", "价格"}
     assert len(rows) == 240 and np.diff([row["row"] for row in rows]).tolist() == [1] * 239
     (none,) = objects(torchcaps("predict", run, "--text", text, "--threshold", 1, "--json"))
@@ -89,7 +89,7 @@ def test_predict_keeps_the_order_of_texts_tables_files_and_lines(text_run, tmp_p
     assert [one["input"] for one in answers[5:8]] == ["so very rude", "", "so very costly"]
     labels = [one["label"] for one in answers if one["input"]]
     assert labels == ["food", "staff", "food", "price", "staff", "staff", "price", "price"]
-    assert list(answers[1]) == ["input", "row", "label", "scores", "probabilities"]
+    assert list(answers[1]) == ["input", "row", "label", "scores", "probabilities", "familiarity"]
     assert "c.png" in result.stderr
 
 

@@ -47,7 +47,7 @@ def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here
     awkward = {"food": "<script>alert(1)</script>", "price": "{{x}} $^$", "staff": "服务"}
     rows = [(text, awkward[label], n // 3) for n, (text, label) in enumerate(reviews(150))]
     table = write_csv(tmp_path / "<i>.csv", rows, ("text", "label", "customer"))
-    options = ["--folds=2", "--seeds=2", "--seed=3", "--epochs=8", "--lr=0.02"]
+    options = ["--folds=2", "--seeds=2", "--seed=3", "--epochs=20", "--lr=0.02"]
     done = run(table, *FLAGS, *options, "--group-column=customer", "--json", "--out=a/b.html")
     result = json.loads(done.stdout, parse_constant=pytest.fail)
     models = result["models"]
@@ -60,7 +60,7 @@ def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here
     assert models["capsule"]["coupling_entropy"] < 0.9999
     assert models["uniform"]["coupling_entropy"] == pytest.approx(1)
     assert models["text-cnn"]["coupling_entropy"] is None
-    assert (models["capsule"]["epochs"], len(models["tfidf"]["tuned"])) == (8, 2)
+    assert (models["capsule"]["epochs"], len(models["tfidf"]["tuned"])) == (20, 2)
     lead = result["differences"]["tfidf"]["difference"]
     assert lead == pytest.approx(models["capsule"]["accuracy"] - models["tfidf"]["accuracy"])
     assert "With --epochs the time differs" in done.stderr
@@ -68,7 +68,7 @@ def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here
     page = (here / "a" / "b.html").read_text("utf-8")
     assert "&lt;script&gt;alert(1)" in page and "{{x}} $^$" in page and "&lt;i&gt;.csv" in page
     assert "<script>alert" not in page and "<i>" not in page
-    assert result["verdict"] in page and "The regression is not held" in page
+    assert result["verdict"] in page and "is not held to the time" in page
     advice = result["recommendation"]
     _, *command = shlex.split(advice["command"])
     assert "--group-column" in command and advice["model"] != "tfidf"
@@ -80,9 +80,9 @@ def test_texts_by_folds_from_the_command_line(reviews, write_csv, tmp_path, here
 def test_identical_models_do_not_differ_under_a_time_budget(reviews_csv, here):
     options = ["--routing=uniform", "--seeds=2", "--minutes=0.002", "--test-fraction=0.5"]
     done = run(reviews_csv, *FLAGS, *options)
-    assert "capsule and uniform are the same model, so they do not differ." in done.stdout
+    assert "so routing is not tested." in done.stdout
     assert "Training 4 of 4" in done.stderr and "Training" not in done.stdout
-    assert done.stdout.startswith("Use ") and widest(done.stdout) <= 100
+    assert widest(done.stdout) <= 100
     assert [path.name for path in here.iterdir()] == ["compare-reviews.html"]
 
 
@@ -106,9 +106,18 @@ def test_several_labels_and_too_few_examples(reviews, write_csv, tmp_path, here)
 def test_a_model_that_had_no_time_to_learn_gets_no_verdict(bars_folder, tiny):
     result = torchcaps.compare(bars_folder, **tiny | {"lr": 1e-9}, epochs=1, seeds=2)
     assert list(result["models"]) == ["capsule", "uniform", "cnn"]
-    assert result["verdict"].startswith("No verdict, as the budget was too short for capsule")
+    assert result["verdict"].startswith("No verdict, as the budget was too short for capsnet")
+    assert "epochs" not in result["recommendation"]["command"]
+    text = as_text(result, "bars")
+    assert text.startswith("No model can be recommended") and "Use " not in text
+    assert "capsnet without routing" in text and "\nuniform" not in text and "\ncapsule" not in text
     assert all("scaled_accuracy_interval" in entry for entry in result["models"].values())
     assert widest(as_text(result, "bars")) <= 100
+
+
+def test_a_comparison_by_time_goes_on_with_the_same_budget(reviews_csv):
+    first, second = (torchcaps.compare(reviews_csv, minutes=0.002, seeds=1, **TEXT) for _ in "ab")
+    assert first["models"] == second["models"]
 
 
 def test_frozen_features_are_computed_once(vit, bars_folder, monkeypatch):

@@ -31,7 +31,7 @@ def outcomes(trials=TRIALS, **setting):
     rng, rows = np.random.default_rng(0), []
     for _ in range(trials):
         sample, (ours, *others) = simulate(rng, **setting)
-        found = differences(ours, dict(enumerate(others)), sample, judged=True)
+        found = differences({n: (ours, one) for n, one in enumerate(others)}, sample, judged=True)
         rows.append([one["outcome"] for one in found.values()])
     return np.array(rows)
 
@@ -61,6 +61,28 @@ def test_an_interval_covers_the_true_accuracy_and_is_no_wider_than_it_need_be():
         widths.append(high - low)
     assert np.mean(covered) >= 0.92
     assert np.mean(widths) == pytest.approx(2 * 1.96 * (0.9 * 0.1 / 200) ** 0.5, rel=0.05)
+
+
+def test_the_folds_trainings_narrow_the_interval_and_it_still_covers():
+    rng, targets, hits, widths = np.random.default_rng(0), np.zeros(1000, int), [], []
+    sample, whole = (Sample(targets, OneLabel("ab"), None, sizes) for sizes in ([200] * 5, ()))
+    for _ in range(100):
+        rates = rng.normal(0.2, 0.05, (2, 5)).repeat(200, 1)  # Two seeds on each of five folds.
+        decisions = list((rng.random(1000) < rates).astype(int))
+        folded, pooled = (one.estimates(decisions)["accuracy"] for one in (sample, whole))
+        hits.append(abs(folded.value - 0.8) <= folded.margin(0.95))
+        widths.append([folded.margin(0.95), pooled.margin(0.95)])
+    narrow, wide = np.mean(widths, 0)
+    assert np.mean(hits) >= 0.92 and narrow < wide / 2
+
+
+@pytest.mark.parametrize(
+    ("mistakes", "too_few"), [((9, 0), True), ((9, 9), False), ((9, 0) * 3, False)]
+)
+def test_two_seeds_that_differ_much_give_no_range(mistakes, too_few):
+    sample = Sample(np.zeros(100, int), OneLabel("ab"), None)
+    decisions = [(np.arange(100) < count).astype(int) for count in mistakes]
+    assert sample.estimates(decisions)["accuracy"].too_few_trainings() == too_few
 
 
 def test_copies_within_a_group_add_no_certainty():

@@ -82,7 +82,7 @@ def test_the_capsule_models_options_leave_the_baseline_alone():
     plain, _ = planned(texts(), batch_size=8, balance=True)
     own = {"set": {"filters": 4}, "lr": 0.5, "recipe": "code", "routing": "self-attention"}
     with pytest.warns(TorchcapsWarning) as caught:
-        plans, _ = planned(texts(), batch_size=8, balance=True, **own)
+        plans, _ = planned(texts(), batch_size=8, balance=True, model="capsule-b", **own)
     assert any("augment differently" in str(one.message) for one in caught)
     assert plans["text-cnn"].config == plain["text-cnn"].config
     shared = TrainingSettings.of(plans["text-cnn"].config)
@@ -95,10 +95,9 @@ def test_the_capsule_models_options_leave_the_baseline_alone():
 def test_all_get_one_time_and_a_fast_model_also_tries_its_recipe(monkeypatch):
     plans, options = planned(texts())
     recipe_seconds = {"ngram-capsnet": 18, "text-cnn": 3}
-    monkeypatch.setattr(budget, "_warm_up", lambda *_: None)
     monkeypatch.setattr(budget, "recipe_epochs", lambda _: 4)
     monkeypatch.setattr(budget, "_epoch_seconds", lambda p, _: recipe_seconds[p.config.model] / 4)
-    minutes, budgets = budget.settle_budgets(plans, options)
+    minutes, budgets = budget.equal_times(plans, options)
     seconds = {name: [round(60 * one.minutes) for one in parts] for name, parts in budgets.items()}
     assert 60 * minutes == pytest.approx(20)
     assert seconds == {"capsule": [20], "uniform": [20], "text-cnn": [5, 15]}
@@ -153,8 +152,10 @@ def test_the_sentence_names_the_winner():
         "tfidf": {"difference": -0.031, "outcome": "worse"},
         "uniform": {"difference": 0.02, "outcome": "better"},
     }
-    assert verdict.sentence(found, "tfidf", "macro_f1", [], identical=False) == (
-        "In macro-F1, capsules trail the best baseline, tfidf, by 3.1 points, which exceeds the "
+    assert verdict.sentence(
+        found, "tfidf", {"tfidf": "an SVM"}, "macro_f1", [], identical=False
+    ) == (
+        "In macro-F1, capsules trail the best baseline, an SVM, by 3.1 points, which exceeds the "
         "noise; routing beats uniform couplings by 2.0 points, which exceeds the noise."
     )
 

@@ -7,7 +7,7 @@ import pytest
 
 from torchcaps import Model
 from torchcaps.cli.train import train
-from torchcaps.comparison.entrants import baseline_options
+from torchcaps.comparison.entrants import Entrants, baseline_options
 from torchcaps.comparison.noise import Sample
 from torchcaps.comparison.recommendation import choose, command
 from torchcaps.comparison.verdict import Obstacle
@@ -26,7 +26,7 @@ def chosen(examples, mistakes, speed=1.0, size=1.0, obstacles=()):
         for name, one in zip(BUILT, decisions, strict=False)
     }
     models = {
-        name: {"model": BUILT[name], "predict_examples_per_second": 1, "parameters": 1}
+        name: {"title": BUILT[name], "predict_examples_per_second": 1, "parameters": 1}
         for name in estimates
     }
     models["text-cnn"] |= {"predict_examples_per_second": speed, "parameters": size}
@@ -75,7 +75,8 @@ def test_the_command_gives_train_the_same_options():
         ("cnn", "cnn", {}),
     ]:
         wanted = TrainOptions.from_keywords(shared | expected | {"model": model})
-        assert parsed(command(name, model, "my $data's.csv", options)) == ("my $data's.csv", wanted)
+        built = Entrants({}, options, {}).options(name)
+        assert parsed(command(model, "my $data's.csv", built)) == ("my $data's.csv", wanted)
 
 
 class Mine(Model):
@@ -87,10 +88,10 @@ class Mine(Model):
 
 
 def test_data_in_memory_and_a_users_model(own_registry):
-    line = command("cnn", "cnn", ([], []), TrainOptions(epochs=2))
+    line = command("cnn", ([], []), TrainOptions(epochs=2))
     assert line == "torchcaps.train(data, model='cnn', epochs=2)"
     options = TrainOptions(model=Mine)
-    line = command("capsule", options.model, "a.csv", options)
+    line = command(options.model, "a.csv", options)
     assert line == f"torchcaps train a.csv --import {__name__} --model Mine"
 
 

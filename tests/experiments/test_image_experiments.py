@@ -19,6 +19,7 @@ from torchcaps.experiments.images import (
 )
 from torchcaps.experiments.images.distortions import framed, seeded, shuffled, warped
 from torchcaps.models import model_class, resolve_arguments
+from torchcaps.models.recipe import choose_recipe
 from torchcaps.training import TrainOptions
 
 pytestmark = pytest.mark.usefixtures("reference_backend")
@@ -43,7 +44,10 @@ def test_real_budgets_name_real_settings(name, budget):
     assert len({records.stem(trial) for trial in trials}) == len(trials)
     for trial in trials:
         options = TrainOptions.from_keywords(trial.options)
-        recipe = model_class(options.model).recipes[options.recipe or "default"]
+        recipes, data = model_class(options.model).recipes, {"kind": "image", "examples": 100}
+        recipe = recipes[
+            choose_recipe(recipes, options.recipe, **data, vectors=False, finetune=False)
+        ]
         resolve_arguments(options.model, {**recipe.arguments, **options.set})
 
 

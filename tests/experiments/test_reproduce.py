@@ -61,6 +61,15 @@ def test_smoke(name, tmp_path):
     assert all(Image.open(tmp_path / f"{picture}.png").width > 400 for picture in shown)
 
 
+def test_a_report_of_the_users_is_refused_before_any_trial(tmp_path):
+    (tmp_path / "results.md").write_text("my notes")
+    result = CliRunner().invoke(
+        main, ["reproduce", "mnist", "--budget", "smoke", "--out", tmp_path]
+    )
+    assert result.exit_code == 2 and "results.md would be lost" in result.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["my notes"]
+
+
 def test_resumes_and_repeats_nothing(tmp_path, monkeypatch):
     options = {"budget": "smoke", "seeds": 2, "only": ["cnn-rand", "MR"]}
     reproduce(BENCHMARKS, out=tmp_path / "whole", **options)
@@ -100,9 +109,7 @@ def test_names_of_results_follow_a_files_content_and_not_its_folder(tmp_path):
 def test_names_of_results_follow_a_models_defaults(monkeypatch):
     *_, trial = EXPERIMENTS["mnist"].trials(Setup("cpu", None))
     model, before = model_class("cnn"), records.stem(trial)
-    monkeypatch.setitem(model.recipes, "paper", replace(model.recipes["paper"], lr=1))
-    assert records.stem(trial) == before
-    monkeypatch.setitem(model.recipes, "default", replace(model.recipes["default"], lr=1))
+    monkeypatch.setitem(model.recipes, "narrow", replace(model.recipes["narrow"], lr=1))
     second = records.stem(trial)
     monkeypatch.setitem(model.__init__.__kwdefaults__, "width", 7.0)
     assert len({before, second, records.stem(trial)}) == 3

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from torchcaps import __version__
+from torchcaps.cli.audit import audit
 from torchcaps.cli.bench import bench
 from torchcaps.cli.compare import compare
 from torchcaps.cli.evaluate import evaluate
@@ -20,6 +20,7 @@ from torchcaps.cli.predict import predict
 from torchcaps.cli.process import quiet_matplotlib_fallback, settle_threads, tune_allocator
 from torchcaps.cli.reproduce import reproduce
 from torchcaps.cli.train import train
+from torchcaps.version import __version__
 
 
 @click.group(cls=ReportingGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,5 +47,7 @@ def _add(command: click.Command) -> None:
     main.add_command(command)
 
 
-for _command in (inspect, train, evaluate, predict, explain, compare, export, reproduce, bench):
+for _command in (
+    inspect, audit, train, evaluate, predict, explain, compare, export, reproduce, bench
+):  # fmt: skip
     _add(_command)

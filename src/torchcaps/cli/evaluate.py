@@ -22,6 +22,13 @@ _HEADLINE = {
     "rmse": "RMSE {:.4g}",
     "dice": "Dice {:.4f}",
 }
+_CELLS = {
+    "support": "d",
+    "missed": "d",
+    "hd95": ".2f",
+    "true_volume": ",.0f",
+    "predicted_volume": ",.0f",
+}
 
 
 @click.command()
@@ -32,6 +39,9 @@ _HEADLINE = {
     "--split",
     type=click.Choice(["train", "validation", "test", "all"]),
     help="Default: test, or all of DATA if it has no test split.",
+)
+@click.option(
+    "--per-example", metavar="FILE.csv", help="Write each example's truth and answer to a table."
 )
 @threshold_option
 @device_option
@@ -49,20 +59,26 @@ def evaluate(run: str, data: str | None, as_json: bool, device: str | None, **op
         click.echo(json.dumps(report))
         return
     click.echo(headline(report["split"], report))
-    if judged := classifier.run.task.wording.get("calibrated"):
+    if "calibration_error" in report:
+        judged = "mean over labels" if classifier.thresholds else "top label"
         click.echo(f"calibration error {report['calibration_error']:.4f} ({judged}, 15 bins)")
+    if report.get("unit"):
+        distance = "undefined" if report["hd95"] is None else f"{report['hd95']:.2f}"
+        cubed = "mm³" if report["unit"] == "mm" else "pixels"
+        click.echo(f"hd95 {distance} ({report['unit']}); volumes are means, in {cubed}")
     if "per_class" not in report:
         return
     click.echo()
-    rates = [name for name in next(iter(report["per_class"].values())) if name != "support"]
-    table = [["label", *rates, "support"]]
+    rates = sorted(next(iter(report["per_class"].values())), key=lambda name: name == "support")
+    table = [["label", *rates]]
     for label, row in report["per_class"].items():
-        cells = ["-" if row[name] is None else f"{row[name]:.4f}" for name in rates]
-        table.append([printable(label), *cells, str(row["support"])])
+        cells = ["-" if row[x] is None else format(row[x], _CELLS.get(x, ".4f")) for x in rates]
+        table.append([printable(label), *cells])
+    widths = [2 + max(9, *map(len, column)) for column in [*zip(*table, strict=True)][1:]]
     width = max(_columns(label) for label, *_ in table)
     for label, *cells in table:
         padding = " " * (width - _columns(label))
-        click.echo(label + padding + "".join(f"{cell:>11}" for cell in cells))
+        click.echo(label + padding + "".join(map(str.rjust, cells, widths)))
     if "coverage" in report:
         click.echo("\nmin. probability   answered   accuracy")
     for least, answered, accuracy in (row.values() for row in report.get("coverage", ())):
@@ -85,4 +101,6 @@ def headline(split: str, figures: Mapping[str, Any]) -> str:
     share = figures.get("accuracy", figures.get("exact_match"))
     if share is not None and split not in ("train", "validation"):  # Those chose the weights.
         shown[0] += " (95% interval {:.1%} to {:.1%})".format(*wilson_interval(share, count))
+    if ends := figures.get("dice_interval", figures.get("r2_interval")):
+        shown[0] += " (95% interval {:.3f} to {:.3f})".format(*ends)
     return f"{split}: {', '.join(shown)} ({count:,} {'example' if count == 1 else 'examples'})"

@@ -46,6 +46,11 @@ class ReportingGroup(click.Group):
             _flush_or_drop(sys.stdout)
             say(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")
             ctx.exit(MISTAKE)
+        except RuntimeError as error:  # Naming torch's class would load torch.
+            if type(error).__name__ != "OutOfMemoryError":
+                raise
+            say("Error: The GPU ran out of memory. Close its other programs, or give --device cpu.")
+            ctx.exit(MISTAKE)
         except KeyboardInterrupt:
             say("Interrupted.")
             ctx.exit(_INTERRUPTED)

@@ -70,8 +70,8 @@ training_options = _together(
     click.option(
         "--recipe",
         metavar="NAME",
-        help="How to train: default, small, best, paper, a paper-* such as paper-cifar10, or "
-        "another of the model's, which a wrong name lists. Default: chosen to suit the data.",
+        help="How to train: default and best suit themselves to the data, and paper follows the "
+        "publication. A wrong name lists the model's others, such as small or paper-cifar10.",
     ),
     click.option("--batch-size", type=int, metavar="N", help="Default: the recipe's."),
     click.option(
@@ -79,12 +79,24 @@ training_options = _together(
     ),
     click.option("--image-size", metavar="N|HxW", help="Resize images to this many pixels."),
     click.option(
+        "--spacing",
+        metavar="MM[,MM,MM]",
+        help="Resample scans to voxels of this size. Default: the training scans' median.",
+    ),
+    click.option(
+        "--intensity",
+        type=click.Choice(["scan", "dataset"]),
+        help="Scale each scan by its own values, or all alike, which keeps Hounsfield units. "
+        "Default: scan only where the scans' scales differ.",
+    ),
+    click.option(
         "--vectors", metavar="FILE", help="Pretrained word vectors: GloVe, word2vec or fastText."
     ),
     click.option(
         "--backbone",
         metavar="ID",
-        help="Train a capsule head on this pretrained encoder: a Hugging Face ID or a folder.",
+        help="Train a capsule head on this pretrained encoder: a Hugging Face ID, a folder, or "
+        "auto for one that suits the data.",
     ),
     click.option(
         "--finetune", is_flag=True, default=None, help="Train the backbone too, at a lower rate."
@@ -131,7 +143,8 @@ training_options = _together(
         multiple=True,
         metavar="KEY=VALUE",
         callback=_parse_settings,
-        help="Any argument of the model. May be repeated.",
+        help="Any argument of the model, or a setting of the recipe, such as "
+        "recipe.weight_decay=0.1. May be repeated.",
     ),
 )
 
@@ -151,10 +164,16 @@ reading_options = _together(
         help="A table's column of texts or image paths, by name or number. Repeat it to join.",
     ),
     click.option(
+        "--input-column",
+        multiple=True,
+        metavar="NAME",
+        help="Its column of paths or numbers. Repeat it for channels or features.",
+    ),
+    click.option(
         "--label-column",
         multiple=True,
         metavar="NAME",
-        help="Its column of labels. Repeat it where each label has a column.",
+        help="Its column of labels or masks' paths. Repeat it where each label has a column.",
     ),
     click.option(
         "--label-separator",
@@ -167,19 +186,51 @@ reading_options = _together(
 
 layout_options = _together(
     click.option(
+        "--inputs",
+        multiple=True,
+        metavar="PATTERN",
+        help="The examples' paths below DATA, with * and the fields {label}, {split}, {group}, "
+        "{id} and {channel}, such as '{split}/{label}_*.wav'.",
+    ),
+    click.option(
+        "--masks", multiple=True, metavar="PATTERN", help="Their masks' paths, paired by {id}."
+    ),
+    click.option(
+        "--ignore", multiple=True, metavar="PATTERN", help="Files or folders that are no data."
+    ),
+    click.option("--data-table", multiple=True, metavar="FILE", help="A table below DATA to read."),
+    click.option(
+        "--split-list",
+        multiple=True,
+        metavar="FILE",
+        help="A file below DATA that lists the examples of a split; or none.",
+    ),
+    click.option("--split-column", metavar="NAME", help="The column of each row's split; or none."),
+    click.option(
+        "--id-column",
+        multiple=True,
+        metavar="NAME",
+        help="Rows that share this value are the moments of one series; or none.",
+    ),
+    click.option(
         "--missing-label",
         metavar="LABEL",
         help="The label that stands for none, such as -1; or none.",
     ),
     click.option(
+        "--mask-values",
+        type=click.Choice(["classes", "objects"]),
+        help="Whether each value in the masks is a class, or an object of one class.",
+    ),
+    click.option(
         "--folders",
         type=click.Choice(["classes", "parts", "skip"]),
         help="Take each folder as a class; join those whose names differ by a number; or skip one "
-        "such as test/ beside the classes.",
+        "such as test/ beside the classes, or inputs without a mask.",
     ),
     click.option(
         "--kind",
-        type=click.Choice(["image", "text", "signal", "volume"]),
+        type=click.Choice(["image", "text", "signal", "volume", "features"]),
         help="What the examples are, where their shape could mean two things.",
     ),
     click.option(
@@ -192,6 +243,20 @@ layout_options = _together(
         type=int,
         metavar="N",
         help="Cut recordings into windows of N samples. To segment, the side of a patch.",
+    ),
+)
+
+group_options = _together(
+    click.option(
+        "--group-column",
+        metavar="NAME",
+        help="Keep examples that share this value in one split; or none. Default: a column of "
+        "patients, subjects or folds.",
+    ),
+    click.option(
+        "--group-pattern",
+        metavar="REGEX",
+        help="The same, by the part of each example's name (or group column) that this matches.",
     ),
 )
 
@@ -210,12 +275,5 @@ data_options = _together(
         metavar="X",
         help="Share for testing, if the data has no test split. Default: 0.15.",
     ),
-    click.option(
-        "--group-column", metavar="NAME", help="Keep examples that share this value in one split."
-    ),
-    click.option(
-        "--group-pattern",
-        metavar="REGEX",
-        help="The same, by the part of each example's name (or group column) that this matches.",
-    ),
+    group_options,
 )

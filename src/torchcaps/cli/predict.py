@@ -34,6 +34,13 @@ if TYPE_CHECKING:
     metavar="P",
     help="Answer (unsure), or null in JSON, where the label is less probable. See evaluate.",
 )
+@click.option(
+    "--min-familiarity",
+    type=float,
+    metavar="X",
+    help="Do the same for an input unlike the training data. 0.05 withholds about 5 % of the "
+    "inputs that are like it.",
+)
 @threshold_option
 @click.option("--device", default="cpu", metavar="NAME", help="Default: cpu.")
 @reading_options

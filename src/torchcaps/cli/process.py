@@ -1,5 +1,6 @@
 """What the command does to its process before the work. The library never does any of it."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -75,6 +76,8 @@ def first_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        if "triton" in sys.modules:  # It would report its objects as leaked if none were collected.
+            atexit.register(gc.unfreeze)
 
 
 def quiet_matplotlib_fallback() -> None:

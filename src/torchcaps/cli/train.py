@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="For images: mff-capsnet (default), capsnet, efficient-capsnet, matrix-capsnet, "
     "deepcaps, cnn. For signals and volumes: mff-capsnet (default), cnn. For masks: ucaps "
-    "(default), segcaps, unet. "
+    "(default), segcaps, unet. For features: feature-capsnet (default). "
     "For text: ngram-capsnet (default), capsule-b, capsule-a, text-cnn, lstm, bilstm. "
     "With --backbone: capsule-head (default), linear-head.",
 )
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @click.option(
     "--init", metavar="RUN", help="Start from this run's weights; with other classes, all that fit."
 )
+@click.option("--forget", is_flag=True, help="With --init: drop the classes that DATA lacks.")
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, with its options.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
 @training_options
@@ -57,7 +58,8 @@ def train(data: str, **options: Any) -> None:
     click.echo(f"{outcome.classifier.run.path}: kept epoch {state.best_epoch} of {state.epoch}")
     for split, figures in outcome.figures.items():
         click.echo(headline(split, figures))
-    if not outcome.plan.settings.minutes:  # That budget covers the whole command.
+    # A budget in minutes covers the whole command.
+    if "test" in outcome.figures and not outcome.plan.settings.minutes:
         _hold_against_baseline(data, outcome)
     say(f"To see what it learned: {_command('explain', str(outcome.classifier.run.path))}")
 
@@ -65,11 +67,19 @@ def train(data: str, **options: Any) -> None:
 def _hold_against_baseline(data: str, outcome: "Outcome") -> None:
     from torchcaps.comparison.baseline import quick_baseline
     from torchcaps.report.comparison import METRICS
+    from torchcaps.runs import RunWriter
 
     plan = outcome.plan
-    if (baseline := quick_baseline(plan.dataset, plan.split, plan.fitted.store)) is None:
+    if not len(plan.split["test"]):
+        return
+    device = next(outcome.classifier.model.parameters()).device
+    store = plan.kind.baseline_store(plan.fitted, plan.store, device)
+    baseline = quick_baseline(plan.dataset, plan.split, store, plan.kind.rival)
+    if baseline is None:
         return
     say(headline(f"baseline, {baseline.name}", baseline.figures))
+    with RunWriter(outcome.classifier.run.path) as writer:
+        writer.record_baseline(baseline.name, baseline.figures, outcome.figures["test"])
     metric = "macro_f1" if "macro_f1" in baseline.figures else plan.criterion
     behind = baseline.figures[metric] - outcome.figures["test"][metric]
     if behind >= 0.0005:

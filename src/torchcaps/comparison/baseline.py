@@ -1,4 +1,4 @@
-"""The quick linear model that `train` holds its result against. Nothing about it is tuned."""
+"""The quick model that `train` holds its result against."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.nn.functional import adaptive_avg_pool2d, adaptive_avg_pool3d
 
+from torchcaps.comparison import trees
+from torchcaps.comparison.linear import adapted, fit_probe, linear_name, on_target_scale
 from torchcaps.data import Dataset, Split
-from torchcaps.data.targets import multi_hot
 from torchcaps.kinds import Store
+from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.tasks import task_of
 
 # Each limit keeps it to some ten seconds. The first two count characters.
@@ -16,29 +18,41 @@ _MOST_SPELLED, _MOST_READ = 2_000_000, 20_000_000
 _MOST_VALUES = 50_000_000
 _LARGEST_SIDE, _VOLUME_SIDE = 32, 12
 _BATCH_VALUES = 2**20
+_PROBE_STRENGTHS = (1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0)
 
 
 class Baseline(NamedTuple):
-    """A linear model's name, and its figures on the test split."""
+    """A model's name, and its figures on the test split."""
 
     name: str
     figures: dict[str, float]
 
 
-def quick_baseline(data: Dataset, split: Split, store: Store) -> Baseline | None:
-    """None without a test split, or where it would not be quick. It trains on validation too."""
+def quick_baseline(
+    data: Dataset, split: Split, store: Store, rival: str | None = None
+) -> Baseline | None:
+    """None without a test split, or where it would not be quick. It trains on validation too.
+
+    Args:
+        rival: The `Kind.rival` of the data.
+    """
     test = split["test"]
-    if not len(test):
+    if not len(test) or data.masks is not None:
         return None
-    if store.has_one_shape():
+    if isinstance(store, FeatureStore):
+        name = f"{linear_name(task_of(data))} on the frozen encoder's features"
+        answers = _probe_answers(data, split, store)
+    elif rival == "trees":
+        name, answers = trees.NAME, _trees_answers(data, split, store)
+    elif store.has_one_shape():
         name, answers = (
-            f"{task_of(data).linear_name} on the inputs",
+            f"{linear_name(task_of(data))} on the inputs",
             _logistic_answers(data, split, store),
         )
     elif all(isinstance(text, str) for text in data.inputs):
         size = sum(map(len, data.inputs))
         characters = size <= _MOST_SPELLED
-        model = "linear SVM" if data.task == "classify" else task_of(data).linear_name
+        model = "linear SVM" if data.task == "classify" else linear_name(task_of(data))
         name = f"{model} on TF-IDF of words{' and characters' if characters else ''}"
         answers = svm_answers(data, split, characters=characters) if size <= _MOST_READ else None
     else:
@@ -50,33 +64,27 @@ def quick_baseline(data: Dataset, split: Split, store: Store) -> Baseline | None
 
 def judge(answers: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, float]:
     """The figures of answers for these rows, which have the form of their targets."""
-    if data.task != "classify":
-        return task_of(data).judge(answers, data.targets[rows])
-    scores = multi_hot(answers, len(data.labels)).astype(np.float32)
-    return task_of(data).summarise(scores, data.targets[rows])
+    return task_of(data).judge(answers, data.targets[rows])
 
 
-def svm_answers(data: Dataset, split: Split, *, characters: bool = True) -> np.ndarray:
-    """For the test texts, from TF-IDF of word 1- and 2-grams and of character 1- to 5-grams."""
+def tfidf(data: Dataset, *, characters: bool | None = None) -> Any:
+    """A vectoriser of word 1- and 2-grams and, unless the texts are many, of characters."""
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.pipeline import make_pipeline, make_union
-    from sklearn.svm import LinearSVC
+    from sklearn.pipeline import make_union
 
     parts = [TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)]
-    if characters:
+    if sum(map(len, data.inputs)) <= _MOST_SPELLED if characters is None else characters:
         parts += [
             TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), min_df=2, sublinear_tf=True)
         ]
-    machines = task_of(data).one_by_one(LinearSVC(C=0.5, class_weight="balanced", random_state=0))
-    texts = np.array(data.inputs, dtype=object)
-    return _answers(make_pipeline(make_union(*parts), machines), texts, data, split)
+    return make_union(*parts)
 
 
-def _logistic_answers(data: Dataset, split: Split, store: Store) -> np.ndarray | None:
-    from sklearn.linear_model import LogisticRegression
+def flat_inputs(store: Store, rows: np.ndarray | None = None) -> np.ndarray:
+    """Inputs of one shape as a matrix, with large images and volumes averaged down."""
 
-    def values(rows: np.ndarray) -> np.ndarray:
-        batch = store.batch(rows).float()
+    def values(part: np.ndarray) -> np.ndarray:
+        batch = store.batch(part).float()
         if batch.ndim == 4 and min(batch.shape[2:]) > _LARGEST_SIDE:
             batch = adaptive_avg_pool2d(batch, _LARGEST_SIDE)
         if batch.ndim == 5:
@@ -84,19 +92,56 @@ def _logistic_answers(data: Dataset, split: Split, store: Store) -> np.ndarray |
             batch = adaptive_avg_pool3d(batch, sides)
         return batch.flatten(1).numpy()
 
-    rows = np.arange(len(data))
-    if len(rows) * values(rows[:1]).size > _MOST_VALUES:
-        return None
+    rows = np.arange(len(store)) if rows is None else rows
     count = max(1, _BATCH_VALUES // store.batch(rows[:1]).numel())
-    matrix = np.concatenate([values(rows[start : start + count]) for start in rows[::count]])
+    return np.concatenate([values(rows[at : at + count]) for at in range(0, len(rows), count)])
+
+
+def svm_answers(data: Dataset, split: Split, *, characters: bool = True) -> np.ndarray:
+    """For the test texts, from TF-IDF of word 1- and 2-grams and of character 1- to 5-grams."""
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
+
+    machine = LinearSVC(C=0.5, class_weight="balanced", random_state=0)
+    machines = adapted(machine, task_of(data), binary=True)
+    texts = np.array(data.inputs, dtype=object)
+    return _answers(make_pipeline(tfidf(data, characters=characters), machines), texts, data, split)
+
+
+def _probe_answers(data: Dataset, split: Split, store: FeatureStore) -> np.ndarray | None:
+    """Its pooling and penalty are chosen on the validation split."""
+    from sklearn.base import clone
+
+    pooled, criterion = store.pooled(), task_of(data).criterion()
+    if pooled["mean"].size > _MOST_VALUES:
+        return None
+    probe = fit_probe(pooled, data, split, criterion, strengths=_PROBE_STRENGTHS)
+    return _answers(clone(probe.estimator), probe.features(pooled), data, split)
+
+
+def _trees_answers(data: Dataset, split: Split, store: Store) -> np.ndarray | None:
+    rows = np.arange(len(data))
+    if len(rows) * store.batch(rows[:1]).numel() * len(data.labels) > _MOST_VALUES:
+        return None
+    model = trees.boosted_trees(task_of(data), len(split["train"]))
+    return _answers(model, store.batch(rows).flatten(1).numpy(), data, split)
+
+
+def _logistic_answers(data: Dataset, split: Split, store: Store) -> np.ndarray | None:
+    from sklearn.linear_model import LogisticRegression
+
+    if len(data) * flat_inputs(store, np.arange(1)).size > _MOST_VALUES:
+        return None
+    matrix = flat_inputs(store)
     matrix -= matrix[split["train"]].mean(0)
     matrix /= max(matrix[split["train"]].std(), 1e-12)
     model = LogisticRegression(C=0.05)  # Like scikit-learn's default on pixels from 0 to 1.
-    return _answers(task_of(data).adapt_estimator(model), matrix, data, split)
+    return _answers(adapted(model, task_of(data)), matrix, data, split)
 
 
 def _answers(estimator: Any, inputs: np.ndarray, data: Dataset, split: Split) -> np.ndarray:
     rows, test = np.concatenate([split["train"], split["validation"]]), split["test"]
+    estimator = on_target_scale(estimator, task_of(data), data.targets[rows])
     # It may not converge, or training may lack a label: there is nothing for the user to mend.
     with warnings.catch_warnings(action="ignore"):
         answers = estimator.fit(inputs[rows], data.targets[rows]).predict(inputs[test])

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from torchcaps.comparison.entrants import Duration, train_plan
+from torchcaps.comparison.entrants import Duration, Entrants, train_plan
+from torchcaps.comparison.runner import digest, read, write
 from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.runs import TrainingState
 from torchcaps.training import TrainOptions
@@ -19,6 +22,7 @@ _MOST_SECONDS = 600
 # Validation adds about a tenth to the steps, and a timed run keeps some seconds for its end.
 _VALIDATING, _CLOSING_SECONDS = 1.1, 2
 _WARMING_STEPS, _TIMED_STEPS = 4, 20
+Budgets = dict[str, list[Duration]]
 
 
 def steps_per_epoch(plan: Plan) -> int:
@@ -33,14 +37,35 @@ def recipe_epochs(plan: Plan) -> int:
     return plan.settings.epochs or 1
 
 
-def settle_budgets(
-    plans: Mapping[str, Plan], options: TrainOptions
-) -> tuple[float | None, dict[str, list[Duration]]]:
-    """The minutes that each network has, and how each divides them. None with `--epochs`."""
-    for plan in plans.values():
-        _warm_up(plan, options)
-    if options.epochs:
-        return None, {name: [Duration(epochs=options.epochs)] for name in plans}
+def settle_budgets(entrants: Entrants, folder: Path) -> tuple[float | None, Budgets]:
+    """The minutes that all networks have, if they do, and the trainings that each makes of them.
+
+    A budget that rests on timings is kept in `folder`, so that a comparison goes on with the same.
+    """
+    shared, identities = entrants.shared, entrants.identities
+    names = {identities[name]: name for name in entrants.plans}
+    plans = {key: entrants.plans[name] for key, name in names.items()}
+    for key, name in names.items():
+        _warm_up(plans[key], entrants.options(name))
+    if entrants.variants or shared.epochs:
+        budgets = {}
+        for name, plan in entrants.plans.items():
+            own = entrants.options(name)
+            epochs = None if own.minutes else own.epochs or recipe_epochs(plan)
+            budgets[name] = [Duration(epochs, own.minutes)]
+        return shared.minutes, budgets
+    path = folder / f"{digest(list(plans), shared.minutes)[:24]}.json"
+    if not (kept := read(path, lambda facts, _: facts["times"])):
+        kept = equal_times(plans, shared)
+        write(path, {"times": kept}, {})
+    minutes, parts = kept
+    return minutes, {
+        name: [Duration(*one) for one in parts[key]] for name, key in identities.items()
+    }
+
+
+def equal_times(plans: Mapping[str, Plan], options: TrainOptions) -> tuple[float, Budgets]:
+    """The minutes that each network has, and how each divides them."""
     paces = {
         name: (_epoch_seconds(plan, options), recipe_epochs(plan)) for name, plan in plans.items()
     }
@@ -97,7 +122,8 @@ def _rehearse(
 ) -> TrainingState:
     brief = replace(plan, split={**plan.split, "train": train, "validation": held})
     unseen = replace(options, progress=False)
-    return train_plan(brief, unseen, plan.config.seed, Duration(epochs=epochs)).state
+    with TemporaryDirectory(prefix="torchcaps-") as folder:
+        return train_plan(brief, unseen, plan.config.seed, Duration(epochs), Path(folder)).state
 
 
 def _some(indices: np.ndarray, count: int) -> np.ndarray:

@@ -8,11 +8,12 @@ import numpy as np
 
 from torchcaps.data import DataOptions, Dataset, Split
 from torchcaps.data.copies import copy_groups
+from torchcaps.data.groups import group_numbers
 from torchcaps.data.messages import counted, some
 from torchcaps.data.targets import class_counts
 from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.tasks import task_of
-from torchcaps.tasks.splits import draw_split, group_numbers, inseparable
+from torchcaps.tasks.splits import draw_split, inseparable
 from torchcaps.training.api import quiet
 
 

@@ -2,17 +2,19 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchcaps.data import Dataset, Split
-from torchcaps.tasks import Task, task_of
+from torchcaps.tasks import Regression, SeveralLabels, Task, task_of
+from torchcaps.tasks.target_scale import TargetScale
 
 _TFIDF_STRENGTHS = (1, 10, 100)
-_PROBE_STRENGTHS = np.logspace(-4, 2, 13)
+_PROBE_STRENGTHS = tuple(np.logspace(-4, 2, 13))
 Pooled = Mapping[str, np.ndarray]
 """What `FeatureStore.pooled` gives."""
 
@@ -55,6 +57,38 @@ class Linear:
         )
 
 
+def linear_name(task: Task) -> str:
+    return "ridge regression" if isinstance(task, Regression) else "logistic regression"
+
+
+def adapted(estimator: Any, task: Task, *, binary: bool = False) -> Any:
+    """A linear classifier of scikit-learn, made to take this task's targets.
+
+    `binary` says that it tells only two classes apart.
+    """
+    from sklearn.linear_model import Ridge
+    from sklearn.multiclass import OneVsRestClassifier
+
+    if isinstance(task, Regression):
+        return Ridge(1 / estimator.C, random_state=0)
+    one_by_one = binary or isinstance(task, SeveralLabels)
+    return OneVsRestClassifier(estimator) if one_by_one else estimator
+
+
+def on_target_scale(estimator: Any, task: Task, targets: np.ndarray) -> Any:
+    """With the transform that a network gets for these targets, if they are long-tailed numbers."""
+    from sklearn.compose import TransformedTargetRegressor
+
+    if not isinstance(task, Regression) or (scale := TargetScale.fit(targets)).transform == "none":
+        return estimator
+    return TransformedTargetRegressor(
+        estimator,
+        func=scale.transformed,
+        inverse_func=lambda values: scale.untransformed(torch.from_numpy(values)).numpy(),
+        check_inverse=False,
+    )
+
+
 def pooled_rows(pooled: Pooled, rows: np.ndarray) -> Pooled:
     return {name: values[rows] for name, values in pooled.items()}
 
@@ -84,23 +118,25 @@ def fit_tfidf(
             tfidf = TfidfVectorizer(ngram_range=(1, longest), sublinear_tf=True, **cutting)
             matrix, held_matrix = tfidf.fit_transform(train), held and tfidf.transform(held)
             for strength in _TFIDF_STRENGTHS if held else [10]:
-                model = (
-                    task_of(data)
-                    .one_by_one(
-                        LogisticRegression(
-                            C=strength, solver="liblinear", class_weight=weights, random_state=0
-                        )
-                    )
-                    .fit(matrix, data.targets[split["train"]])
+                model = LogisticRegression(
+                    C=strength, solver="liblinear", class_weight=weights, random_state=0
                 )
+                model = adapted(model, task_of(data), binary=True)
+                model.fit(matrix, data.targets[split["train"]])
                 settings = {"ngrams": longest, "C": strength}
                 yield Linear(tfidf.transform, model, task_of(data), settings), held_matrix
 
-    return _best(candidates(), data.targets[split["validation"]], criterion, balance)
+    return best_on_validation(candidates(), data.targets[split["validation"]], criterion, balance)
 
 
 def fit_probe(
-    pooled: Pooled, data: Dataset, split: Split, criterion: str, *, balance: bool = False
+    pooled: Pooled,
+    data: Dataset,
+    split: Split,
+    criterion: str,
+    *,
+    balance: bool = False,
+    strengths: Iterable[float] = _PROBE_STRENGTHS,
 ) -> Linear:
     """Choose the pooling, C and thresholds by a validation figure of `Task.summarise`."""
     from sklearn.linear_model import LogisticRegression
@@ -113,15 +149,15 @@ def fit_probe(
             features = _standardiser(name, values[train])
             matrix = features(pooled)
             model = LogisticRegression(max_iter=1000, warm_start=True, class_weight=weights)
-            for strength in _PROBE_STRENGTHS if len(held) else [0.1]:
+            for strength in strengths if len(held) else [0.1]:
                 model.set_params(C=strength)
-                fitted = task_of(data).adapt_estimator(model)
+                fitted = adapted(model, task_of(data))
                 fitted.fit(matrix[train], data.targets[train])
                 settings = {"pooling": name, "C": float(strength)}
                 linear = Linear(features, copy.deepcopy(fitted), task_of(data), settings)
                 yield linear, matrix[held]
 
-    return _best(candidates(), data.targets[held], criterion, balance)
+    return best_on_validation(candidates(), data.targets[held], criterion, balance)
 
 
 def _standardiser(name: str, train: np.ndarray) -> Callable[[Pooled], np.ndarray]:
@@ -130,7 +166,7 @@ def _standardiser(name: str, train: np.ndarray) -> Callable[[Pooled], np.ndarray
     return lambda pooled: (pooled[name] - centre) / scale
 
 
-def _best(
+def best_on_validation(
     candidates: Iterator[tuple[Linear, Any]], targets: np.ndarray, criterion: str, balance: bool
 ) -> Linear:
     """Of models, each with its matrix of the validation examples, the first that does best."""
@@ -139,7 +175,8 @@ def _best(
         if not len(targets):
             return 0.0, model
         scores = model.matrix_scores(matrix)
-        task = model.task.tuned(scores, targets, balance)
+        if isinstance(task := model.task, SeveralLabels):
+            task = task.tuned(scores, targets, balance)
         return task.summarise(scores, targets)[criterion], replace(model, task=task)
 
     with warnings.catch_warnings():

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from time import perf_counter
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ import torch
 from torchcaps.comparison.budget import recipe_epochs, steps_per_epoch
 from torchcaps.comparison.entrants import Duration, train_plan
 from torchcaps.comparison.linear import Linear, fit_probe, fit_tfidf, pooled_rows
+from torchcaps.comparison.runner import Arrays, Facts
+from torchcaps.comparison.trees import fit_trees
 from torchcaps.data.stored import StoredArrays
 from torchcaps.explain.routing import evenness
 from torchcaps.explain.scored import plain_inference
@@ -21,9 +24,11 @@ from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.kinds.store import ArrayStore
 from torchcaps.kinds.text.tokens import Tokeniser
 from torchcaps.models import Model
+from torchcaps.models.memory import count_parameters
 from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
 from torchcaps.training.plan import Plan
+from torchcaps.validation import as_json
 
 PLAIN = "plain"
 _DISTORTED_AT_ONCE = 64
@@ -50,6 +55,14 @@ class Measured:
     entropy: float | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
+    def stored(self) -> tuple[Facts, Arrays]:
+        return as_json(vars(self) | {"decisions": list(self.decisions)}), self.decisions
+
+    @classmethod
+    def restore(cls, facts: Facts, arrays: Arrays) -> Self:
+        decisions = {name: arrays[name] for name in facts.pop("decisions")}
+        return cls(decisions=decisions, **facts)
+
 
 def distorted_tests(plan: Plan, options: TrainOptions) -> dict[str, Store]:
     """The test examples under each of the kind's distortions, as the model takes them.
@@ -75,20 +88,24 @@ def measure_network(
     options: TrainOptions,
     seed: int,
     budgets: Sequence[Duration],
+    runs: Path,
 ) -> Measured:
-    """Train afresh for each budget, and test the one epoch that does best on validation."""
-    outcomes = [train_plan(plan, options, seed, budget) for budget in budgets]
+    """Train in `runs` for each budget, and test the one epoch that does best on validation."""
+    outcomes = [
+        train_plan(plan, options, seed, budget, runs / str(number))
+        for number, budget in enumerate(budgets)
+    ]
     criterion = plan.criterion
     kept = max(outcomes, key=lambda one: one.figures.get("validation", {}).get(criterion, 0))
-    model, state, test = kept.classifier.model, kept.state, plan.split["test"]
+    model, test = kept.classifier.model, plan.split["test"]
     scores, seconds = _timed(lambda: apply_model(model, plan.store, test))
     found = {name: apply_model(model, one, np.arange(len(test))) for name, one in distorted.items()}
-    task = plan.task.with_thresholds(state.thresholds)
+    task = kept.classifier.task()
     return Measured(
         decisions={
             name: task.decide(one.numpy()) for name, one in {PLAIN: scores, **found}.items()
         },
-        parameters=sum(one.numel() for one in model.parameters() if one.requires_grad),
+        parameters=count_parameters(model),
         train_seconds=sum(one.state.history[-1]["seconds"] for one in outcomes),
         predict_seconds=seconds,
         train_examples=len(plan.split["train"]),
@@ -120,19 +137,29 @@ def measure_probe(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
     )
 
 
+def measure_trees(plan: Plan, distorted: Mapping[str, Store]) -> Measured:
+    """On the inputs that the network of the plan gets."""
+    matrix = plan.store.batch(np.arange(len(plan.dataset))).flatten(1).numpy()
+    criterion, balance = plan.criterion, plan.settings.balance
+    return _measure_linear(
+        plan,
+        lambda: fit_trees(matrix, plan.dataset, plan.split, criterion, balance=balance),
+        {PLAIN: matrix[plan.split["test"]]},
+    )
+
+
 def coupling_entropy(model: Model, store: Store, indices: np.ndarray) -> float | None:
     """The mean over routed layers and some of these examples, at the last iteration.
 
     It is 1 for uniform couplings, 0 if each child picks one parent, and None without routing.
     """
-    trace, device, found = getattr(model, "trace", None), next(model.parameters()).device, []
-    if trace is None:
-        return None
+    device, found = next(model.parameters()).device, []
     chosen = np.random.default_rng(0).permutation(indices)[:_TRACED]
     with plain_inference():
         # One at a time, since a convolutional layer also routes the padding of a batch.
         for index in chosen[:, None]:
-            for rounds in trace(store.batch(index).to(device)).couplings.values():
+            trace = model.trace(store.batch(index).to(device))
+            for rounds in trace.couplings.values() if trace else ():
                 found.append(evenness([rounds[-1].float().cpu().numpy()]).entropy)
     return min(1.0, float(np.mean(found))) if found else None
 

@@ -1,20 +1,18 @@
 """Which model to train for use, why, and by what command."""
 
-import json
 import os
-import shlex
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from torchcaps.comparison.entrants import CAPSULE, UNIFORM, baseline_options
+from torchcaps.comparison.entrants import UNIFORM
 from torchcaps.comparison.noise import Estimate, Sample
 from torchcaps.comparison.verdict import Obstacle, points
 from torchcaps.models import model_class
 from torchcaps.models.user import is_built_in
-from torchcaps.report.comparison import METRICS, described
+from torchcaps.report.comparison import METRICS
+from torchcaps.runs.command import train_command
 from torchcaps.training import TrainOptions
 
 Entries = Mapping[str, Mapping[str, Any]]
@@ -42,16 +40,22 @@ def choose(
 
     def beats(first: str, second: str) -> bool:
         _, (low, _) = sample.difference(estimates[first], estimates[second], len(models) - 1)
-        return low > 0 and not obstacles
+        return low > 0
 
     def gap(first: str, second: str) -> float:
         return estimates[first].value - estimates[second].value
 
     def shown(name: str) -> str:
-        return f"{described(name, models[name])} ({estimates[name].value:.1%})"
+        return f"{models[name]['title']} ({estimates[name].value:.1%})"
 
     ranked = sorted(trainable, key=lambda name: -estimates[name].value)
     leader = ranked[0]
+    if obstacles:
+        reason, fix = obstacles[0]
+        return leader, (
+            f"This comparison cannot tell the models apart, as {reason}. {fix} The highest "
+            f"{METRICS[metric]} of a network so far is that of {shown(leader)}."
+        )
     cheaper = [
         name
         for name in ranked[1:]
@@ -68,17 +72,14 @@ def choose(
         said = [f"With {figure}, it is within a point of the best network, {shown(leader)}."]
     others = [name for name in ranked if name != chosen]
     tied = [name for name in others if not beats(chosen, name)]
-    if obstacles:
-        reason, fix = obstacles[0]
-        said.append(f"This comparison cannot tell the models apart, as {reason}. {fix}")
-    elif tied:
+    if tied:
         said.append(f"The data cannot tell it apart from {' or '.join(map(shown, tied))}.")
     if beaten := [name for name in others if name not in tied]:
         said.append(f"It beats {' and '.join(map(shown, beaten))} by more than chance explains.")
     # Costs are weighed against the model that one would otherwise take.
     if rival := next((name for name in others if name != UNIFORM or name == leader), None):
         costs = _costs(models[chosen], models[rival])
-        said.append(f"Beside {described(rival, models[rival])}, it {costs}.")
+        said.append(f"Beside {models[rival]['title']}, it {costs}.")
     for name in models:
         if name not in trainable and name != UNIFORM and gap(name, chosen) > 0:
             doubt = "more than chance explains" if beats(name, chosen) else "which may be chance"
@@ -89,19 +90,14 @@ def choose(
     return chosen, " ".join(said)
 
 
-def command(name: str, model: str, data: object, options: TrainOptions) -> str:
-    """What trains the entrant `name`: a shell command if one can, and otherwise a Python call."""
-    if name not in (CAPSULE, UNIFORM):
-        options = baseline_options(model, options)
+def command(model: str, data: object, options: TrainOptions) -> str:
+    """What trains a network: a shell command if one can, and otherwise a Python call."""
     given = {f.name: getattr(options, f.name) for f in fields(options)} | asdict(options.data)
     keywords = {"model": model} | {
         key: value
         for key, value in given.items()
         if key not in _NOT_REPEATED and value is not None and value is not False and value != {}
     }
-    if name == UNIFORM:
-        arguments = {key: value for key, value in options.set.items() if key != "routing"}
-        keywords |= {"routing": UNIFORM, "set": arguments}
     if "device" in keywords:
         keywords["device"] = str(options.device)
     imports = _import_flags(model)
@@ -109,9 +105,7 @@ def command(name: str, model: str, data: object, options: TrainOptions) -> str:
     if path is None or imports is None:
         listed = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
         return f"torchcaps.train({'data' if path is None else repr(path)}, {listed})"
-    flags = [word for key, value in keywords.items() for word in _flags(key, value)]
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["torchcaps", "train", path, *imports, *flags])
+    return train_command([path, *imports], keywords)
 
 
 def _ratios(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> tuple[float, float]:
@@ -145,16 +139,3 @@ def _import_flags(model: str) -> list[str] | None:
     if file is None or module == "__main__":
         return None
     return ["--import", module if "." in module or file.endswith("__init__.py") else file]
-
-
-def _flags(key: str, value: Any) -> list[str]:
-    flag = "--" + key.replace("_", "-")
-    if value is True:
-        return [flag]
-    if key == "set":
-        texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in value.items()}
-        value = tuple(f"{name}={text}" for name, text in texts.items())
-    elif key == "image_size":
-        value = "{}x{}".format(*value)
-    repeated = value if isinstance(value, tuple) else (value,)
-    return [word for one in repeated for word in (flag, str(one))]

@@ -1,11 +1,12 @@
 """Training every model on every split with every seed."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from functools import lru_cache, partial
+from pathlib import Path
 
-from torchcaps.comparison.entrants import CAPSULE, UNIFORM, Duration, replan
+from torchcaps.comparison.entrants import CAPSULE, Duration, Entrants
+from torchcaps.comparison.kept import split_identity
 from torchcaps.comparison.measure import (
     PLAIN,
     Measured,
@@ -13,70 +14,85 @@ from torchcaps.comparison.measure import (
     measure_network,
     measure_probe,
     measure_tfidf,
+    measure_trees,
 )
+from torchcaps.comparison.runner import Arrays, Facts, Job, digest, run_jobs
 from torchcaps.data import Split
 from torchcaps.errors import logger
+from torchcaps.kinds import Store
 from torchcaps.report.comparison import METRICS
-from torchcaps.training import TrainOptions
 from torchcaps.training.api import quiet
 from torchcaps.training.plan import Plan, plan_run
 
-_LINEAR = {"tfidf": measure_tfidf, "linear-probe": measure_probe}
+_RIVALS = {"tfidf": measure_tfidf, "linear-probe": measure_probe, "trees": measure_trees}
+# Each fold has seeds of its own, so that its trainings are independent of the other folds'.
+_SEEDS_APART = 1000
 Results = dict[str, list[list[Measured]]]
 """By model, then by fold, then by seed. A linear model has no randomness, and so one seed."""
 
 
-def distinct(plans: dict[str, Plan]) -> dict[str, Plan]:
-    """Without a control that is the capsule model itself."""
-    same = plans[UNIFORM] is plans[CAPSULE]
-    return {name: plan for name, plan in plans.items() if not (same and name == UNIFORM)}
-
-
 def run_rounds(
-    plans: dict[str, Plan],
+    entrants: Entrants,
     splits: Sequence[Split],
     seeds: Sequence[int],
     budgets: Mapping[str, Sequence[Duration]],
-    options: TrainOptions,
+    folder: Path,
 ) -> Results:
-    """`plans` are those of the first split."""
-    results: Results = defaultdict(list, {name: [] for name in plans})
-    numbers, total = count(1), len(distinct(plans)) * len(splits) * len(seeds)
-    frozen = _frozen_plan(plans[CAPSULE], options) if options.finetune else None
+    """Networks with equal plans and budgets share their trainings, whose results `folder` keeps."""
+
+    @lru_cache(maxsize=1)
+    def prepared(fold: int) -> tuple[dict[str, Plan], dict[int, dict[str, Store]]]:
+        plans = entrants.replanned(splits[fold]) if fold else entrants.plans
+        by_store = {id(plan.store): plan for plan in plans.values()}
+        return plans, {key: distorted_tests(one, entrants.shared) for key, one in by_store.items()}
+
+    def train(name: str, fold: int, seed: int, runs: Path) -> tuple[Facts, Arrays]:
+        plans, distorted = prepared(fold)
+        plan, options = plans[name], entrants.options(name)
+        tests = distorted[id(plan.store)]
+        measured = measure_network(plan, tests, options, seed, budgets[name], runs)
+        _log(measured, plan)
+        return measured.stored()
+
+    @lru_cache(maxsize=1)
+    def frozen() -> Plan:
+        """For the probe, while the capsule model fine-tunes."""
+        plain = replace(entrants.shared, finetune=None, augment=None, recipe=None)
+        plain = replace(plain, set=plain.set_arguments())
+        with quiet():
+            return plan_run(entrants.plans[CAPSULE].dataset, plain, splits[0], equal_terms=True)
+
+    def fit(rival: str, fold: int, runs: Path) -> tuple[Facts, Arrays]:
+        if entrants.shared.finetune:
+            plan = replace(frozen(), split=splits[fold])
+            return _RIVALS[rival](plan, distorted_tests(plan, entrants.shared)).stored()
+        plans, distorted = prepared(fold)
+        return _RIVALS[rival](plans[CAPSULE], distorted[id(plans[CAPSULE].store)]).stored()
+
+    keys = {name: digest(entrants.identities[name], budgets[name]) for name in entrants.plans}
+    total, number = len(set(keys.values())) * len(splits) * len(seeds), 0
+    jobs: dict[Path, Job[Measured]] = {}
+    paths: dict[str, list[list[Path]]] = {name: [[] for _ in splits] for name in entrants.titles}
     for fold, split in enumerate(splits):
-        plans = replan(plans, split, options) if fold else plans
-        place = f", fold {fold + 1}" if len(splits) > 1 else ""
-        distorted = {
-            name: distorted_tests(plan, options) for name, plan in plans.items() if name != UNIFORM
-        }
-        distorted[UNIFORM] = distorted[CAPSULE]
-        found: dict[str, list[Measured]] = defaultdict(list)
+        place, rows = f", fold {fold + 1}" if len(splits) > 1 else "", split_identity(split)
         # Models take turns, so that a change in the machine's load meets them alike.
         for seed in seeds:
-            for name, plan in distinct(plans).items():
-                logger.info(f"Training {next(numbers)} of {total}: {name}{place}, seed {seed}")
-                found[name].append(
-                    measure_network(plan, distorted[name], options, seed, budgets[name])
-                )
-                _log(found[name][-1], plan)
-        found.setdefault(UNIFORM, found[CAPSULE])
-
-        capsule = plans[CAPSULE]
-        if rival := capsule.kind.linear_rival:
-            logger.info(f"Fitting {rival}{place}")
-            plan = replace(frozen, split=split) if frozen else capsule
-            tests = distorted_tests(plan, options) if frozen else distorted[CAPSULE]
-            found[rival].append(_LINEAR[rival](plan, tests))
-        for name, measured in found.items():
-            results[name].append(measured)
-    return dict(results)
-
-
-def _frozen_plan(capsule: Plan, options: TrainOptions) -> Plan:
-    """For the probe, while the capsule model fine-tunes."""
-    plain = replace(options, finetune=None, augment=None, recipe=None)
-    with quiet():
-        return plan_run(capsule.dataset, plain, capsule.split)
+            own_seed = seed + _SEEDS_APART * fold
+            for name, key in keys.items():
+                path = folder / f"{digest(key, rows, own_seed)[:24]}.json"
+                paths[name][fold].append(path)
+                if path not in jobs:
+                    number += 1
+                    title = f"Training {number} of {total}: {entrants.titles[name]}{place}"
+                    work = partial(train, name, fold, own_seed)
+                    jobs[path] = Job(f"{title}, seed {seed}", name, path, work, Measured.restore)
+        if rival := entrants.rival:
+            path = folder / f"{digest(keys[CAPSULE], rows, rival)[:24]}.json"
+            paths[rival][fold].append(path)
+            title = f"Fitting {entrants.titles[rival]}{place}"
+            jobs[path] = Job(title, rival, path, partial(fit, rival, fold), Measured.restore)
+    found = run_jobs(list(jobs.values()))
+    return {name: [[found[one] for one in fold] for fold in own] for name, own in paths.items()}
 
 
 def _log(measured: Measured, plan: Plan) -> None:

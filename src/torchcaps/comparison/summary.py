@@ -30,8 +30,13 @@ def quality(folds: Folds, sample: Sample) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     for name, estimate in shown.items():
         entry |= {name: estimate.value, f"{name}_interval": sample.interval(estimate)}
-    by_class = sample.by_class(plain).items()
+    by_class, trainings = sample.by_class(plain).items(), sample.by_training(plain)
     return entry | {
+        "too_few_trainings": [
+            name for name, estimate in shown.items() if estimate.too_few_trainings()
+        ],
+        "per_fold": {name: list(map(mean, folds)) for name, folds in trainings.items()},
+        "per_training": trainings,
         "per_seed": {name: estimate.seeds.tolist() for name, estimate in estimates.items()},
         "per_class": {label: {sample.task.class_figure: one} for label, one in by_class},
     }
@@ -60,16 +65,17 @@ def costs(folds: Folds) -> dict[str, Any]:
 
 
 def differences(
-    ours: Estimate, others: Mapping[str, Estimate], sample: Sample, *, judged: bool
+    pairs: Mapping[str, tuple[Estimate, Estimate]], sample: Sample, *, judged: bool
 ) -> dict[str, dict[str, Any]]:
-    """`ours` less each of the others. The intervals hold together, so any may be picked out."""
+    """The first of each pair less the second. The intervals hold together."""
     found = {}
-    for name, other in others.items():
-        value, (low, high) = sample.difference(ours, other, len(others))
+    for name, (ours, theirs) in pairs.items():
+        value, (low, high) = sample.difference(ours, theirs, len(pairs))
         outcome = "better" if low > 0 else "worse" if high < 0 else "within-noise"
         found[name] = {
             "difference": value,
             "interval": [low, high],
+            "too_few_trainings": low <= 0 <= high and ours.less(theirs).too_few_trainings(),
             "outcome": outcome if judged else None,
         }
     return found

@@ -40,6 +40,14 @@ def design_obstacles(sample: Sample, seeds: int, *, folded: bool) -> list[Obstac
     return found
 
 
+def shortfall(folds: Folds) -> str | None:
+    """How many of its recipe's epochs a network had, if they were too few."""
+    wanted, done = folds[0][0].recipe_epochs, mean(one.epochs or 0 for x in folds for one in x)
+    return (
+        f"{done:.1f} of {counted(wanted, 'epoch')}" if wanted and done < _SHORT * wanted else None
+    )
+
+
 def budget_obstacles(
     results: Mapping[str, Folds], figures: Mapping[str, float], guessing: float, flag: str
 ) -> list[Obstacle]:
@@ -51,11 +59,8 @@ def budget_obstacles(
     """
     short, unlearned = [], []
     for name, folds in results.items():
-        if (wanted := folds[0][0].recipe_epochs) is None:
-            continue
-        done = mean(one.epochs or 0 for fold in folds for one in fold)
-        if done < _SHORT * wanted:
-            short.append(f"{name} had {done:.1f} of {counted(wanted, 'epoch')}")
+        if had := shortfall(folds):
+            short.append(f"{name} had {had}")
             # Nine tenths of a constant answer's mistakes remain.
             if 1 - figures[name] >= 0.9 * (1 - guessing):
                 unlearned.append(name)
@@ -73,27 +78,43 @@ def budget_obstacles(
 
 def announce(obstacles: Sequence[Obstacle]) -> None:
     for reason, fix in obstacles:
-        warn(f"There will be no verdict, as {reason}. {fix}")
+        warn(f"No verdict is possible, as {reason}. {fix}")
 
 
 def sentence(
     differences: Mapping[str, Mapping[str, Any]],
     baseline: str,
+    titles: Mapping[str, str],
     metric: str,
     obstacles: Sequence[Obstacle],
     *,
     identical: bool,
 ) -> str:
     """Capsules against the best `baseline`, and routing against uniform couplings."""
-    same = "capsule and uniform are the same model, so they do not differ"
+    same = "the couplings are uniform already, so routing is not tested"
     if obstacles:
         return f"No verdict, as {obstacles[0].reason}{f'; {same}' if identical else ''}."
-    rival = f"the best baseline, {baseline},"
+    rival = f"the best baseline, {titles[baseline]},"
     if UNIFORM not in differences:
         return f"In {METRICS[metric]}, {_clause(differences[baseline], 'your model', rival, 's')}."
     first = _clause(differences[baseline], "capsules", rival, "")
     second = _clause(differences[UNIFORM], "routing", "uniform couplings", "s")
     return f"In {METRICS[metric]}, {first}; {same if identical else second}."
+
+
+def of_variants(
+    differences: Mapping[str, Mapping[str, Any]],
+    first: str,
+    metric: str,
+    obstacles: Sequence[Obstacle],
+) -> str:
+    """Each variant against the `first`."""
+    if obstacles:
+        return f"No verdict, as {obstacles[0].reason}."
+    clauses = (
+        _clause(found, f"“{name}”", f"“{first}”", "s") for name, found in differences.items()
+    )
+    return f"In {METRICS[metric]}, {'; '.join(clauses)}."
 
 
 def _clause(found: Mapping[str, Any], ours: str, theirs: str, ending: str) -> str:

@@ -4,6 +4,7 @@ import functools
 import string
 import tempfile
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ from torchcaps.data import Dataset
 from torchcaps.data.named import data_home
 from torchcaps.experiments import text, text_benchmarks
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
+from torchcaps.inference.scoring import apply_model
 from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.models.pretrained.architectures import SUGGESTED, extra, quietly
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
 
-HEAD, PROBE = "capsule-head", "Logistic regression"
+HEAD, UNROUTED, PROBE = "capsule-head", "Without routed votes", "Logistic regression"
 # Of CIFAR-10, for training, validation and testing.
 _CIFAR_SIZES = {"train": 1000, "validation": 500, "test": 2000}
 
@@ -31,7 +33,12 @@ def _measure(column: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
     pooled, split = outcome.store.pooled(), outcome.classifier.run.split()
     scores = fit_probe(pooled, data, split, "accuracy").scores(pooled_rows(pooled, split["test"]))
     probe = float(np.mean(scores.argmax(1) == data.targets[split["test"]]))
-    return {(HEAD, column): 100 * outcome.figures["test"]["accuracy"], (PROBE, column): 100 * probe}
+    model: Any = copy(outcome.classifier.model)
+    model.head_weight = 0.0
+    answers = apply_model(model, outcome.store, split["test"]).argmax(1).numpy()
+    unrouted = float(np.mean(answers == data.targets[split["test"]]))
+    found = {HEAD: outcome.figures["test"]["accuracy"], UNROUTED: unrouted, PROBE: probe}
+    return {(row, column): 100 * share for row, share in found.items()}
 
 
 def _cifar() -> Dataset:
@@ -97,6 +104,8 @@ EXPERIMENT = Experiment(
         "a side in the `cpu` budget, and 224 in `paper`.",
         "The probe's pooling (the mean, or the class token) and C (13 values from 1e-4 to 100) "
         "are chosen on validation for each set. The head has its default recipe everywhere.",
+        "The head's own probe also reads earlier layers, n-grams and the validation examples. "
+        "Without routed votes is the same trained model with `head_weight` at 0.",
         "CIFAR-10 is a sample: 1,000 images for training, 500 for validation and 2,000 for "
         "testing. Grocery is own-images/grocery in the data folder, if that exists.",
         "Our copy of AG's News has a quarter of the training rows and no titles, so its figures "

@@ -49,7 +49,7 @@ EXPERIMENT = Experiment(
         "word vectors and no pretrained encoder.",
         f"Both heads have the recipe `finetune`, on {SUGGESTED['text']}. That was pretrained on "
         "public text, which may overlap these sets.",
-        "The `cpu` budget trains for one epoch, and `paper` for the recipe's three.",
+        "The `cpu` budget trains for one epoch, and `paper` for the recipe's four.",
         f"MR, Subj and CR bring no test split. Each seed tests on another of {text.FOLDS} folds.",
     ),
     published={

@@ -5,17 +5,18 @@ share a folder if they run different trials.
 """
 
 import os
-import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
-from torchcaps.errors import TorchcapsError, logger, option
+from torchcaps.comparison.runner import Arrays, Facts, Job, continuing, run_jobs
+from torchcaps.errors import TorchcapsError, option
 from torchcaps.experiments import records
 from torchcaps.experiments.experiment import BudgetName, Experiment, Setup, Trial
 from torchcaps.experiments.records import slug
-from torchcaps.experiments.write_up import write_report
+from torchcaps.experiments.write_up import check_report, write_report
 from torchcaps.training import TrainOptions, run_training
 from torchcaps.training.distributed.launch import under_torchrun
 
@@ -51,16 +52,21 @@ def reproduce(
     setup = Setup(budget, None if vectors is None else Path(vectors).resolve())
     trials = list(experiment.trials(setup))
     chosen = _select(trials, only)
-    jobs = [(t, seed) for seed in range(seeds or experiment.budgets[budget].seeds) for t in chosen]
+    pairs = [(t, seed) for seed in range(seeds or experiment.budgets[budget].seeds) for t in chosen]
+    jobs = [
+        Job(
+            f"\nTrial {number} of {len(pairs)}: {trial.row}, {trial.part}, seed {seed}",
+            stem := records.stem(trial),
+            folder / "trials" / f"{stem}-seed{seed}.json",
+            partial(_run, trial, seed, device),
+            partial(records.restore, trial),
+        )
+        for number, (trial, seed) in enumerate(pairs, 1)
+    ]
+    check_report(folder)
     try:
         (folder / "trials").mkdir(parents=True, exist_ok=True)
-        for number, (trial, seed) in enumerate(jobs, 1):
-            path = folder / "trials" / f"{records.stem(trial)}-seed{seed}.json"
-            if records.read(trial, path) is None:
-                logger.info(
-                    f"\nTrial {number} of {len(jobs)}: {trial.row}, {trial.part}, seed {seed}"
-                )
-                _run(trial, seed, path, device)
+        run_jobs(jobs)
         with FileLock(folder / ".report.lock"):
             found = records.read_all(trials, folder / "trials")
             return write_report(experiment, budget, found, folder)
@@ -81,13 +87,11 @@ def _select(trials: Sequence[Trial], only: Sequence[str]) -> list[Trial]:
     return [trial for trial in trials if trial.row in wanted_rows and trial.part in wanted_parts]
 
 
-def _run(trial: Trial, seed: int, path: Path, device: str | None) -> None:
-    run, data = path.with_suffix(""), trial.data()
+def _run(trial: Trial, seed: int, device: str | None, run: Path) -> tuple[Facts, Arrays]:
+    data = trial.data()
     if trial.sample:
         data = trial.sample(data, seed)
-    options = {**trial.options, "out": run, "seed": seed, "device": device}
-    options |= {"resume": True} if (run / "config.json").exists() else {"overwrite": True}
+    options = {**trial.options, **continuing(run), "seed": seed, "device": device}
     outcome = run_training(data, TrainOptions.from_keywords(options), objective=trial.objective)
     arrays = trial.keep(outcome, data) if trial.keep else {}
-    records.write(path, seed, outcome, trial.measure(outcome, data), arrays)
-    shutil.rmtree(run)  # a hundred of these would take gigabytes
+    return records.facts(seed, outcome, trial.measure(outcome, data)), arrays

@@ -1,30 +1,27 @@
-"""The files that keep a trial's result: JSON, and beside it any arrays as .npz.
+"""What is kept of a trial, and under which name.
 
 A file is named after everything that determines it and nothing of the machine. So results of other
 settings are never mixed in, and files from several machines can be reported together.
 """
 
 import hashlib
-import inspect
-import json
 import re
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
-import numpy as np
 import torch
 
-from torchcaps import __version__
+from torchcaps.comparison.runner import Arrays, Facts, digest, read
 from torchcaps.experiments.experiment import Record, Trial
 from torchcaps.models import list_models, model_class
+from torchcaps.models.arguments import parameters_of
 from torchcaps.report.machine import machine
 from torchcaps.report.results import Cell
-from torchcaps.staging import staged
 from torchcaps.training import Outcome
+from torchcaps.version import __version__
 
 _SAMPLE_BYTES = 2**20
 
@@ -42,8 +39,7 @@ def stem(trial: Trial) -> str:
             options[name] = file_identity(Path(options[name]))
     objective = trial.objective and type(trial.objective).__name__
     key = [__version__, options, dict(trial.settings), objective, _defaults(options)]
-    digest = hashlib.sha256(json.dumps(key, sort_keys=True, default=str).encode()).hexdigest()
-    return f"{slug(trial.row)}-{slug(trial.part)}-{digest[:8]}"
+    return f"{slug(trial.row)}-{slug(trial.part)}-{digest(*key)[:8]}"
 
 
 def file_identity(path: Path) -> str:
@@ -63,29 +59,14 @@ def _defaults(options: Mapping[str, Any]) -> list[Any]:
     for model in map(model_class, names):
         if model.takes_backbone != ("backbone" in options):
             continue
-        recipes = {
-            name: asdict(recipe)
-            for name, recipe in model.recipes.items()
-            if name == options.get("recipe", None if name.startswith("paper") else name)
-        }
-        parameters = inspect.signature(model).parameters
-        found.append(
-            [{key: one.default for key, one in parameters.items()}, model.presets, recipes]
-        )
+        recipes = {name: asdict(recipe) for name, recipe in model.recipes.items()}
+        arguments = {key: one.default for key, one in parameters_of(model).items()}
+        found.append([arguments, model.presets, recipes])
     return found
 
 
-def write(
-    path: Path,
-    seed: int,
-    outcome: Outcome,
-    cells: Mapping[Cell, float],
-    arrays: Mapping[str, np.ndarray],
-) -> None:
-    """The JSON comes last and whole, as it marks the trial as done."""
-    if arrays:
-        np.savez_compressed(path.with_suffix(".npz"), **dict[str, Any](arrays))
-    record = {
+def facts(seed: int, outcome: Outcome, cells: Mapping[Cell, float]) -> Facts:
+    return {
         "seed": seed,
         "cells": [[*cell, value] for cell, value in cells.items()],
         "validation": outcome.figures.get("validation"),
@@ -94,36 +75,22 @@ def write(
         "seconds": outcome.state.seconds,
         "hardware": _hardware(next(outcome.classifier.model.parameters()).device),
     }
-    with staged(path) as file:
-        file.write_text(json.dumps(record), encoding="utf-8")
 
 
-def read(trial: Trial, path: Path) -> Record | None:
-    """None if the file is missing or damaged."""
-    try:
-        kept = json.loads(path.read_bytes())
-        cells = {(row, column): float(value) for row, column, value in kept["cells"]}
-        facts = (kept["seconds"], kept["hardware"], kept["history"])
-        return Record(trial, kept["seed"], cells, *facts, _arrays(path.with_suffix(".npz")))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
+def restore(trial: Trial, kept: Facts, arrays: Arrays) -> Record:
+    cells = {(row, column): float(value) for row, column, value in kept["cells"]}
+    rest = (kept["seconds"], kept["hardware"], kept["history"])
+    return Record(trial, kept["seed"], cells, *rest, arrays)
 
 
 def read_all(trials: Sequence[Trial], folder: Path) -> list[Record]:
     """All that the folder holds of these trials, in their order and then by seed."""
     found: list[Record] = []
     for trial in trials:
-        each = (read(trial, path) for path in folder.glob(f"{stem(trial)}-seed*.json"))
+        paths = folder.glob(f"{stem(trial)}-seed*.json")
+        each = (read(path, partial(restore, trial)) for path in paths)
         found += sorted(filter(None, each), key=lambda record: record.seed)
     return found
-
-
-def _arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as file, np.load(file) as archive:
-            return dict(archive)
-    except (OSError, ValueError, EOFError, BadZipFile, zlib.error):
-        return {}
 
 
 def _hardware(device: torch.device) -> str:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from statistics import mean
-from unittest.mock import patch
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Findings, Record, Setup, Trial
 from torchcaps.inference.scoring import apply_model
+from torchcaps.models import Model
 from torchcaps.report.results import Cell
 from torchcaps.tasks import OneLabel
 from torchcaps.training import Outcome
@@ -93,12 +95,12 @@ def _answers(outcome: Outcome, data: Dataset) -> dict[str, np.ndarray]:
     plan, model = outcome.plan, outcome.classifier.model
     task = plan.task.with_thresholds(outcome.state.thresholds)
 
-    def ours() -> np.ndarray:
+    def ours(model: Model) -> np.ndarray:
         return task.decide(apply_model(model, plan.store, plan.split["test"]).numpy())
 
-    with patch.object(model, "phrase_weight", 0.0):
-        unrouted = ours()
-    return {_OURS: ours(), _UNROUTED: unrouted, _RIVAL: svm_answers(data, plan.split)}
+    unrouted: Any = copy(model)
+    unrouted.phrase_weight = 0.0
+    return {_OURS: ours(model), _UNROUTED: ours(unrouted), _RIVAL: svm_answers(data, plan.split)}
 
 
 def _measure(row: str, outcome: Outcome, data: Dataset) -> dict[Cell, float]:

@@ -6,9 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from torchcaps import __version__
 from torchcaps.experiments.experiment import Experiment, Record
 from torchcaps.report.results import Cell, Results
+from torchcaps.staging import check_replaceable, replacing
+from torchcaps.version import __version__
+
+
+def check_report(folder: Path) -> None:
+    """Raise if the report would replace a file of the user's, before the trials are run."""
+    for name in ("results.md", "results.json", "results.png"):
+        check_replaceable(folder / name, "reproduce")
 
 
 def write_report(
@@ -34,13 +41,11 @@ def write_report(
     if any(column == average for _, column in ours):
         columns.append(average)
     results = Results(rows, columns, dict(ours), published, experiment.columns)
-    results.draw(experiment.summary, folder / "results.png")
     table = [
         {"row": row, "column": column, "ours": values, "paper": published.get((row, column))}
         for (row, column), values in ours.items()
     ]
     summary = {"experiment": experiment.name, "budget": budget, "cells": table}
-    (folder / "results.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
     notes = [*findings.notes, *experiment.differences]
     if budget == "smoke":
         notes.insert(0, "This budget trains tiny models on made-up data. Its figures mean nothing.")
@@ -55,8 +60,11 @@ def write_report(
         "\n".join(f"- {note}" for note in notes),
         "![The table as a picture](results.png)",
     ]
-    for name, caption, figure in findings.pictures:
-        figure.savefig(folder / f"{name}.png")
-        paragraphs += [f"![{name}]({name}.png)", caption]
-    (folder / "results.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
+    with replacing(folder / "results.md", "reproduce") as file:
+        results.draw(experiment.summary, file.with_name("results.png"))
+        file.with_name("results.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+        for name, caption, figure in findings.pictures:
+            figure.savefig(file.with_name(f"{name}.png"))
+            paragraphs += [f"![{name}]({name}.png)", caption]
+        file.write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
     return folder / "results.md"

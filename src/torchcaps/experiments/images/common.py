@@ -32,9 +32,6 @@ _NARROW: dict[Network, dict[str, Any]] = {
     # The dense layers are cheap, and too few units there would not survive the dropout.
     "plain": {"channels": (16, 16, 16)},
     "pooled": {"width": 0.1875},
-    # These keep the recipe `default`, whose trunk is the paper's.
-    "residual": {"quick": False},
-    "mff": {"quick": False},
 }
 # On validation data, 4e-3 and 1e-2 tied for `plain` after 100 steps, and 1.5e-3 was worse. For
 # `pooled`, 1e-2 led after 40 steps, but so short a trial favours high rates.
@@ -63,7 +60,7 @@ NARROW_NOTE = (
     "paper's widths and `--recipe paper`."
 )
 RESIDUAL_NOTE = (
-    f"{RESIDUAL} is in no paper. It is our default `cnn`, with its own optimiser and schedule in "
+    f"{RESIDUAL} is in no paper. It is our `cnn` with `--recipe narrow`, in "
     "every budget: what one would train today."
 )
 TIMED_NOTES = (
@@ -100,10 +97,11 @@ def options(
         own = {"lr": _RATES[network], **cpu} if network in _RATES else dict(cpu)
         sizes = _NARROW.get(network, {})
     else:
-        recipe = "default" if network in ("residual", "head") else "paper"
+        recipe = "narrow" if network in ("residual", "head") else "paper"
         own, sizes = {"recipe": recipe, **paper}, {}
     chosen = {**base, **sizes, **(arguments or {}), **own.pop("set", {})}
-    return {"model": model, **always, **own, "set": chosen}
+    row = "default" if network == "capsnet" else "narrow"  # `narrow` has the paper's trunk.
+    return {"model": model, "recipe": row, **always, **own, "set": chosen}
 
 
 @functools.cache

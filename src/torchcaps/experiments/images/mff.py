@@ -123,8 +123,8 @@ EXPERIMENT = Experiment(
     differences=(
         "The paper has no code, and its description has gaps: this is our reconstruction. Its "
         "figures for CapsNet are implied by the gains that it states.",
-        f"The `cpu` budget trains each model's default recipe for {_EPOCHS} epochs, for the "
-        "paper's 150, with flips and shifts of two pixels. MFF-CapsNet is the narrow default, and "
+        f"The `cpu` budget trains for {_EPOCHS} epochs, for the paper's 150, with flips and shifts "
+        "of two pixels. MFF-CapsNet has the recipe `narrow`, and "
         f"CapsNet is narrowed to a similar cost: {_CAPSNET['conv_channels']} channels and "
         f"{_CAPSNET['primary_types']} primary types. `paper` has full widths and `--recipe paper`.",
         "Without fusion, only the deepest branch is left. Without SE weights, each has weight 1.",

@@ -8,6 +8,7 @@ import numpy as np
 from torchcaps.data import Dataset
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial
 from torchcaps.experiments.images import common
+from torchcaps.models.recipe import SMALL_DATA
 from torchcaps.report.results import Cell
 from torchcaps.training import Outcome
 
@@ -37,10 +38,11 @@ def _trials(setup: Setup) -> Iterator[Trial]:
     data = functools.partial(common.read, "mnist", smoke)
     for row, network in _ROWS.items():
         for count, epochs in ({2: 1, 4: 1} if smoke else _EPOCHS).items():
+            recipe = {"recipe": "default"} if 10 * count < SMALL_DATA else {}
             options = common.options(
                 setup,
                 network,
-                cpu={"epochs": epochs},
+                cpu={"epochs": epochs, **recipe},
                 paper={"epochs": 20 * epochs},
                 batch_size=_BATCH_SIZE,
                 augment="shift=2",
