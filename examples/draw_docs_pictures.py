@@ -2,6 +2,7 @@
 
     python examples/draw_docs_pictures.py runs/mnist
 
+With --paper, it draws the two figures of Sabour et al. for docs/reference/results.md instead.
 No image of the data set is drawn: every digit shown is the decoder's own.
 """
 
@@ -100,6 +101,38 @@ def overview(example: explain.Examples, sweeps: list[Sweep]) -> Figure:
     return figure
 
 
+def first_figures(classifier: torchcaps.Classifier) -> dict[str, Figure]:
+    typical = explain.typical(explain.held_out(classifier, max_examples=500))
+    drawings = [next(iter(one.values())) for one in explain.reconstructions(typical).drawings]
+    drawn = explain.examples(classifier, torch.from_numpy(np.stack(drawings)))
+    example = drawn[len(drawn) // 2]
+    sweep = explain.dimension_sweep(typical[len(drawn) // 2])
+    sweeps = [explain.dimension_sweep(typical[row]) for row in range(len(drawn))[::-2]]
+    return {
+        "overview": overview(example, sweeps[::-1]),
+        "lengths": lengths(example),
+        "agreement": agreement(),
+        "dimensions": sweep.plot(sweep.strongest(5)),
+        "votes": next(iter(explain.votes(example).values())).plot(),
+    }
+
+
+def paper_figures(classifier: torchcaps.Classifier) -> dict[str, Figure]:
+    """Typical digits and two mistakes, each drawn from its target's capsule; and a whole sweep."""
+    held_out = explain.held_out(classifier)
+    typical = explain.typical(held_out)
+    wrong = np.flatnonzero((held_out.predicted != held_out.targets).any(1)).tolist()
+    columns = []
+    for one in (*(typical[n] for n in range(len(typical))[::2]), *(held_out[n] for n in wrong[:2])):
+        (label,), (answer,) = map(one.named, (one.targets[0], one.predicted[0]))
+        (drawings,) = explain.reconstructions(one).drawings
+        columns += [[(f"({label}, {answer}, {to})", image)] for to, image in drawings.items()]
+    return {
+        "paper-reconstructions": plots.image_columns(columns, None),
+        "paper-dimensions": explain.dimension_sweep(typical[len(typical) // 2]).plot(),
+    }
+
+
 def save(figure: Figure, path: Path) -> None:
     figure.savefig(content := io.BytesIO(), format="png", dpi=120)
     Image.open(content).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(
@@ -111,23 +144,10 @@ def save(figure: Figure, path: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("run")
 @click.option("--out", type=Path, default=PICTURES, help="Default: docs/pictures.")
-def main(run: str, out: Path) -> None:
-    classifier = torchcaps.load(run)
-    typical = explain.typical(explain.held_out(classifier, max_examples=500))
-    drawings = [next(iter(one.values())) for one in explain.reconstructions(typical).drawings]
-    drawn = explain.examples(classifier, torch.from_numpy(np.stack(drawings)))
-    example = drawn[len(drawn) // 2]
-    sweep = explain.dimension_sweep(typical[len(drawn) // 2])
-    sweeps = [explain.dimension_sweep(typical[row]) for row in range(len(drawn))[::-2]]
-    figures = {
-        "overview": overview(example, sweeps[::-1]),
-        "lengths": lengths(example),
-        "agreement": agreement(),
-        "dimensions": sweep.plot(sweep.strongest(5)),
-        "votes": next(iter(explain.votes(example).values())).plot(),
-    }
+@click.option("--paper", is_flag=True, help="Draw the paper's figures.")
+def main(run: str, out: Path, paper: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    for name, figure in figures.items():
+    for name, figure in (paper_figures if paper else first_figures)(torchcaps.load(run)).items():
         save(figure, out / f"{name}.png")
 
 

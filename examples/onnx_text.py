@@ -69,10 +69,13 @@ class WordsAndNgrams(Words):
         self.numbers = {name: number for number, name in enumerate(ngrams)}
 
     def __call__(self, text: str) -> list[int]:
+        return super().__call__(text) + [len(self.ids) + entry for entry in self.entries(text)]
+
+    def entries(self, text: str) -> list[int]:
         counts = Counter(self.numbers[name] for name in self.ngrams(text) if name in self.numbers)
         most = self.rules["ngrams"]["largest_count"]
-        return super().__call__(text) + [
-            len(self.ids) + number + (min(count, most) - 1) * len(self.numbers)
+        return [
+            number + (min(count, most) - 1) * len(self.numbers)
             for number, count in sorted(counts.items())
         ]
 
@@ -90,21 +93,23 @@ class WordsAndNgrams(Words):
 
 
 class Subwords:
-    """Text to ids by a pretrained encoder's tokeniser."""
+    """Text to ids by a pretrained encoder's tokeniser, and then any n-grams as negative numbers."""
 
-    def __init__(self, rules: dict[str, Any], definition: str) -> None:
+    def __init__(self, rules: dict[str, Any], definition: str, ngrams: list[str]) -> None:
         from tokenizers import Tokenizer
 
         self.rules = rules
+        self.ngrams = WordsAndNgrams(rules, [], ngrams) if ngrams else None
         self.tokenizer = Tokenizer.from_str(definition)
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(rules["max_length"])
         self.tokenizer.encode_special_tokens = True  # A "[SEP]" in a text is just text.
 
     def __call__(self, text: str) -> list[int]:
+        entries = [-1 - entry for entry in self.ngrams.entries(text)] if self.ngrams else []
         text = regex.sub(r"\p{Cs}", "\ufffd", text[: self.rules["max_characters"]])
         swapped = {0: self.rules["pad_id"], self.rules["pad_id"]: 0}  # The model pads with 0.
-        return [swapped.get(token, token) for token in self.tokenizer.encode(text).ids]
+        return [swapped.get(token, token) for token in self.tokenizer.encode(text).ids] + entries
 
 
 def main() -> None:
@@ -122,7 +127,9 @@ def main() -> None:
         parser.error(f"{arguments.model} takes {rules['kind']} input.")
     encode: Words | Subwords
     if rules["tokeniser"] == "pretrained":
-        encode = Subwords(rules, stored["pretrained_tokeniser"])
+        encode = Subwords(
+            rules, stored["pretrained_tokeniser"], json.loads(stored.get("ngrams", "[]"))
+        )
     elif "ngrams" in rules:
         encode = WordsAndNgrams(rules, *(json.loads(stored[k]) for k in ("vocabulary", "ngrams")))
     else:

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 MODULES = {
     **dict.fromkeys(["torchcaps", "torchcaps.nn", "torchcaps.functional", "torchcaps.explain"]),
     "torchcaps.sklearn": None,
-    "torchcaps.data": ["read_dataset", "Dataset", "DataOptions"],  # The rest is not public.
+    "torchcaps.data": ["read_dataset"],  # The rest is not public.
 }
 
 
@@ -39,9 +39,10 @@ def on_config(config: Any) -> None:
 def on_files(files: Any, config: Any) -> None:
     pages = {f"api/{module}.md": _module_page(module) for module in MODULES}
     pages["api/commands.md"] = _commands_page()
-    for name, source in {"index.md": "README.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}.items():
-        pages[name] = _read(source).replace("](docs/", "](")
-    pages |= {f"examples/{one.name}": _read(one) for one in ROOT.glob("examples/*.py")}
+    for source in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md"):
+        pages[source.replace("README", "index")] = _read(source).replace("](docs/", "](")
+    examples = (*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*.ipynb"))
+    pages |= {f"examples/{one.name}": _read(one) for one in examples}
     for name, content in pages.items():
         files.append(File.generated(config, name, content=content))
 

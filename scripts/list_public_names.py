@@ -1,16 +1,14 @@
-"""Write tests/public_names.txt, the interface that every later release must keep.
+"""Write tests/public_names.txt, the interface that the user docs show.
 
     python scripts/list_public_names.py
 
-Run it for a release. It refuses to write a list that breaks the one before.
+Run it for a release. It prints what the new list breaks, which then belongs in CHANGELOG.md.
 """
 
 import inspect
-import sys
 from collections.abc import Iterator
 from dataclasses import fields
 from enum import Enum
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -19,15 +17,32 @@ import click
 
 import torchcaps
 from torchcaps.cli import main as command_line
-from torchcaps.data import DataOptions, Dataset, read_dataset
+from torchcaps.data import DataOptions, read_dataset
 from torchcaps.inference.classifier import Prediction
-from torchcaps.models import Model, model_class
-from torchcaps.models.base import Output, Trace
+from torchcaps.models import Trace, model_class
+from torchcaps.models.arguments import parameters_of
 from torchcaps.training import TrainOptions
 
 LIST = Path(__file__).parents[1] / "tests" / "public_names.txt"
 RUN = LIST.parent / "runs" / "format_v1" / "text-cnn"
 MODULES = ("", ".nn", ".functional", ".explain", ".sklearn")
+# The members that the docs show, by the start of a class's name. It does not matter which base
+# class defines one. Of other classes, only the constructor is public.
+MEMBERS = {
+    "torchcaps.Classifier": "predict scores probabilities top_k capsules predict_files "
+    "evaluate save",
+    "torchcaps.Predictor": "predict evaluate save save_predictions",
+    "torchcaps.Model": "forward loss",
+    "torchcaps.nn.Routing": "forward build reset_parameters couplings weight_std for_classes",
+    "torchcaps.nn.": "forward coupling couplings output_mask reset_parameters",
+    "torchcaps.sklearn.": "fit predict predict_proba decision_function transform "
+    "get_feature_names_out save",
+    "model ": "forward loss decode trace",
+}
+# Users are handed these, and never construct them.
+RETURNED = ("torchcaps.Classifier", "torchcaps.Predictor", "torchcaps.explain.Examples")
+# What a model inherits if it lacks these.
+PLACEHOLDERS = (None, torchcaps.Model.decode, torchcaps.Model.trace)
 REQUIRED = "required"
 _HEADING = "# Written by scripts/list_public_names.py. Each line: a name, and what holds of it.\n"
 _BETWEEN = " | "
@@ -68,24 +83,23 @@ def write(path: Path, interface: Interface) -> None:
 
 
 def describe(name: str, value: Any) -> _Entries:
-    """A function with its parameters, or a class with those of its public methods too."""
+    """A function with its parameters, or a class with those of its documented methods too."""
     yield name, []
     if not callable(value) or (isinstance(value, type) and issubclass(value, BaseException)):
         return
-    if value is not torchcaps.Classifier:  # Users get one from `load` or `train`.
+    if name not in RETURNED:
         yield from _parameters(name, value)
-    ours = [one for one in getattr(value, "__mro__", ()) if one.__module__.startswith("torchcaps")]
-    for member in {key for one in ours for key in vars(one) if not key.startswith("_")}:
-        method = getattr(value, member)
-        # Scikit-learn adds methods of its own to an estimator's class.
-        if inspect.isroutine(method) and method.__module__.startswith("torchcaps"):
-            yield from describe(f"{name}.{member}", method)
-        elif isinstance(method, property | cached_property):
-            yield f"{name}.{member}", []
+    if isinstance(value, type):
+        members = next((one for start, one in MEMBERS.items() if name.startswith(start)), "")
+        for member in members.split():
+            if getattr(value, member, None) not in PLACEHOLDERS:
+                yield from describe(f"{name}.{member}", getattr(value, member))
 
 
 def _parameters(owner: str, function: Any) -> _Entries:
-    parameters = inspect.signature(function).parameters.values()
+    is_model = isinstance(function, type) and owner.startswith("model ")
+    known = parameters_of(function) if is_model else inspect.signature(function).parameters
+    parameters = known.values()
     for position, one in enumerate(one for one in parameters if one.name != "self"):
         if one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
             yield f"{owner}({'*' if one.kind is one.VAR_POSITIONAL else '**'})", []
@@ -111,28 +125,26 @@ def _library() -> _Entries:
     for suffix in MODULES:
         module = import_module(f"torchcaps{suffix}")
         for name in module.__all__:
-            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    yield from describe("torchcaps.data.read_dataset", read_dataset)
-    for record in (Dataset, DataOptions):
-        name = f"torchcaps.data.{record.__name__}"
-        yield from describe(name, record)
-        yield from ((f"{name}.{field.name}", []) for field in fields(record))
-    for attribute in vars(torchcaps.load(RUN)):
-        if not attribute.startswith("_"):
+            if name != "Recipe":
+                yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for field in ("epochs", "batch_size", "lr", "weight_decay", "augment", "arguments"):
+        if field in inspect.signature(torchcaps.Recipe).parameters:
+            yield f"torchcaps.Recipe({field})", ["keyword"]
+    yield "torchcaps.data.read_dataset", []
+    yield next(_parameters("torchcaps.data.read_dataset", read_dataset))
+    yield from describe("torchcaps.models.Trace", Trace)
+    classifier = torchcaps.load(RUN)
+    for attribute in ("labels", "thresholds", "model", "calibration", "preprocessing"):
+        if hasattr(classifier, attribute):
             yield f"torchcaps.Classifier.{attribute}", []
-    for result in (Prediction, Output, Trace):
-        for position, field in enumerate(result._fields):
-            yield f"result {result.__name__}.{field}", [f"position {position}"]
+    for field in Prediction._fields:
+        yield f"result of predict_files.{field}", []
 
 
 def _models() -> _Entries:
     for name in torchcaps.list_models():
-        model: type[Model] = model_class(name)
-        yield f"model {name}", [f"recipe {recipe}" for recipe in model.recipes]
-        yield from _parameters(f"model {name}", model)
-        for method in ("forward", "loss", "decode", "trace"):
-            if hasattr(model, method):
-                yield from describe(f"model {name}.{method}", getattr(model, method))
+        yield from describe(f"model {name}", model_class(name))
+        yield f"recipes of {name}", sorted({"default", *model_class(name).recipes})
 
 
 def _train_options() -> _Entries:
@@ -159,8 +171,8 @@ def _commands() -> _Entries:
 
 def main() -> None:
     interface = current()
-    if LIST.exists() and (broken := breaches(read(LIST), interface)):
-        sys.exit("\n".join([f"This would break the interface in {LIST}:", *broken]))
+    for breach in breaches(read(LIST), interface):
+        print(breach)
     write(LIST, interface)
     print(f"{LIST}: {len(interface):,} names")
 

@@ -1,8 +1,9 @@
-"""Train the tiny runs that tests/runs/test_format_v1.py opens in every later release.
+"""Train the tiny runs that tests/runs/test_stored_runs.py opens in every later release.
 
     python scripts/make_run_fixtures.py [FOLDER]
 
-It adds the runs that FOLDER lacks, and never rewrites one: a run that no longer opens is a fault
+FOLDER has a folder of runs for each format, and the data lies in the first. The script adds to
+today's the runs that none has, and never rewrites one: a run that no longer opens is a fault
 of the release. The data and the encoders are made up here. Beside each run, `<name>.json` holds
 how it was trained and what it answered.
 """
@@ -24,15 +25,18 @@ import torch
 
 import torchcaps
 from torchcaps.data import Dataset
-from torchcaps.runs import FORMAT_VERSION, Run
-from torchcaps.runs.folder import CHECKPOINT, CONFIG, MODEL, SPLIT
+from torchcaps.runs import Run
+from torchcaps.runs.folder import CHECKPOINT, CONFIG, FAMILIARITY, FINDINGS, MODEL, SPLIT
+from torchcaps.runs.migrate import FORMAT_VERSION
 from torchcaps.runs.tensors import read_tensors, write_tensors
 from torchcaps.training.loop import Trainer
 
-FOLDER = Path(__file__).parents[1] / "tests" / "runs" / f"format_v{FORMAT_VERSION}"
-MAX_BYTES = 150_000  # Of one run.
+FOLDER = Path(__file__).parents[1] / "tests" / "runs"
+MAX_BYTES = 250_000  # Of one run.
 IMAGES, SIGNALS, TEXTS, TAGS = "bars.npz", "waves.npz", "reviews.csv", "tags.csv"
 MASKS, SCANS, NUMBERS, VOLUMES = "masks.npz", "scans.npz", "numbers.npz", "volumes.npz"
+FEATURES = "houses.csv"
+_HOUSES = [{"town": "lima", "area": 70, "rooms": None}, {"area": 140.5, "rooms": 3, "town": "Rome"}]
 _CUES = {"food": "salty", "price": "costly", "服务": "rude"}
 _FILLER = ["the", "was", "very", "we", "it", "so", "a", "bit", "isn't", "好", "1,000"]
 _ASKED = ["It was SO salty!", "", "rude, and costly: 好 unheard-of", "we " * 9 + "isn't rude"]
@@ -43,6 +47,8 @@ _CAPSNET = {"conv_channels": 4, "kernel_size": 5, "primary_kernel_size": 5, **_C
 _CAPSNET |= {"decoder_widths": [2]}
 _TRUNK = {"width": 0.0625, "blocks": [1, 1, 1]}
 _LEAN = {"primary_types": 1, "halvings": 2, "decoder": False}
+_TINY_MFF = {"width": 0.03, "primary_types": 1, "primary_dim": 2, "class_dim": 2}
+_TINIEST_MFF = {**_TINY_MFF, "decoder": False}
 _WORDS = {"embedding_dim": 6}
 _TEXT_CAPSULES = {**_WORDS, "filters": 4, "primary_types": 2, "conv_types": 2, "dim": 4}
 _HEAD = {"primary_dim": 4, "dim": 4, "dropout": 0}
@@ -84,9 +90,18 @@ CASES = {
     "text-backbone": _case(TEXTS, "capsule-head", _HEAD, backbone="tiny-bert"),
     "finetuned": _case(TEXTS, "capsule-head", _HEAD, backbone="tiny-bert", finetune=True),
     "linear-head": _case(TEXTS, "linear-head", {}, backbone="tiny-bert"),
-    # Each stops inside its last epoch. The first trains by Adam, the second by Muon too.
+    "few-images": _case(IMAGES, "mff-capsnet", _TINY_MFF, recipe="few-images"),
+    "cnn-quick": _case(IMAGES, "cnn", {"width": 0.0625}, recipe="quick"),
+    "head-few-texts": _case(TAGS, "capsule-head", _HEAD, backbone="tiny-bert"),
+    "init": _case(TAGS, "ngram-capsnet", {}, init="ngram-capsnet"),
+    "features": _case(FEATURES, "feature-capsnet", {"hidden": [4], **_CAPSULES}),
+    "text-probe": _case(TEXTS, "capsule-head", {**_HEAD, "probe": True}, backbone="tiny-bert"),
+    "image-probe": _case(IMAGES, "capsule-head", {**_HEAD, "probe": True}, backbone="tiny-vit"),
+    "unet-of-scans": _case(SCANS, "unet", {"channels": [8, 8]}),
+    # Each stops inside its last epoch. The first trains by Adam, the others by Muon too.
     "unfinished-text": {**_case(TAGS, "capsule-a", _TEXT_CAPSULES), "stop": 7},
     "unfinished-images": {**_case(IMAGES, "cnn", _TRUNK, augment="shift=1"), "stop": 7},
+    "quick": {**_case(IMAGES, "mff-capsnet", _TINIEST_MFF, recipe="quick"), "stop": 7},
 }
 
 
@@ -107,7 +122,7 @@ def source(folder: Path, name: str) -> Path | Dataset:
 
 def answers(classifier: torchcaps.Classifier, folder: Path, name: str) -> dict[str, Any]:
     """What a run says of some inputs, and of its test split."""
-    inputs: Any = _ASKED
+    inputs: Any = _HOUSES if name == FEATURES else _ASKED
     if name.endswith(".npz"):
         with np.load(folder / "data" / name) as arrays:
             inputs = arrays["x"][:4]
@@ -118,7 +133,7 @@ def answers(classifier: torchcaps.Classifier, folder: Path, name: str) -> dict[s
         ]
     else:
         scores = classifier.scores(inputs).tolist()
-        numeric = name == NUMBERS
+        numeric = name in (NUMBERS, FEATURES)
         shares = (
             classifier.predict(inputs) if numeric else classifier.probabilities(inputs).tolist()
         )
@@ -131,18 +146,18 @@ def answers(classifier: torchcaps.Classifier, folder: Path, name: str) -> dict[s
     }
 
 
-def make(folder: Path) -> list[str]:
+def make(root: Path) -> list[str]:
     """Add the missing data and runs. Returns the names of the runs that it made."""
     covered = {case["options"]["model"] for case in CASES.values()}
     if lacking := set(torchcaps.list_models()) - covered:
         sys.exit(f"Add a case for {', '.join(sorted(lacking))} to CASES.")
-    missing = [name for name in CASES if not (folder / name).exists()]
+    folder, latest = root / "format_v1", root / f"format_v{FORMAT_VERSION}"
+    missing = [name for name in CASES if not any(root.glob(f"format_v*/{name}"))]
     with TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
         scratch = Path(temporary)
         _write_data(scratch / "data")
-        (scratch / ".gitattributes").write_text("# Checksums cover the line ends.\n* -text\n")
         (folder / "data").mkdir(parents=True, exist_ok=True)
-        for file in (scratch / ".gitattributes", *(scratch / "data").iterdir()):
+        for file in (scratch / "data").iterdir():
             if not (target := folder / file.relative_to(scratch)).exists():
                 shutil.copyfile(file, target)
         if any("backbone" in CASES[name]["options"] for name in missing):
@@ -150,16 +165,15 @@ def make(folder: Path) -> list[str]:
         for name in missing:
             record = _make_run(CASES[name], folder, scratch, scratch / name)
             text = json.dumps(record, indent=1, ensure_ascii=False)
-            (folder / f"{name}.json").write_text(f"{text}\n", "utf-8")
-            shutil.move(scratch / name, folder / name)
+            latest.mkdir(exist_ok=True)
+            (latest / f"{name}.json").write_text(f"{text}\n", "utf-8")
+            shutil.move(scratch / name, latest / name)
     return missing
 
 
 def _make_run(case: dict[str, Any], folder: Path, scratch: Path, out: Path) -> dict[str, Any]:
-    stored = {
-        key: case["options"][key] for key in ("backbone", "vectors") if key in case["options"]
-    }
-    homes = {"backbone": scratch, "vectors": folder / "data"}
+    homes = {"backbone": scratch, "vectors": folder / "data", "init": folder}
+    stored = {key: case["options"][key] for key in homes if key in case["options"]}
     options = {**case["options"], **{key: homes[key] / stored[key] for key in stored}}
     options |= {"device": "cpu", "progress": False}
     data, take_step = source(folder, case["data"]), Trainer._step
@@ -202,7 +216,8 @@ def _drop_paths(out: Path, data: str, names: dict[str, str]) -> None:
     old = Run(out).config
     new = replace(old, source=data, training={**old.training, **names})
     (out / CONFIG).write_bytes(new.to_json())
-    for file in (SPLIT, CHECKPOINT, MODEL):
+    (out / FINDINGS).unlink(missing_ok=True)
+    for file in (name for name in (SPLIT, CHECKPOINT, MODEL, FAMILIARITY) if (out / name).exists()):
         tensors, notes = read_tensors(out / file, old)
         write_tensors(out / file, tensors, new, notes)
 
@@ -236,6 +251,11 @@ def _write_data(folder: Path) -> None:
     gains = rng.uniform(1, 3, 30).round(2)
     waves = (gains[:, None] * np.sin(np.arange(40))).round(1).astype("f4")
     np.savez_compressed(folder / NUMBERS, x=waves, y=gains)
+    houses = [
+        f"{area},{rooms or ''},{('Oslo', 'Lima')[rooms % 2]},{np.exp(area / 20 + rooms % 2):.1f}\n"
+        for area, rooms in rng.integers((40, 0), (160, 6), (60, 2)).tolist()
+    ]
+    (folder / FEATURES).write_text("".join(["area,rooms,town,target\n", *houses]), newline="\n")
 
 
 def _write_encoders(folder: Path) -> None:
