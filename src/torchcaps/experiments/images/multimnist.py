@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from torchcaps.training import Outcome
 
 _ERROR, _SEEN, _PARAMETERS = "Test error (%)", "Pairs seen", "Parameters"
 _ONCE, _ROUTED = "CapsNet, 1 iteration", "CapsNet, 3 iterations"
+_DEEP_CNN, _DEEP = "Deep residual CNN", "Deep residual capsules"
 _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     common.CNN: ("pooled", {}),
     _ONCE: ("capsnet", {"iterations": 1}),
@@ -36,7 +38,12 @@ _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     common.SHARED: ("capsnet", {"shared": True}),
     common.RESIDUAL: ("residual", {"multi_label": True}),
     common.HEAD: ("head", {}),
+    _DEEP_CNN: ("residual", {"multi_label": True}),
+    _DEEP: ("head", {}),
 }
+# These see the centre alone, which holds nearly all ink. The trunk would pad 36 pixels to 48.
+_CROP = 2
+_DEEP_TRUNK = {"channels": (32, 64, 128), "blocks": (2, 2, 2), "quick": True, "max_pool": True}
 _MINUTES, _LONGER = 10, 45
 # Of matrices for each place. On validation pairs, after two minutes, it beat 1 and 10.
 _CLASS_LR_FACTOR = 3.0
@@ -45,8 +52,12 @@ _SHOWN, _SEARCHED = 10, 2000
 
 
 @functools.cache
-def _made(budget: BudgetName) -> tuple[Dataset, Pairs]:
+def _made(budget: BudgetName, crop: int = 0) -> tuple[Dataset, Pairs]:
     """Single digits to train on with fixed pairs to validate on, and the test pairs."""
+    if crop:
+        data, pairs = _made(budget)
+        inputs, sources = (x[..., crop:-crop, crop:-crop] for x in (data.inputs, pairs.sources))
+        return replace(data, inputs=inputs.copy()), Pairs(sources, pairs.classes)
     source = common.read("mnist", budget == "smoke")
     splits, count = common.fixed_splits(source), len(source.labels)
     digits, classes = splits["train"]
@@ -64,8 +75,12 @@ def both_right(scores: Tensor, classes: Tensor) -> Tensor:
     return (scores.topk(2).indices.sort().values == classes.sort().values).all(1)
 
 
+def _data(budget: BudgetName, crop: int) -> Dataset:
+    return _made(budget, crop)[0]
+
+
 def _measure(row: str, budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
-    pairs = _made(budget)[1]
+    pairs = _made(budget, (SIDE - data.inputs.shape[-1]) // 2)[1]
     right = both_right(common.apply(outcome, pairs.images()), pairs.classes)
     batch_size = outcome.classifier.run.config.training["recipe"]["batch_size"]
     return {
@@ -135,6 +150,10 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         cpu = common.timed(network, minutes)
         if name in (_ONCE, _ROUTED):
             cpu["set"] = {**cpu["set"], "class_lr_factor": _CLASS_LR_FACTOR}
+        deep = name in (_DEEP_CNN, _DEEP)
+        if deep:
+            types = {"primary_types": 16} if name == _DEEP else {}
+            cpu |= {"batch_size": 256, "set": {**cpu["set"], **_DEEP_TRUNK, **types}}
         options = common.options(
             setup,
             network,
@@ -147,7 +166,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         yield Trial(
             row,
             "MultiMNIST",
-            lambda: _made(budget)[0],
+            functools.partial(_data, budget, _CROP * deep),
             options,
             functools.partial(_measure, row, budget),
             objective=Overlapping(),
@@ -161,7 +180,7 @@ EXPERIMENT = Experiment(
     summary="MultiMNIST: naming both of two overlapping digits",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "five and a half hours"),
+        "cpu": Budget(1, "seven and a half hours"),
         "paper": Budget(1, "months"),
     },
     trials=_trials,
@@ -177,6 +196,8 @@ EXPERIMENT = Experiment(
         f"unless shared, learn at {_CLASS_LR_FACTOR:g} times the rate.",
         "In the `paper` budget the CNN's rate decays every 2,000 steps, CapsNet's every 20,000.",
         *common.TIMED_NOTES,
+        "The deep networks see the central 32×32 pixels of each pair. In the `cpu` budget their "
+        "trunk is wider and deeper, and halves its maps by max pooling.",
     ),
     published={(common.CNN, _ERROR): 8.1, (_ONCE, _ERROR): 7.5, (_ROUTED, _ERROR): 5.2},
 )
