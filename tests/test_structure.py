@@ -28,8 +28,8 @@ LAYOUT = [
     ["runs"],
     ["inference"],
     ["explain", "training"],
-    ["comparison", "bench", "export", "sklearn"],
-    ["experiments"],
+    ["comparison", "export", "sklearn"],
+    ["bench", "experiments"],
     ["cli"],
 ]
 LEVELS = {name: height for height, names in enumerate(LAYOUT) for name in names}

@@ -53,6 +53,25 @@ def test_hooks(kind):
     assert not torch_private.has_hooks(module)
 
 
+def test_global_hooks():
+    with torch.nn.modules.module.register_module_forward_pre_hook(print):
+        assert torch_private.has_global_hooks()
+    with torch.nn.modules.module.register_module_forward_hook(print):
+        assert torch_private.has_global_hooks()
+    assert not torch_private.has_global_hooks()
+
+
+def test_a_state_follows_its_module():
+    module = torch.nn.Module()
+    state = torch_private.module_state(module)
+    module.size, module.part, module.weight = 3, torch.nn.ReLU(), torch.nn.Parameter()
+    module.register_buffer("mean", torch.ones(1))
+    module.register_forward_hook(print)
+    module.register_forward_pre_hook(print)
+    assert state.settings[0]["size"] == 3 and list(state.settings[1]) == ["part"]
+    assert [list(one) for one in state.tensors] == [["weight"], ["mean"]] and all(state.hooks)
+
+
 def test_a_constant_is_marked_as_torch_marks_it():
     theirs = torch.compiler.assume_constant_result(lambda: 1)
     assert vars(torch_private.constant_result(lambda: 1)) == vars(theirs) != {}

@@ -18,9 +18,10 @@ from torchcaps.errors import TorchcapsError, logger, option
 __all__ = ["GROUPS", "SLOW_GROUPS", "run"]
 
 
-GROUPS = ("routing", "model", "mff", "types", "memory", "error", "compile", "startup")
-# These run only when named, as they take far longer. They need a C++ compiler, and data.
-SLOW_GROUPS = ("compiled", "accuracy")
+_TIMED = ("routing", "model", "mff", "classes", "types", "segment")
+GROUPS = (*_TIMED, "memory", "error", "compile", "startup")
+# These run only when named. They need a C++ compiler, data, and the extra `onnx`.
+SLOW_GROUPS = ("compiled", "accuracy", "onnx")
 _GPU_GROUPS = ("routing", "model", "memory", "error")
 _TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
@@ -55,7 +56,7 @@ def run(
         report = {"machine": {**report["machine"], "gpu": _measure("gpu", *gpu)}, "speed": {}}
     elif platform.libc_ver()[0] == "glibc":
         allocators["tuned"] = _TUNED
-    for group in ("routing", "model", "mff", "types", "compiled"):
+    for group in (*_TIMED, "compiled", "onnx"):
         for allocator, variables in allocators.items() if group in groups else ():
             logger.info("Timing the %s cases with the %s allocator.", group, allocator)
             found = _measure(f"gpu-{group}" if gpu else group, rounds, *gpu, variables=variables)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchcaps.bench import accuracy, costs, gpu, speed, startup
+from torchcaps.bench import accuracy, costs, defaults, gpu, speed, startup
 from torchcaps.report.machine import machine
 
 _MEASUREMENTS: dict[str, Callable[..., Any]] = {
@@ -16,6 +16,9 @@ _MEASUREMENTS: dict[str, Callable[..., Any]] = {
     "routing": speed.routing,
     "model": speed.model,
     "mff": speed.mff,
+    "classes": defaults.many_classes,
+    "segment": defaults.segmentation,
+    "onnx": defaults.against_onnx,
     "types": speed.types,
     "types-memory": costs.type_conv_memory_mb,
     "compiled": speed.compiled,

@@ -15,7 +15,7 @@ from torchcaps.cli.options import device_option
     "--only",
     multiple=True,
     type=click.Choice(GROUPS + SLOW_GROUPS),
-    help="Run just this. May be repeated. compiled and accuracy run only when named.",
+    help="Run just this. May be repeated. compiled, accuracy and onnx run only when named.",
 )
 @click.option(
     "--rounds",
@@ -45,7 +45,7 @@ def describe(report: dict[str, Any]) -> Iterator[str]:
         allocators = next(iter(speeds.values()))
         titles = "".join(f"{name + ' allocator':>32}" for name in allocators)
         yield "\n" + " " * width + titles if len(allocators) > 1 else ""
-        yield " " * width + f"{'plain ms':>13}{'ours ms':>10}{'ratio':>9}" * len(allocators)
+        yield " " * width + f"{'rival ms':>13}{'ours ms':>10}{'ratio':>9}" * len(allocators)
         cell = "{yardstick_ms:13.2f}{torchcaps_ms:10.2f}{ratio:8.1f}x"
         for name, row in speeds.items():
             yield name.ljust(width) + "".join(cell.format(**times) for times in row.values())

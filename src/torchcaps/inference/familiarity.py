@@ -80,14 +80,16 @@ class Familiarity:
             raise damaged(path, "its tensors do not fit together")
         return cls(tensors)
 
-    def judge(self, run: Run, model: Model, store: Store, raws: Sequence[Any]) -> Tensor:
+    def judge(
+        self, run: Run, model: Model, store: Store, raws: Sequence[Any], often: bool
+    ) -> Tensor:
         """The scores of all of `store`, and then their familiarity: (examples, outputs + 1)."""
         rows, outputs = np.arange(len(store)), len(run.task.outputs)
         if "ngrams" in self.tensors:
             scores = apply_model(model, store, rows)
             signals = strangeness.unknown_shares(self.tensors["ngrams"], raws)
         else:
-            found = apply_model(model, store, rows, strangeness.scores_and_features)
+            found = apply_model(model, store, rows, strangeness.scores_and_features, often=often)
             scores, features = found[:, :outputs], found[:, outputs:]
             if features.shape[1:] != self.tensors["mean"].shape:
                 raise damaged(run.path / FAMILIARITY, "it does not fit the model")

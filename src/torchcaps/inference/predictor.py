@@ -33,6 +33,7 @@ from torchcaps.tasks.messages import warn_if_collapsed
 _Path = str | os.PathLike[str]
 Paths = _Path | Iterable[_Path | Item]
 _Output = Literal["scores", "capsules", "judged"]
+_CALLS_WITHOUT_KERNELS = 2  # A script that predicts once should not wait for the compiler.
 
 
 class Request:
@@ -75,7 +76,7 @@ class Predictor(ABC):
         calibration: Mapping[str, Any] | None = None,
         familiarity: Familiarity | None = None,
     ) -> None:
-        self.run, self._familiarity = run, familiarity
+        self.run, self._familiarity, self._calls = run, familiarity, 0
         self.model = model.eval()
         self.labels = list(run.config.labels)
         self.preprocessing = run.preprocessing()
@@ -339,11 +340,13 @@ class Predictor(ABC):
             if usable:
                 store = self.preprocessing.collect([one for _, one in usable])
                 indices = np.arange(len(store))
+                self._calls += 1
+                often = self._calls > _CALLS_WITHOUT_KERNELS
                 if output != "judged":
-                    result = apply_model(self.model, store, indices, output)
+                    result = apply_model(self.model, store, indices, output, often=often)
                 elif self._familiarity:
                     raws = [item.raw for item, _ in usable]
-                    result = self._familiarity.judge(self.run, self.model, store, raws)
+                    result = self._familiarity.judge(self.run, self.model, store, raws, often)
                 cut = store.was_truncated(indices)
                 if cut.any() and not truncated:
                     first = usable[cut.argmax()][0].place()

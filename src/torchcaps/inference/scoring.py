@@ -29,23 +29,31 @@ def apply_model(
     output: Wanted = "scores",
     *,
     progress: bool = False,
+    often: bool = False,
 ) -> Tensor:
     """One of the model's outputs for every one of `indices`, in their order, on the CPU.
 
-    With `progress`, a terminal shows a bar once the work takes a second.
+    With `progress`, a terminal shows a bar once the work takes a second. `often` says that more
+    such calls are likely, so that even a few examples are worth a plan's kernels.
     """
     batch_size = BATCH_SIZE
     while (
         batch_size > 1 and model.working_bytes(batch_size) - model.working_bytes(1) > _BATCH_BYTES
     ):
         batch_size //= 2
-    order, results, hidden = [], [], None if progress else True
-    bar = tqdm(total=len(indices), unit="ex", leave=False, disable=hidden, delay=1)
-    with evaluating(model, output, few=len(indices) <= FEW_INPUTS and not store.costly) as run, bar:
+    few = len(indices) <= FEW_INPUTS and not store.costly and not (often and model.planned)
+    order, results = [], []
+    bar = (
+        tqdm(total=len(indices), unit="ex", leave=False, disable=None, delay=1)
+        if progress
+        else None
+    )
+    with evaluating(model, output, few=few) as run, nullcontext() if bar is None else bar:
         for positions, result in store.outputs(run, indices, batch_size):
             order.append(positions)
             results.append(result)
-            bar.update(len(positions))
+            if bar is not None:
+                bar.update(len(positions))
     return torch.cat(results).cpu()[np.argsort(np.concatenate(order))]
 
 
@@ -61,9 +69,11 @@ def evaluating(model: Model, output: str | Wanted, *, few: bool) -> Iterator[Run
             raise TorchcapsError(f"This model has no {output}. Train a capsule model.")
         return result
 
-    model.eval()
+    if any(module.training for module in model.modules()):  # Setting takes longer than asking.
+        model.eval()
     try:
         with torch.no_grad(), use_backend("reference") if few else nullcontext():
             yield run
     finally:
-        model.train(was_training)
+        if was_training:
+            model.train()

@@ -125,6 +125,7 @@ class Model(nn.Module, ABC):
         convolves_volumes: Whether it also takes (channels, depth, height, width).
         segments: Whether it scores each pixel, and not the whole input.
         fits_directly: Whether it has a part for `fit_directly`.
+        planned: Whether its inference has a plan, with which kernels pay even for one input.
         recipes: Ways to train it, by name, with one called `default`. Others take its place if the
             model has them: `finetune` when fine-tuning, `scratch` without word vectors, one that is
             named after the kind of input, and `few-images` or else `small` below 5,000 training
@@ -141,6 +142,7 @@ class Model(nn.Module, ABC):
     convolves_volumes: ClassVar[bool] = False
     segments: ClassVar[bool] = False
     fits_directly: ClassVar[bool] = False
+    planned: ClassVar[bool] = False
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "default": Recipe(lr=3e-3, batch_size=32, epochs=10, min_steps=500)
     }

@@ -53,7 +53,7 @@ class CNN(ImageModel, Baseline):
         multi_label: Score each class on its own.
     """
 
-    convolves_rows = convolves_volumes = True
+    convolves_rows = convolves_volumes = planned = True
     smaller_setting = ("width", 0.5)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "sabour-mnist": {"layout": "plain", **_MNIST, "dropout": 0.5},

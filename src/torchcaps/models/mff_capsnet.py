@@ -6,6 +6,7 @@ Our faster relatives, and the recipes, are in mff_variants.py.
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, Literal
 
 import torch
@@ -15,9 +16,18 @@ from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Output, Trace, class_length
 from torchcaps.models.decoder import DenseDecoder, TransposedDecoder
 from torchcaps.models.image import ReconstructingModel
-from torchcaps.models.residual import NormReLU, Trunk, normalise_and_pool, scaled
+from torchcaps.models.residual import (
+    NormReLU,
+    Trunk,
+    normalise_and_pool,
+    plan_norm,
+    plan_trunk,
+    scaled,
+)
 from torchcaps.models.routings import RoutingName, make_routing
-from torchcaps.nn import DenseCaps, PrimaryCaps2d, PrimaryCaps3d
+from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d, PrimaryCaps3d, UniformRouting
+from torchcaps.ops.plan import replayed
+from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.sizes import check_positive
 
 _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.
@@ -25,6 +35,7 @@ _DECODER_CHANNELS = (64, 64, 32, 16)
 _DENSE_DECODER = (512, 1024)
 _SE_REDUCTION = 16
 _PRIMARY_GAIN = 2.0
+_MOST_PLANNED_CLASSES = 64  # A plan reads the class matrices anew for each example.
 
 
 class _Branch(nn.Module):
@@ -51,6 +62,41 @@ class _Branch(nn.Module):
         average = features.sum(tuple(range(2, features.ndim))) / math.prod(features.shape[2:])
         return self.primary(features), self.se(average).sigmoid()
 
+    def lower(self, plan: Any, x: Any, out: Any, start: int) -> None:
+        """a_k D_k in a plan, as the components of `out` from `start`."""
+        x, gain = plan_norm(plan, self.norm, self.pool, x, (0, 0)), None
+        if self.se is not None:
+            plan.require(len(plan.check(self.se, nn.Sequential)) == 3, "SE is changed")
+            first, _, second = map(plan.check, self.se, (nn.Linear, nn.ReLU, nn.Linear))
+            gain = plan.excite(x, first, second)
+        primary, layer = plan.check(self.primary, PrimaryCaps2d), self.classes
+        routing = plan.check(layer.routing, DynamicRouting, UniformRouting)
+        iterations, constant = routing.settings.iterations, routing.settings.squash_constant
+        usual = routing.settings == RoutingSettings(iterations, squash_constant=constant)
+        extras = (primary.squash, routing.squash, layer.bias, layer.vote_bias)
+        plain = all(one is None for one in extras) and not any(primary.padding)
+        plan.require(usual and plain and primary.bias is not None, "its capsules have options")
+        plan.require(routing.backend != "reference", 'the backend is "reference"')
+        x = plan.convolve(x, primary.weight * primary.scale, primary.stride)
+        x = plan.squash(x, primary.bias, primary.out_dim, primary.squash_constant)
+        plan.route(x, layer.weight, iterations, constant, gain, out, start)
+
+
+def _lower(plan: Any, model: Any, images: Any) -> list[Any]:
+    """The joined capsules in a plan."""
+    plan.check(model, type(model))
+    plan.require(images.shape == model.input_shape, "the images do not fit")
+    plan.require(type(model)._branches is MFFCapsNet._branches, "it has other branches")
+    branches = [plan.check(one, _Branch) for one in plan.check(model.branches, nn.ModuleList)]
+    layers = [plan.check(one.classes, DenseCaps) for one in branches]
+    plan.require(layers[0].out_caps <= _MOST_PLANNED_CLASSES, "it has many classes")
+    maps = plan_trunk(plan, model.trunk, images)[-len(branches) :]
+    *starts, dim = accumulate((layer.out_dim for layer in layers), initial=0)
+    out = plan.joined(layers[0].out_caps, dim)
+    for branch, x, start in zip(branches, maps, starts, strict=True):
+        branch.lower(plan, x, out, start)
+    return [out]
+
 
 class MFFCapsNet(ReconstructingModel):
     """A residual trunk whose three stages each route to class capsules, which are then joined.
@@ -74,6 +120,7 @@ class MFFCapsNet(ReconstructingModel):
 
     smaller_setting = ("width", 0.25)
     shared = False
+    planned = True
 
     def __init__(
         self,
@@ -149,6 +196,8 @@ class MFFCapsNet(ReconstructingModel):
         return nn.Identity(), step
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
+        if planned := replayed(self, inputs, _lower):
+            return self._output(planned[0], target)
         parts = [layer(x) * weight[..., None] for layer, x, weight in self._branches(inputs)]
         return self._output(torch.cat(parts, -1), target)
 

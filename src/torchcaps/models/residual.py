@@ -13,10 +13,12 @@ from torchcaps.ops.conv import conv2d
 from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.norm import norm_relu
 from torchcaps.ops.norm.reference import pooled
+from torchcaps.ops.plan import replayed
 from torchcaps.ops.sizes import check_positive
 from torchcaps.ops.torch_private import has_hooks
 
 _PLAIN_POOL = {"padding": 0, "dilation": 1, "ceil_mode": False, "divisor_override": None}
+_POOLS = (nn.Identity, nn.MaxPool2d, nn.AvgPool2d)
 
 
 def scaled(channels: int, width: float) -> int:
@@ -99,14 +101,31 @@ class NormReLU(nn.BatchNorm2d):
 
 def normalise_and_pool(norm: nn.Module, pool: nn.Module, x: Tensor) -> Tensor:
     """pool(norm(x)), in one kernel unless somebody has changed either module or is watching it."""
-    plain = type(norm) is NormReLU and type(pool) in (nn.MaxPool2d, nn.AvgPool2d)
-    if plain and not has_hooks(norm) and not has_hooks(pool):
-        size: Any = pool.kernel_size
-        usual = all(getattr(pool, name, value) == value for name, value in _PLAIN_POOL.items())
-        if usual and pool.stride == size:
-            window = (size, size) if isinstance(size, int) else size
-            return norm(x, None, window, type(pool) is nn.MaxPool2d)
+    plain = type(norm) is NormReLU and not has_hooks(norm) and not has_hooks(pool)
+    if plain and (window := _window(pool)):
+        return norm(x, None, window, type(pool) is nn.MaxPool2d)
     return pool(norm(x))
+
+
+def _window(pool: Any) -> Sequence[int]:
+    """Of a pooling whose windows tile the map. Empty for any other module."""
+    if type(pool) not in (nn.MaxPool2d, nn.AvgPool2d) or pool.stride != (size := pool.kernel_size):
+        return ()
+    usual = all(getattr(pool, name, value) == value for name, value in _PLAIN_POOL.items())
+    return () if not usual else (size, size) if isinstance(size, int) else size
+
+
+def plan_norm(plan: Any, norm: Any, pool: Any, x: Any, border: Sequence[int]) -> Any:
+    """`normalise_and_pool` in a plan, within a border of zeros. `pool` may be None."""
+    window: Sequence[int] = (1, 1)
+    if pool is not None and type(plan.check(pool, *_POOLS)) is not nn.Identity:
+        plan.require(window := _window(pool), "a pooling is changed")
+    return plan.activate(x, plan.check(norm, NormReLU), window, type(pool) is nn.MaxPool2d, border)
+
+
+def _reach(plan: Any, conv: Any) -> list[int]:
+    """The padding of a `Conv`."""
+    return [size // 2 for size in plan.check(conv, Conv).kernel_size]
 
 
 class Block(nn.Module):
@@ -141,6 +160,18 @@ class Block(nn.Module):
         if not self.residual:
             return self.conv2(inner)
         return self.conv2(inner, x if self.shortcut is None else self.shortcut(active))
+
+    def lower(self, plan: Any, x: Any) -> Any:
+        """`forward` in a plan."""
+        border = _reach(plan, self.conv1)
+        active = plan_norm(plan, self.norm1, self.pool, x, border)
+        inner = plan.convolve(active, self.conv1.weight, self.conv1.stride)
+        inner = plan_norm(plan, self.norm2, None, inner, _reach(plan, self.conv2))
+        if self.residual and self.shortcut is not None:
+            plan.require(not any(_reach(plan, self.shortcut)), "a shortcut is changed")
+            x = plan.convolve(active, self.shortcut.weight, self.shortcut.stride, skip=border)
+        addend = x if self.residual else None
+        return plan.convolve(inner, self.conv2.weight, self.conv2.stride, addend=addend)
 
 
 class Trunk(nn.Module):
@@ -221,6 +252,8 @@ class Trunk(nn.Module):
         """For a subclass that changes the layers' own initial weights."""
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if maps := replayed(self, images, plan_trunk):
+            return [one.permute(0, 3, 1, 2) for one in maps]
         if any(self._padding):
             images = pad(images, self._padding)
         layout = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
@@ -230,3 +263,26 @@ class Trunk(nn.Module):
     def working_bytes(self, batch_size: int) -> int:
         """A block keeps four maps for backward, and the tiled convolutions about as much again."""
         return 4 * 10 * batch_size * self._floats
+
+
+def plan_trunk(plan: Any, trunk: Any, images: Any) -> list[Any]:
+    """`Trunk.forward` in a plan."""
+    plan.check(trunk, Trunk, *Trunk.__subclasses__())
+    plan.require(type(trunk).forward is Trunk.forward and trunk.axes < 3, "its trunk is another")
+    first, *rest = plan.check(trunk.stem, nn.Sequential)
+    plan.require(len(rest) % 2 == 0, "its stem is changed")
+    (tall, wide), edges = _reach(plan, first), [*trunk._padding, 0, 0]
+    x = plan.pixels(
+        images, [edge + more for edge, more in zip(edges, (wide, wide, tall, tall), strict=False)]
+    )
+    x = plan.convolve(x, first.weight, first.stride)
+    for norm, conv in zip(rest[::2], rest[1::2], strict=True):
+        x = plan_norm(plan, norm, None, x, _reach(plan, conv))
+        x = plan.convolve(x, conv.weight, conv.stride)
+    maps = []
+    for stage in plan.check(trunk.stages, nn.ModuleList):
+        plan.require(len(plan.check(stage, nn.Sequential)), "a stage is empty")
+        for block in stage:
+            x = plan.check(block, Block).lower(plan, x)
+        maps.append(x)
+    return maps

@@ -85,7 +85,7 @@ class Operator:
         if torch.compiler.is_compiling() or torch_private.has_dispatch_mode():
             return self._dispatched(*arguments)
         tensors = [one for one in arguments if isinstance(one, Tensor)]
-        if torch.is_autocast_enabled("cpu") or not all(map(_is_plain, tensors)):
+        if torch.is_autocast_enabled("cpu") or not all(map(is_plain, tensors)):
             return self._dispatched(*arguments)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             return self._recorded(*arguments)
@@ -137,7 +137,7 @@ class Operator:
         self._recorded = function.apply
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """False for subclasses, and for batched or lazily zero gradients, which have no memory."""
     plain = type(tensor) in (Tensor, torch.nn.Parameter)
     return plain and torch_private.has_storage(tensor) and tensor.data_ptr() != 0

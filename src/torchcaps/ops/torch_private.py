@@ -4,11 +4,12 @@ A release of torch may move any of them, so each has a test in tests/ops/test_to
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.nn.modules import module as modules
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -47,6 +48,27 @@ def has_hooks(module: torch.nn.Module) -> bool:
     """Whether any hook of this module's own sees what goes in or comes out."""
     forward = module._forward_hooks or module._forward_pre_hooks
     return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+def has_global_hooks() -> bool:
+    """Whether a hook sees what goes into or comes out of every module."""
+    return bool(modules._global_forward_hooks or modules._global_forward_pre_hooks)
+
+
+class ModuleState(NamedTuple):
+    """The dicts, themselves and not copies, that determine what a module's own `forward` does."""
+
+    settings: list[dict[str, Any]]
+    tensors: list[dict[str, Any]]
+    hooks: list[dict[int, Any]]
+
+
+def module_state(module: torch.nn.Module) -> ModuleState:
+    return ModuleState(
+        [vars(module), module._modules],
+        [module._parameters, module._buffers],
+        [module._forward_hooks, module._forward_pre_hooks],
+    )
 
 
 def raw_stream(device: int) -> int:

@@ -21,7 +21,7 @@ from torchcaps.ops.kernels.launch import Kernel, task_count
 from torchcaps.ops.kernels.simd import LANES, floats, splat, store
 from torchcaps.ops.kernels.subroutines import subroutine
 
-_TILES = 24  # in a block, whose planes then fit the second-level cache
+_TILES, _MORE_TILES = 32, 48  # in a block, whose planes then fit the second-level cache
 _MANY_CHANNELS = 64  # beyond this the weights do not fit anyway, and longer blocks reread them less
 
 
@@ -67,22 +67,41 @@ def _run(
 ) -> Tensor | None:
     """Fill `out` if given. With a `partner`, return each task's gradient of the planes."""
     (batch, height, width), before = _output_size(source, padding), source.shape[3]
-    across, strips = -(-width // 4), batch * -(-height // 4)
-    widest = max(before, after)
-    block = max(1, _TILES * (2 if widest > _MANY_CHANNELS else 1) // across)
-    tasks = task_count(strips // block)
-    rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
-    plane_sizes = [pitch(block * across * row) for row in rows]
-    line = pitch((4 * across + 2) * widest)
-    scratch = workspace.empty(tasks, 8 * line + 36 * sum(plane_sizes))
+    blocks = Blocks(height, width, before, after)
+    tasks = task_count(batch * blocks.strips // blocks.block)
     sums = None if partner is None else workspace.empty(tasks, 36, before * after)
-    _winograd(
-        tasks,
-        height, width, across, line, strips, block, tasks, scratch, scratch.shape[1],
-        before, rows[0], plane_sizes[0], after, rows[1], plane_sizes[1],
-        source, planes, out, addend, partner, sums, padding,
-    )  # fmt: skip
+    maps, scratch = (
+        (source, planes, out, addend, partner, sums),
+        workspace.empty(tasks, blocks.floats),
+    )
+    kernel(tasks, *blocks.arguments(batch * blocks.strips, tasks, scratch, maps, padding))
     return sums
+
+
+class Blocks:
+    """How outputs of a height and width are cut up.
+
+    Attributes:
+        strips: Of one example.
+        block: The strips that a task takes at a time.
+        floats: Of a task's scratch memory.
+    """
+
+    def __init__(self, height: int, width: int, before: int, after: int) -> None:
+        across, widest = -(-width // 4), max(before, after)
+        self.strips = -(-height // 4)
+        self.block = max(1, (_MORE_TILES if widest > _MANY_CHANNELS else _TILES) // across)
+        rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
+        planes = [pitch(self.block * across * row) for row in rows]
+        line = pitch((4 * across + 2) * widest)
+        self.floats = 8 * line + 36 * sum(planes)
+        self._sides = (height, width, across, line)
+        self._channels = (before, rows[0], planes[0], after, rows[1], planes[1])
+
+    def arguments(self, strips: Any, tasks: int, scratch: Any, maps: Any, padding: int) -> Any:
+        """Those of `kernel`. `maps` is source, planes, out, addend, partner and sums."""
+        shares = (strips, self.block, tasks, scratch, self.floats)
+        return (*self._sides, *shares, *self._channels, *maps, padding)
 
 
 @subroutine()
@@ -124,7 +143,7 @@ def _clear(start: Any, count: int) -> None:
 
 
 @Kernel
-def _winograd(first: int, last: int, args: Any) -> None:
+def kernel(first: int, last: int, args: Any) -> None:
     width, across, line, strips, block, tasks = args[1], args[2], args[3], args[4], args[5], args[6]
     before, in_row, in_plane = args[9], args[10], args[11]
     after, out_row, out_plane = args[12], args[13], args[14]

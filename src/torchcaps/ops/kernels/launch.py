@@ -56,7 +56,7 @@ class Kernel(Native):
 
     def __call__(self, tasks: int, *arguments: Tensor | float | None) -> None:
         compiled = self._compiled or self.compile()
-        values = [a if isinstance(a, int) else _as_integer(a) for a in arguments]
+        values = [a if isinstance(a, int) else as_integer(a) for a in arguments]
         packed = (ctypes.c_int64 * len(values)).from_buffer(array("q", values))
         threads = min(tasks, torch.get_num_threads())
         if threads <= 1:
@@ -71,7 +71,8 @@ class Kernel(Native):
                 list(pool.map(compiled.ctypes, edges, edges[1:], [packed] * threads))
 
 
-def _as_integer(argument: Tensor | float | None) -> int:
+def as_integer(argument: Tensor | float | None) -> int:
+    """What a kernel receives for it."""
     if argument is None:
         return 0
     if isinstance(argument, float):

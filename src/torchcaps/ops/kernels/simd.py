@@ -76,11 +76,15 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def emit_lane_sum(builder: Any, vector: Any) -> Any:
+    return _emit_fold(builder, vector, builder.fadd)
+
+
+def _emit_fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (half := vector.type.count // 2) > 0:
         picks = ir.VectorType(_INT, half)
         low = builder.shuffle_vector(vector, vector, picks(list(range(half))))
         high = builder.shuffle_vector(vector, vector, picks(list(range(half, 2 * half))))
-        vector = builder.fadd(low, high)
+        vector = combine(low, high)
     return builder.extract_element(vector, _INT(0))
 
 
@@ -166,6 +170,7 @@ def _splatter(width: int) -> Any:
 
 floats = _pointer_from_address(FLOATS)
 integers = _pointer_from_address(types.CPointer(types.int64))
+words = _pointer_from_address(types.CPointer(types.int32))
 load, load_half = _loader(LANES), _loader(HALF)
 splat, splat_half = _splatter(LANES), _splatter(HALF)
 
@@ -257,6 +262,29 @@ def where(typer: Any, condition: Any, vector: Any) -> Any:
 def lane_sum(typer: Any, vector: Any) -> Any:
     """The sum of the lanes."""
     return types.float32(vector), lambda context, builder, _, args: emit_lane_sum(builder, *args)
+
+
+@intrinsic
+def lane_max(typer: Any, vector: Any) -> Any:
+    """The largest of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _emit_fold(builder, args[0], functools.partial(_emit_max, builder))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def run_kernel(typer: Any, address: Any, arguments: Any) -> Any:
+    """Run task 0 of the compiled kernel at an address."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = args[0].type
+        kind = ir.FunctionType(ir.VoidType(), [size, size, args[1].type])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), [size(0), size(1), args[1]])
+        return context.get_dummy_value()
+
+    return types.void(types.int64, arguments), emit
 
 
 # 2^x on [-1/2, 1/2], lowest power first, interpolated at Chebyshev points. Relative error 1e-7.

@@ -1,0 +1,69 @@
+"""A plan's kernels for maps. Each is one task, for the few examples of its first argument."""
+
+from typing import Any
+
+from torchcaps.ops.conv.cpu_panels import onto_rows
+from torchcaps.ops.kernels.launch import Kernel
+from torchcaps.ops.kernels.simd import LANES, floats, load, maximum, splat, store
+
+
+@Kernel
+def pixels(first: int, last: int, args: Any) -> None:
+    channels, height, width, tall, wide = args[3], args[4], args[5], args[6], args[7]
+    for at in range(0, args[0] * tall * wide * channels, LANES):  # Buffers are whole vectors.
+        store(floats(args[2]) + at, splat(0))
+    for example in range(args[0]):
+        for y in range(height):
+            out = floats(args[2]) + ((example * tall + y + args[8]) * wide + args[9]) * channels
+            for channel in range(channels):
+                row = floats(args[1]) + ((example * channels + channel) * height + y) * width
+                for x in range(width):
+                    out[x * channels + channel] = row[x]
+
+
+@Kernel
+def activate(first: int, last: int, args: Any) -> None:
+    table, height, width, channels = floats(args[3]), args[4], args[5], args[6]
+    tall, wide, largest, top, left = args[7], args[8], args[9], args[10], args[11] * channels
+    down, run, step = height // tall, width // wide * channels, width * channels
+    zero, share = splat(0), splat(1 / (tall * wide))
+    out = floats(args[2])
+    for example in range(args[0]):
+        for y in range(-top, down + top):
+            inside = 0 <= y < down
+            for at in range(0, left if inside else run + left, LANES):
+                store(out + at, zero)
+            for at in range(run + left, run + 2 * left, LANES):
+                store(out + at, zero)
+            for channel in range(0, channels if inside else 0, LANES):
+                centre, scale = load(table + channel), load(table + (channels + channel))
+                bias, to = load(table + (2 * channels + channel)), out + (left + channel)
+                x = floats(args[1]) + ((example * height + y * tall) * step + channel)
+                for at in range(0, run if tall * wide == 1 else 0, channels):
+                    store(to + at, maximum(zero, (load(x + at) - centre) * scale + bias))
+                for at in range(0, 0 if tall * wide == 1 else run, channels):
+                    total = best = zero
+                    for row in range(tall):
+                        for column in range(wide):
+                            value = load(x + (at * wide + row * step + column * channels))
+                            value = maximum(zero, (value - centre) * scale + bias)
+                            total, best = total + value, maximum(best, value)
+                    # A NaN is sure to show in the total only.
+                    store(to + at, maximum(best, zero - total) if largest else total * share)
+            out = out + (run + 2 * left)
+
+
+@Kernel
+def convolve(first: int, last: int, args: Any) -> None:
+    """A row of the kernel reads one run of floats for each output, so nothing is copied."""
+    height, width, channels = args[5], args[6], args[7]
+    down, across, filters, tall, depth = args[8], args[9], args[10], args[11], args[12] * channels
+    for row in range(args[0] * down):
+        out, top = floats(args[2]) + row * across * filters, row % down * args[13] + args[15]
+        for at in range(0, across * filters if args[3] else 0, LANES):
+            store(out + at, load(floats(args[3]) + (row * across * filters + at)))
+        for tap in range(tall):
+            x = floats(args[1]) + ((row // down * height + top + tap) * width + args[16]) * channels
+            panels = (floats(args[4]) + tap * depth * LANES, tall * depth)
+            shape, add = (across, filters, depth), tap > 0 or args[3] != 0
+            onto_rows((out, filters), (x, args[14] * channels), panels, shape, add)
