@@ -10,7 +10,9 @@ from torch.nn.functional import linear, pad
 from torchcaps.errors import TorchcapsError
 from torchcaps.models.base import Model
 from torchcaps.models.recipe import Recipe
+from torchcaps.ops.conv import conv2d
 from torchcaps.ops.sizes import check_positive
+from torchcaps.ops.torch_private import is_exporting
 
 RECIPE = Recipe(
     lr=6e-3,
@@ -114,10 +116,21 @@ class Doubling(nn.Linear):
         super().__init__(before, after * 2**axes, bias=False)
         self.bias = nn.Parameter(torch.zeros(after))
 
-    def forward(self, maps: Tensor) -> Tensor:
-        axes = maps.ndim - 2
-        blocks = linear(maps, self.weight, self.bias.repeat(2**axes))
-        blocks = blocks.unflatten(-1, (*[2] * axes, len(self.bias)))
+    def forward(self, maps: Tensor, then: Tensor | None = None) -> Tensor:
+        """Given a matrix, the result's product with it, which never has all the channels."""
+        axes, weight, bias = maps.ndim - 2, self.weight, self.bias
+        if then is not None:
+            weight, bias = (then @ weight.unflatten(0, (2**axes, -1))).flatten(0, 1), then @ bias
+        blocks = each_pixel(maps, weight, bias.repeat(2**axes))
+        blocks = blocks.unflatten(-1, (*[2] * axes, len(bias)))
         order = [place for axis in range(1, 1 + axes) for place in (axis, axis + axes)]
         sides = [2 * side for side in maps.shape[1:-1]]
-        return blocks.permute(0, *order, -1).reshape(maps.shape[0], *sides, len(self.bias))
+        return blocks.permute(0, *order, -1).reshape(maps.shape[0], *sides, len(bias))
+
+
+def each_pixel(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear`, on the CPU as a convolution of one pixel, which has a kernel."""
+    if not maps.is_cpu or is_exporting():
+        return linear(maps, weight, bias)
+    out = conv2d(maps.flatten(1, -3).movedim(-1, 1), weight[..., None, None], bias)
+    return out.movedim(1, -1).unflatten(1, maps.shape[1:-2])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate, linear, pad
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.models import segmenting
@@ -17,6 +17,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU, make_conv
 from torchcaps.models.segmenting import RECIPE, Doubling, SegmentationModel
 from torchcaps.nn import DynamicRouting, TypeConvCaps2d, TypeConvCaps3d
+from torchcaps.ops.torch_private import has_hooks
 
 _NARROW = {
     "features": (16, 16),
@@ -141,15 +142,23 @@ class UCaps(SegmentationModel):
         stages = [x := stage(x) for stage in self.stages]
         deepest = stages.pop()
         x = deepest.flatten(-2)
-        for level, up in enumerate(self.ups):
+        for up, join in zip(self.ups, self.joins, strict=False):
             x = torch.cat([up(x), stages.pop().flatten(-2)], -1)
-            if level < len(self.joins):
-                x = self.joins[level](x.movedim(-1, 1)).movedim(1, -1)
-        logits = segmenting.cropped(self.classes(x), inputs)
+            x = join(x.movedim(-1, 1)).movedim(1, -1)
+        up, skip, drawn = self.ups[-1], stages.pop().flatten(-2), None
+        redraws = target is not None and self.decoder is not None
+        plain = (type(up), type(self.classes)) == (Doubling, nn.Linear)
+        if redraws or not plain or has_hooks(up) or has_hooks(self.classes):
+            logits = self.classes(x := torch.cat([up(x), skip], -1))
+            drawn = (
+                segmenting.cropped(self.decoder(x), inputs) if redraws and self.decoder else None
+            )
+        else:  # Two linear layers in a row, which as one make no map of full size and width.
+            first, second = self.classes.weight.tensor_split([-skip.shape[-1]], 1)
+            logits = up(x, first) + linear(skip, second, self.classes.bias)
+        logits = segmenting.cropped(logits, inputs)
         scores = (logits.float() if logits.element_size() < 4 else logits).softmax(1)
-        if target is None or self.decoder is None:
-            return Output(scores, deepest)
-        return Output(scores, deepest, segmenting.cropped(self.decoder(x), inputs))
+        return Output(scores, deepest, drawn)
 
     def _batch_loss(self, out: Output, batch: Batch) -> Tensor:
         assert out.capsules is not None

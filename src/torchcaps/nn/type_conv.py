@@ -128,17 +128,32 @@ class TypeConv(nn.Module):
         return self.couplings(x)[-1]
 
     def _call(self, function: Any, votes: Tensor, **more: Any) -> Any:
-        options = {"cosine": self.agreement == "cosine", "squash": self.routing.squash}
+        options: dict[str, Any] = {
+            "cosine": self.agreement == "cosine",
+            "squash": self.routing.squash,
+        }
+        options["vote_bias"] = self._vote_bias()
         return function(votes, self.bias, self.routing.settings, **options, **more)
+
+    def _vote_bias(self) -> Tensor | None:
+        """As (in_types, out_types, out_dim)."""
+        shape = (self.out_types, self.out_dim)
+        bias = self.vote_bias
+        return None if bias is None else bias.view(-1, *shape).expand(self.in_types, *shape)
 
     def _as_children(self, votes: Tensor) -> tuple[Tensor, Tensor]:
         """For any routing: all of a type's votes as one capsule, and matrices that pick each."""
         picks = torch.eye(self.out_types * self.out_dim, dtype=votes.dtype, device=votes.device)
+        if (bias := self._vote_bias()) is not None:
+            votes = votes + bias[:, None]
         children = votes.transpose(1, 2).flatten(0, 1).flatten(2)
         return children, picks.unflatten(0, (self.out_types, self.out_dim))
 
     def _votes(self, x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
-        """(batch, in_types, positions, out_types, out_dim), and the output's (batch, *space)."""
+        """The votes before their bias, and the output's (batch, *space).
+
+        They are (batch, in_types, positions, out_types, out_dim).
+        """
         if x.ndim != 3 + self._axes or x.shape[-2:] != (self.in_types, self.in_dim):
             raise TorchcapsError(
                 f"{type(self).__name__} expects (batch, {AXIS_NAMES[self._axes]}, "
@@ -155,8 +170,6 @@ class TypeConv(nn.Module):
             each = [self._convolve(one.movedim(-1, 1), weight) for one, weight in pairs]
             votes = torch.stack([one.movedim(1, -1) for one in each], 1)
         grid, votes = (x.shape[0], *votes.shape[2:-1]), votes.flatten(2, -2)
-        if self.vote_bias is not None:
-            votes = votes + self.vote_bias.view(-1, 1, votes.shape[-1])
         return votes.unflatten(-1, (self.out_types, self.out_dim)), grid
 
     def _convolve(self, maps: Tensor, weight: Tensor) -> Tensor:

@@ -167,11 +167,11 @@ def _differentiate(
 
 
 def channels_first(grad: Tensor) -> Tensor:
-    """A gradient of (batch, height, width, channels), for an argument with its channels second.
+    """A gradient of (batch, *space, channels), for an argument with its channels second.
 
     Autograd adds another gradient to it in place, which it would not do to a view.
     """
-    moved = grad.permute(0, 3, 1, 2)
+    moved = grad.movedim(-1, 1)
     batched = not torch.compiler.is_compiling() and not torch_private.has_storage(grad)
     return moved if torch.is_grad_enabled() or batched else moved.detach()
 

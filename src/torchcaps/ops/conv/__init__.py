@@ -18,7 +18,7 @@ _DOTS_FROM = 1 << 20  # floats of weights
 _MOST_DOTS_PIXELS = 128
 _WINOGRAD_FROM = 3e7  # multiply-adds of the direct convolution
 _UNFOLDED_FROM = 4e6
-_POINTWISE_BELOW = 1e8  # Torch's own is as fast, but takes half a millisecond to start.
+_POINTWISE_BELOW = 2e8  # Torch's own is as fast, but takes half a millisecond to start.
 _FEWEST_PIXELS = 512  # of output, to repay the rearranging of the weights
 
 
@@ -40,7 +40,8 @@ def choose(
         return "patches" if worthwhile else "direct"
     kernel, work = tuple(weight[2:]), pixels * math.prod(weight)
     if (*kernel, *stride, *padding) == (1, 1, 1, 1, 0, 0) and 0 < work < _POINTWISE_BELOW:
-        return "pointwise"
+        fits = weight[0] % 16 == weight[1] % 16 == 0 and pixels >= _FEWEST_PIXELS
+        return "unfolded" if fits and work >= _UNFOLDED_FROM else "pointwise"
     if (kernel, *stride) == ((3, 3), 1, 1) and tuple(padding) in ((0, 0), (1, 1)):
         fits = weight[0] % 16 == weight[1] % 16 == 0 and min(axis.outputs for axis in space) >= 3
         if fits and pixels >= _FEWEST_PIXELS and work >= _WINOGRAD_FROM:

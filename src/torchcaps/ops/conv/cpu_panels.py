@@ -100,8 +100,10 @@ def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: An
     return types.void(_STRIDED, _STRIDED, _STRIDED, _SHAPE, types.boolean, _ROWS), emit
 
 
-@typed_subroutine(types.void(_ROWS, _ROWS, FLOATS, _SHAPE, _ROWS))
-def times_panels(c: Any, a: Any, panels: Any, shape: tuple[int, int, int], ahead: Any) -> None:
+@typed_subroutine(types.void(_ROWS, _ROWS, FLOATS, _SHAPE, types.boolean, _ROWS))
+def times_panels(
+    c: Any, a: Any, panels: Any, shape: tuple[int, int, int], add: bool, ahead: Any
+) -> None:
     """c = a panels. The arguments are as for `matmul`, but columns are a multiple of `LANES`."""
     rows, columns, depth = shape
     later, pieces = ahead[0], rows * columns // LANES
@@ -111,7 +113,9 @@ def times_panels(c: Any, a: Any, panels: Any, shape: tuple[int, int, int], ahead
             (panels + start * LANES, LANES, depth),
             (rows, columns, min(_DEPTH, depth - start)),
         )
-        _product((c[0], c[1], 1), (a[0] + start, a[1], 1), b, part, start > 0, (later, share))
+        _product(
+            (c[0], c[1], 1), (a[0] + start, a[1], 1), b, part, add | (start > 0), (later, share)
+        )
         later = later + pieces * share
 
 

@@ -86,7 +86,8 @@ def _patches(first: int, last: int, args: Any) -> None:
             _copy_patches(args, patches, start, count)
             if not grad:
                 shape = (count, channels, depth)
-                times_panels((out, channels), (patches, depth), matrix, shape, (out + size, size))
+                ahead = (out + size, size)
+                times_panels((out, channels), (patches, depth), matrix, shape, False, ahead)
                 for at in range(0, size if relu else 0, LANES):
                     store(out + at, maximum(splat(0), load(out + at)))
                 continue

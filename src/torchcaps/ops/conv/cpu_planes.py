@@ -29,9 +29,14 @@ _PIECE = LANES * LANES  # floats of each tap that are gathered together
 
 def to_planes(weight: Tensor, *, backward: bool) -> Tensor:
     """(36, floats). Both of the weight's channels are multiples of `LANES`."""
-    planes = workspace.empty(36, weight.numel() // 9)
+    planes = workspace.empty(36, plane_floats(weight.numel() // 9))
     _run(weight.contiguous(), planes, backward, 0)
     return planes
+
+
+def plane_floats(matrix: int) -> int:
+    """From plane to plane. One more cache line keeps the 36 from sharing a set of the cache."""
+    return matrix + LANES
 
 
 def from_planes(sums: Tensor, shape: torch.Size) -> Tensor:
@@ -47,7 +52,7 @@ def _run(weight: Tensor, planes: Tensor, backward: bool, parts: int) -> None:
     depth, columns = (filters, channels) if backward else (channels, filters)
     panels = columns // LANES
     _planes(
-        panels, weight, *(steps if backward else steps[::-1]), planes, depth, filters * channels,
+        panels, weight, *(steps if backward else steps[::-1]), planes, depth, planes.shape[-1],
         _transform(backward), weight.new_empty(panels, 9, _PIECE), parts,
     )  # fmt: skip
 

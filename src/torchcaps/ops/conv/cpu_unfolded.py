@@ -3,7 +3,10 @@
 Maps are channels-last, so each row of a patch is one run of floats. A task owns whole images.
 Forward gathers a block of patches and multiplies it by the weights. Backward multiplies the same
 patches by the gradient, then the gradient by the transposed weights, and adds the resulting
-patches back into the images' gradient.
+patches back into the images' gradient. The patches of a 1x1 kernel are the images themselves.
+
+Volumes go through this once for each slice of the kernel, and the results add up. In one such pass
+an output slice reads one input slice, which no other reads.
 """
 
 from collections.abc import Sequence
@@ -28,47 +31,70 @@ class UnfoldedConv:
     def __init__(
         self, images: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]
     ) -> None:
-        self.images, self.weight = images.permute(0, 2, 3, 1).contiguous(), weight
+        self.images, self.weight = images.movedim(1, -1).contiguous(), weight
         batch, channels, *sides = images.shape
         filters, _, *kernel = weight.shape
-        outputs = [Axis(sides[i], kernel[i], stride[i], padding[i], 1).outputs for i in range(2)]
-        self.out_shape = (batch, *outputs, filters)
-        self.depth, self.tasks = weight[0].numel(), task_count(batch)
+        axes = [Axis(*one, 1) for one in zip(sides, kernel, stride, padding, strict=True)]
+        self.out_shape = (batch, *(axis.outputs for axis in axes), filters)
+        self.deep, down, across = [Axis(1, 1, 1, 0, 1), *axes][-3:]
+        self.depth = channels * down.kernel * across.kernel
+        self.tasks = task_count(batch * self.deep.outputs)
         scratch = workspace.empty(self.tasks, _BLOCK, pitch(self.depth))
+        self.whole = channels % LANES == 0 and all(axis[1:4] == (1, 1, 0) for axis in axes)
         self.common: tuple[Any, ...] = (
-            *sides, *outputs, *kernel, *stride, *padding, channels, pitch(self.depth),
-            filters, batch, self.tasks, scratch, self.images,
+            *sides[-2:], down.outputs, across.outputs, *kernel[-2:], *stride[-2:], *padding[-2:],
+            channels, pitch(self.depth), filters, batch * self.deep.outputs, self.tasks, scratch,
+            self.images,
         )  # fmt: skip
 
     def forward(self) -> Tensor:
-        """The result as (batch, height, width, channels)."""
+        """The result as (batch, *space, channels)."""
         out = workspace.empty(*self.out_shape)
-        _unfolded(self.tasks, *self.common, out, to_panels(self._matrix().T), None, None, False)
+        for tap, panels in enumerate(to_panels(self._matrices().mT)):
+            self._pass(tap, out, panels, None, None, False, tap > 0)
         return out
 
     def backward(self, grad: Tensor, wanted: Sequence[bool]) -> tuple[Tensor, Tensor]:
         """The gradients of images, channels last, and of weight. One not wanted is empty."""
         filters, channels, *kernel = self.weight.shape
-        grad_images = workspace.empty(*self.images.shape) if wanted[0] else grad.new_empty(0)
-        panels, into = (to_panels(self._matrix()), grad_images) if wanted[0] else (None, None)
-        shape = (self.tasks, filters // LANES, self.depth, LANES)
+        grad, taps, add = grad.contiguous(), self.deep.kernel, grad.ndim == 5 and not self.whole
+        fresh = workspace.zeros if add else workspace.empty
+        into = fresh(*self.images.shape) if wanted[0] else None
+        panels = to_panels(self._matrices()) if wanted[0] else [None] * taps
+        shape = (taps, self.tasks, filters // LANES, self.depth, LANES)
         sums = workspace.empty(*shape) if wanted[1] else None
-        _unfolded(self.tasks, *self.common, grad.contiguous(), panels, into, sums, True)
+        for tap in range(taps):
+            self._pass(tap, grad, panels[tap], into, None if sums is None else sums[tap], True, add)
+        grad_images = grad.new_empty(0) if into is None else into
         if sums is None:
             return grad_images, grad.new_empty(0)
-        total = from_panels(sums[0] if self.tasks == 1 else sums.sum(0))
+        total = from_panels(sums[:, 0] if self.tasks == 1 else sums.sum(1))
         grad_weight = grad.new_empty(self.weight.shape)
-        grad_weight.permute(2, 3, 1, 0).copy_(total.unflatten(0, (*kernel, channels)))
+        moved = grad_weight.movedim((0, 1), (-1, -2))
+        moved.copy_(total.reshape(*kernel, channels, filters))
         return grad_images, grad_weight
 
-    def _matrix(self) -> Tensor:
-        return self.weight.permute(0, 2, 3, 1).flatten(1)
+    def _pass(self, tap: int, *rest: Any) -> None:
+        deep = self.deep
+        slices = (deep.outputs, deep.size, deep.stride, tap - deep.padding)
+        _unfolded(self.tasks, *self.common, *rest, self.whole, *slices)
+
+    def _matrices(self) -> Tensor:
+        """(slices of the kernel, filters, depth)."""
+        return self.weight.movedim(1, -1).reshape(len(self.weight), -1, self.depth).transpose(0, 1)
 
 
 @subroutine()
 def _clear(start: Any, count: int) -> None:
     for at in range(count):
         start[at] = 0
+
+
+@subroutine()
+def _slice_for(args: Any, image: int) -> tuple[int, bool]:
+    """The image that an output image reads in this pass, and whether that is no padding."""
+    level = image % args[24] * args[26] + args[27]
+    return image // args[24] * args[25] + level, 0 <= level < args[25]
 
 
 @typed_subroutine(
@@ -79,14 +105,15 @@ def _move(args: Any, images: Any, patch: Any, start: int, count: int, scatter: b
     height, width, down, across = args[0], args[1], args[2], args[3]
     tall, wide, channels, patch_row = args[4], args[5], args[10], args[11]
     image, y, x = start // (down * across), start // across % down, start % across
+    source, inside = _slice_for(args, image)
     for _ in range(count):
         top, left = y * args[6] - args[8], x * args[7] - args[9]
-        first_row, last_row = max(0, -top), min(tall, height - top)
+        first_row, last_row = max(0, -top), min(tall, height - top if inside else 0)
         skipped = max(0, -left) * channels
         run = max(0, min(wide, width - left) * channels - skipped)
         if not scatter and (last_row - first_row < tall or run < wide * channels):
             _clear(patch, tall * wide * channels)
-        corner = images + (((image * height + top) * width + left) * channels + skipped)
+        corner = images + (((source * height + top) * width + left) * channels + skipped)
         for row in range(first_row, last_row):
             here, there = patch + (row * wide * channels + skipped), corner + row * width * channels
             if scatter:
@@ -106,6 +133,7 @@ def _move(args: Any, images: Any, patch: Any, start: int, count: int, scatter: b
             x, y = 0, y + 1
             if y == down:
                 y, image = 0, image + 1
+                source, inside = _slice_for(args, image)
 
 
 @Kernel
@@ -113,7 +141,7 @@ def _unfolded(first: int, last: int, args: Any) -> None:
     pixels, image_size = args[2] * args[3], args[0] * args[1] * args[10]
     depth, filters, batch, tasks = args[4] * args[5] * args[10], args[12], args[13], args[14]
     images, panels = floats(args[16]), floats(args[18])
-    grad_images, sums, backward = args[19], args[20], args[21]
+    grad_images, sums, backward, add, whole = args[19], args[20], args[21], args[22], args[23]
     for task in range(first, last):
         patches = (floats(args[15]) + task * _BLOCK * args[11], args[11])
         cleared = batch * task // tasks
@@ -123,19 +151,25 @@ def _unfolded(first: int, last: int, args: Any) -> None:
             out = (floats(args[17]) + start * filters, filters)  # or its gradient
             # The next block's share of the images. Patches with gaps between them use little of it.
             later, size = (start + count) * image_size // pixels, count * image_size // pixels
+            later += (_slice_for(args, start // pixels)[0] - start // pixels) * image_size
             ahead = (images + later, size if args[4] >= args[6] else 0)
-            if sums or not backward:
+            if whole:
+                patches = (images + start * depth, depth)
+            elif sums or not backward:
                 _move(args, images, patches[0], start, count, False)
             if not backward:
-                times_panels(out, patches, panels, (count, filters, depth), ahead)
+                times_panels(out, patches, panels, (count, filters, depth), add != 0, ahead)
             if sums:
                 total = floats(sums) + task * depth * filters
                 into_panels(total, patches, out, (depth, filters, count), start > begin, ahead)
             if grad_images:
-                while cleared * pixels < start + count:
+                while cleared * pixels < start + count and not (add or whole):
                     _clear(floats(grad_images) + cleared * image_size, image_size)
                     cleared += 1
-                ahead = (floats(grad_images) + (later + max(0, image_size - size)), size)
+                gap = 0 if add or whole else max(0, image_size - size)
+                ahead = (floats(grad_images) + (later + gap), size)
                 shape = (count, (depth + LANES - 1) & -LANES, filters)
-                times_panels(patches, out, panels, shape, ahead)
-                _move(args, floats(grad_images), patches[0], start, count, True)
+                if whole:
+                    patches = (floats(grad_images) + start * depth, depth)
+                times_panels(patches, out, panels, shape, False, ahead)
+                _move(args, floats(grad_images), patches[0], start, 0 if whole else count, True)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torchcaps.ops.conv.cpu_lines import collect, collect_onto, expand, spread
 from torchcaps.ops.conv.cpu_panels import into_panels, pitch, times_panels
-from torchcaps.ops.conv.cpu_planes import from_planes, to_planes
+from torchcaps.ops.conv.cpu_planes import from_planes, plane_floats, to_planes
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, task_count
 from torchcaps.ops.kernels.simd import LANES, floats, splat, store
@@ -69,7 +69,7 @@ def _run(
     (batch, height, width), before = _output_size(source, padding), source.shape[3]
     blocks = Blocks(height, width, before, after)
     tasks = task_count(batch * blocks.strips // blocks.block)
-    sums = None if partner is None else workspace.empty(tasks, 36, before * after)
+    sums = None if partner is None else workspace.empty(tasks, 36, plane_floats(before * after))
     maps, scratch = (
         (source, planes, out, addend, partner, sums),
         workspace.empty(tasks, blocks.floats),
@@ -79,7 +79,7 @@ def _run(
 
 
 class Blocks:
-    """How outputs of a height and width are cut up.
+    """How outputs of a height and width are cut up, with room for so many `slices` of input.
 
     Attributes:
         strips: Of one example.
@@ -87,14 +87,14 @@ class Blocks:
         floats: Of a task's scratch memory.
     """
 
-    def __init__(self, height: int, width: int, before: int, after: int) -> None:
+    def __init__(self, height: int, width: int, before: int, after: int, slices: int = 1) -> None:
         across, widest = -(-width // 4), max(before, after)
         self.strips = -(-height // 4)
         self.block = max(1, (_MORE_TILES if widest > _MANY_CHANNELS else _TILES) // across)
         rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
         planes = [pitch(self.block * across * row) for row in rows]
         line = pitch((4 * across + 2) * widest)
-        self.floats = 8 * line + 36 * sum(planes)
+        self.floats = 8 * line + 36 * (slices * planes[0] + planes[1])
         self._sides = (height, width, across, line)
         self._channels = (before, rows[0], planes[0], after, rows[1], planes[1])
 
@@ -137,63 +137,104 @@ def _row_of(args: Any, strip: int, height: int) -> int:
 
 
 @subroutine()
-def _clear(start: Any, count: int) -> None:
+def clear(start: Any, count: int) -> None:
     for at in range(0, count, LANES):
         store(start + at, splat(0))
 
 
+@subroutine()
+def spread_block(args: Any, zeros: Any, ins: Any, start: int, count: int) -> None:
+    """Transform the source of `count` strips into planes. `zeros` begins the task's scratch."""
+    across, line, before, row, plane, padding = (
+        args[2],
+        args[3],
+        args[9],
+        args[10],
+        args[11],
+        args[21],
+    )
+    lines, width = zeros + 2 * line, args[1] + 2 - 2 * padding
+    for strip in range(count):
+        rows = _rows(args, args[15], before, start + strip, zeros, padding)
+        spread(_six(lines + padding * before, line), rows, width * before)
+        for point in range(6):
+            half = lines + point * line
+            clear(half, padding * before)
+            clear(half + (padding + width) * before, (4 * across + 2 - padding - width) * before)
+            to = ins + (6 * point * plane + strip * across * row)
+            for tile in range(across):
+                columns = _six(half + 4 * tile * before, before)
+                spread(_six(to + tile * row, plane), columns, before)
+
+
+@subroutine(no_rewrites=False)  # Slices of tuples need them.
+def expand_block(args: Any, zeros: Any, outs: Any, start: int, count: int) -> None:
+    """Likewise for the partner."""
+    width, across, line, after, row, plane = args[1], args[2], args[3], args[12], args[13], args[14]
+    lines = zeros + 2 * line
+    for strip in range(count):
+        rows = _rows(args, args[19], after, start + strip, zeros, 1)
+        expand(_six(lines, line), rows[1:5], width * after)
+        for point in range(6):
+            half = lines + point * line
+            clear(half + width * after, (4 * across - width) * after)
+            to = outs + (6 * point * plane + strip * across * row)
+            for tile in range(across):
+                columns = _six(half + 4 * tile * after, after)
+                expand(_six(to + tile * row, plane), columns[:4], after)
+
+
+@subroutine(no_rewrites=False)
+def collect_block(args: Any, zeros: Any, outs: Any, start: int, count: int) -> None:
+    """Transform the products into the output, and add the addend."""
+    width, across, line, after, row, plane = args[1], args[2], args[3], args[12], args[13], args[14]
+    dump, lines = zeros + line, zeros + 2 * line
+    for strip in range(count):
+        for point in range(6):
+            products = outs + (6 * point * plane + strip * across * row)
+            for tile in range(across):
+                columns = _six(lines + (point * line + 4 * tile * after), after)
+                collect(columns[:4], _six(products + tile * row, plane), after)
+        rows = _rows(args, args[17], after, start + strip, dump, 1)
+        addends = _rows(args, args[18], after, start + strip, zeros, 1)
+        collect_onto(rows[1:5], _six(lines, line) + addends[1:5], width * after)
+
+
+@subroutine()
+def needs_of(args: Any, start: int, count: int, later: int) -> Any:
+    """What to fetch during a block's products: its output and addend, and the inputs of `later`."""
+    width, before, after, padding = args[1], args[9], args[12], args[21]
+    top = _row_of(args, start, args[0])
+    pixels, step = (_row_of(args, start + count, args[0]) - top) * width, width * after
+    unread = _row_of(args, later, args[0] + 2 - 2 * padding) + 2 - padding
+    source = (floats(args[15]) + unread * (width + 2 - 2 * padding) * before, pixels * before)
+    out = (floats(args[17]) + top * step, pixels * after if args[17] else 0)
+    if args[19]:
+        return (
+            source,
+            out,
+            (floats(args[19]) + _row_of(args, later, args[0]) * step, pixels * after),
+        )
+    return source, out, (floats(args[18]) + top * step, pixels * after if args[18] else 0)
+
+
 @Kernel
 def kernel(first: int, last: int, args: Any) -> None:
-    width, across, line, strips, block, tasks = args[1], args[2], args[3], args[4], args[5], args[6]
+    across, line, strips, block, tasks = args[2], args[3], args[4], args[5], args[6]
     before, in_row, in_plane = args[9], args[10], args[11]
     after, out_row, out_plane = args[12], args[13], args[14]
-    source, planes, out, addend, partner = args[15], args[16], args[17], args[18], args[19]
-    padding = args[21]
-    source_height, source_width = args[0] + 2 - 2 * padding, width + 2 - 2 * padding
-    end_of_row = padding + source_width
+    planes, out, partner, size = args[16], args[17], args[19], before * after + LANES
     for task in range(first, last):
         zeros = floats(args[7]) + task * args[8]
-        dump, lines, ins = zeros + line, zeros + 2 * line, zeros + 8 * line
-        outs = ins + 36 * in_plane
-        _clear(zeros, line)
+        outs = zeros + 8 * line
+        ins = outs + 36 * out_plane
+        clear(zeros, line)
         begin, end = strips * task // tasks, strips * (task + 1) // tasks
         for start in range(begin, end, block):
             count = min(block, end - start)
-            for strip in range(count):
-                rows = _rows(args, source, before, start + strip, zeros, padding)
-                spread(_six(lines + padding * before, line), rows, source_width * before)
-                for point in range(6):
-                    half = lines + point * line
-                    _clear(half, padding * before)
-                    _clear(half + end_of_row * before, (4 * across + 2 - end_of_row) * before)
-                    to = ins + (6 * point * in_plane + strip * across * in_row)
-                    for tile in range(across):
-                        columns = _six(half + 4 * tile * before, before)
-                        spread(_six(to + tile * in_row, in_plane), columns, before)
-
-            for strip in range(count if partner else 0):
-                rows = _rows(args, partner, after, start + strip, zeros, 1)
-                expand(_six(lines, line), rows[1:5], width * after)
-                for point in range(6):
-                    half = lines + point * line
-                    _clear(half + width * after, (4 * across - width) * after)
-                    to = outs + (6 * point * out_plane + strip * across * out_row)
-                    for tile in range(across):
-                        columns = _six(half + 4 * tile * after, after)
-                        expand(_six(to + tile * out_row, out_plane), columns[:4], after)
-
-            tiles, size = count * across, before * after
-            top, bottom = _row_of(args, start, args[0]), _row_of(args, start + count, args[0])
-            unread = _row_of(args, start + count, source_height) + 2 - padding
-            step, pixels = width * after, (bottom - top) * width
-            # Fetched during the products: this block's output and addend, and the next's inputs.
-            needs = (
-                (floats(source) + unread * source_width * before, pixels * before),
-                (floats(out) + top * step, pixels * after if out else 0),
-                (floats(addend) + top * step, pixels * after if addend else 0),
-            )
-            if partner:
-                needs = (needs[0], needs[1], (floats(partner) + bottom * step, pixels * after))
+            spread_block(args, zeros, ins, start, count)
+            expand_block(args, zeros, outs, start, count if partner else 0)
+            tiles, needs = count * across, needs_of(args, start, count, start + count)
             for plane in range(36):
                 need, share = needs[plane // 12][0], (needs[plane // 12][1] + 11) // 12
                 need, split = need + plane % 12 * share, share // 2 if partner else 0
@@ -203,14 +244,5 @@ def kernel(first: int, last: int, args: Any) -> None:
                     into_panels(sums, a, c, (before, after, tiles), start > begin, (need, split))
                 if out:
                     panels, ahead = floats(planes) + plane * size, (need + split, share - split)
-                    times_panels(c, a, panels, (tiles, after, before), ahead)
-
-            for strip in range(count if out else 0):
-                for point in range(6):
-                    products = outs + (6 * point * out_plane + strip * across * out_row)
-                    for tile in range(across):
-                        columns = _six(lines + (point * line + 4 * tile * after), after)
-                        collect(columns[:4], _six(products + tile * out_row, out_plane), after)
-                rows = _rows(args, out, after, start + strip, dump, 1)
-                addends = _rows(args, addend, after, start + strip, zeros, 1)
-                collect_onto(rows[1:5], _six(lines, line) + addends[1:5], width * after)
+                    times_panels(c, a, panels, (tiles, after, before), False, ahead)
+            collect_block(args, zeros, outs, start, count if out else 0)

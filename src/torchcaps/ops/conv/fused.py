@@ -1,6 +1,8 @@
 """The fast convolutions as PyTorch operators. All but `dots` have gradients.
 
-Each operator returns (batch, height, width, channels). A backward operator's `wanted` says
+`winograd` and `unfolded` also take volumes.
+
+Each operator returns (batch, *space, channels). A backward operator's `wanted` says
 whether the images and the weight need gradients, and one that is not wanted comes back empty.
 """
 
@@ -42,7 +44,8 @@ class _WinogradCall(NamedTuple):
     padding: int
 
     def plain(self) -> _Call:
-        return _Call(self.images, self.weight, (1, 1), (self.padding, self.padding))
+        axes = self.images.ndim - 2
+        return _Call(self.images, self.weight, (1,) * axes, (self.padding,) * axes)
 
 
 def _fake(call: _Call | _PatchCall) -> Tensor:
@@ -54,7 +57,7 @@ def _fake(call: _Call | _PatchCall) -> Tensor:
 def _backward_fake(grad: Tensor, wanted: list[bool], *others: Any) -> tuple[Tensor, Tensor]:
     call = others[-1]
     return (
-        grad.new_empty(call.images.permute(0, 2, 3, 1).shape if wanted[0] else 0),
+        grad.new_empty(call.images.movedim(1, -1).shape if wanted[0] else 0),
         grad.new_empty(call.weight.shape if wanted[1] else 0),
     )
 
@@ -77,7 +80,7 @@ def _gradients(
 
 def _plain_gradients(call: _PatchCall, needed: set[str], grad: Tensor) -> Gradients:
     return library.reference_gradients(
-        lambda call: reference.conv2d(*call), call, needed, grad.permute(0, 3, 1, 2)
+        lambda call: reference.conv2d(*call), call, needed, grad.movedim(-1, 1)
     )
 
 
@@ -111,9 +114,13 @@ def _unfolded(call: _Call) -> Any:
     return kernels("conv.cpu_unfolded").UnfoldedConv(*call)
 
 
+def _winograd(images: Tensor) -> Any:
+    return kernels("conv.cpu_winograd" if images.ndim == 4 else "conv.cpu_volumes")
+
+
 def _winograd_backward_cpu(grad: Tensor, wanted: list[bool], call: _Call) -> Any:
     images, weight, _, padding = call
-    return kernels("conv.cpu_winograd").backward(grad, images, weight, wanted, padding[0])
+    return _winograd(images).backward(grad, images, weight, wanted, padding[0])
 
 
 def _winograd_gradients(call: _WinogradCall, needed: set[str], grad: Tensor) -> Gradients:
@@ -160,7 +167,7 @@ unfolded.register_gradients(partial(_gradients, _unfolded_backward))
 winograd = library.Operator(
     "winograd_conv",
     _WinogradCall,
-    lambda call: kernels("conv.cpu_winograd").forward(*call),
+    lambda call: _winograd(call.images).forward(*call),
     lambda call: _fake(call.plain()),
 )
 _winograd_backward = _define_backward("winograd_conv_backward", _winograd_backward_cpu)

@@ -14,6 +14,7 @@ def conv2d(
     padding: Sequence[int],
     relu: bool = False,
 ) -> Tensor:
-    """`torch.conv2d` with zero padding, then a ReLU if asked."""
-    out = torch.conv2d(images, weight, bias, list(stride), list(padding))
+    """`torch.conv2d` with zero padding, then a ReLU if asked. It takes volumes too."""
+    convolve = torch.conv3d if weight.ndim == 5 else torch.conv2d
+    out = convolve(images, weight, bias, list(stride), list(padding))
     return out.relu() if relu else out

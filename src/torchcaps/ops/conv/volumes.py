@@ -1,19 +1,50 @@
-"""Convolution of volumes as a sum of 2-D convolutions of their slices.
+"""Convolution of volumes: by a kernel where one fits, or else as 2-D convolutions of slices.
 
-On the CPU that reaches the fast 2-D kernels. Torch's own takes a slow path for a few volumes with
-few channels, which is what segmentation trains on.
+Torch's own takes a slow path on the CPU for a few volumes with few channels, which is what
+segmentation trains on.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops import torch_private
-from torchcaps.ops.conv import conv2d
+from torchcaps.ops import backend, torch_private
+from torchcaps.ops.conv import Method, conv2d, fused, plan
 
 _FEW_CHANNELS = 8  # With fewer, neighbouring slices are stacked as channels of one convolution.
+_KERNELS_FROM = 1e7  # multiply-adds
+
+
+def choose(
+    volumes: Sequence[int], weight: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> Method:
+    """The kernel for these shapes, or `direct` for the sum over slices."""
+    axes = [
+        plan.Axis(*one, 1) for one in zip(volumes[2:], weight[2:], stride, padding, strict=True)
+    ]
+    outputs = [axis.outputs for axis in axes]
+    work = volumes[0] * math.prod(outputs) * math.prod(weight)
+    if min(outputs) < 1 or work < _KERNELS_FROM or weight[0] % 16 or weight[1] % 16:
+        return "direct"
+    if all(axis[1:4] == (3, 1, 1) for axis in axes) and min(outputs[1:]) >= 3:
+        return "winograd"
+    return "unfolded" if all(axis.kernel <= axis.stride + 1 for axis in axes) else "direct"
+
+
+def _dispatch(
+    volumes: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]
+) -> Method:
+    def obstacle() -> str | None:
+        if torch.is_autocast_enabled("cpu") or not volumes.dtype == weight.dtype == torch.float32:
+            return "the kernels compute in float32 only"
+        fit = volumes.ndim == weight.ndim == 5 and volumes.shape[1] == weight.shape[1]
+        return None if fit else "the arguments do not fit"
+
+    takes = backend.takes_kernel("3-D convolution", [volumes, weight], obstacle=obstacle)
+    return choose(volumes.shape, weight.shape, stride, padding) if takes else "direct"
 
 
 def conv3d(
@@ -22,10 +53,27 @@ def conv3d(
     stride: Sequence[int],
     padding: Sequence[int],
     addend: Tensor | None = None,
+    *,
+    method: Method | None = None,
 ) -> Tensor:
-    """`torch.conv3d` without a bias, plus `addend`. On the CPU the result is channels-last."""
+    """`torch.conv3d` without a bias, plus `addend`. On the CPU the result is channels-last.
+
+    `method` overrides the choice by shape, for tests and benchmarks.
+    """
     if not volumes.is_cpu or torch_private.is_exporting() or not len(volumes):
         out = torch.conv3d(volumes, weight, None, stride, padding)
+        return out if addend is None else out + addend
+    method = method or _dispatch(volumes, weight, stride, padding)
+    shape = (len(volumes), len(weight), *volumes.shape[2:])
+    like = addend is None or (addend.shape, addend.dtype, addend.is_cpu) == (
+        shape,
+        weight.dtype,
+        True,
+    )
+    if method == "winograd" and like:
+        return fused.winograd(volumes, weight, addend, 1).movedim(-1, 1)
+    if method == "unfolded":
+        out = fused.unfolded(volumes, weight, stride, padding).movedim(-1, 1)
         return out if addend is None else out + addend
     slices = pad(volumes.movedim(1, -1), (0, 0, 0, 0, 0, 0, padding[0], padding[0]))
     reach = slices.shape[1] - weight.shape[2] + 1

@@ -79,8 +79,9 @@ class Linked(Native):
 
 @functools.cache
 def _source_digest(folder: Path) -> str:
-    """A hash of all that a kernel in `folder` may call. Any may use squash or the softmax."""
+    """A hash of all that a kernel in `folder` may call. Any may use the shared files."""
     ops = Path(__file__).parents[1]
-    shared = {*ops.glob("kernels/*.py"), *ops.glob("squash/cpu*"), ops / "routing/cpu_softmax.py"}
+    patterns = ("kernels/*.py", "squash/cpu*.py", "routing/cpu_softmax.py", "conv/cpu_panels.py")
+    shared = {path for pattern in patterns for path in ops.glob(pattern)}
     sources = sorted({*shared, *folder.glob("cpu*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]

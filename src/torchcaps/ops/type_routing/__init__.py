@@ -16,6 +16,7 @@ _FUSED_FROM = 1 << 13  # floats of votes; below this the gain is under a millise
 
 class _Call(NamedTuple):
     votes: Tensor
+    vote_bias: Tensor | None
     bias: Tensor | None
     iterations: int
     leaky: bool
@@ -29,15 +30,16 @@ def route(
     bias: Tensor | None,
     settings: RoutingSettings,
     *,
+    vote_bias: Tensor | None = None,
     cosine: bool = False,
     squash: Squash | None = None,
     backend: str = "auto",
 ) -> Tensor:
     """See `reference.route`."""
-    call = _prepare(votes, bias, settings, cosine)
+    call = _prepare(votes, vote_bias, bias, settings, cosine)
     takes = takes_kernel(
         "routing among types",
-        [call.votes, call.bias],
+        call[:3],
         backend=backend,
         pays=lambda: votes.numel() >= _FUSED_FROM,
         obstacle=lambda: squash and "the kernel has the usual squash built in",
@@ -53,18 +55,26 @@ def couplings(
     bias: Tensor | None,
     settings: RoutingSettings,
     *,
+    vote_bias: Tensor | None = None,
     cosine: bool = False,
     squash: Squash | None = None,
 ) -> list[Tensor]:
     """Each iteration's, as (batch, in_types, positions, out_types)."""
     with full_precision(votes):
-        return reference.route(*_prepare(votes, bias, settings, cosine), squash)[1]
+        return reference.route(*_prepare(votes, vote_bias, bias, settings, cosine), squash)[1]
 
 
-def _prepare(votes: Tensor, bias: Tensor | None, settings: RoutingSettings, cosine: bool) -> _Call:
+def _prepare(
+    votes: Tensor,
+    vote_bias: Tensor | None,
+    bias: Tensor | None,
+    settings: RoutingSettings,
+    cosine: bool,
+) -> _Call:
     wide = widened(votes, votes)
     return _Call(
         votes.to(wide),
+        None if vote_bias is None else vote_bias.to(wide),
         None if bias is None else bias.to(wide),
         int(settings.iterations),
         bool(settings.leaky),
@@ -77,7 +87,12 @@ def _prepare(votes: Tensor, bias: Tensor | None, settings: RoutingSettings, cosi
 def _gradients(call: _Call, needed: set[str], grad: Tensor) -> library.Gradients:
     if torch.is_grad_enabled():
         return library.reference_gradients(lambda one: reference.route(*one)[0], call, needed, grad)
-    return dict(zip(("votes", "bias"), _backward(grad, *call), strict=True))
+    return dict(zip(("votes", "vote_bias", "bias"), _backward(grad, *call), strict=True))
+
+
+def _backward_fake(grad: Tensor, call: _Call) -> tuple[Tensor, ...]:
+    shapes = call.votes.shape, (call.votes.shape[1], *grad.shape[2:]), grad.shape[2:]
+    return tuple(grad.new_empty(shape) for shape in shapes)
 
 
 def _cpu() -> Any:
@@ -94,8 +109,8 @@ _backward = library.Operator(
     "route_types_backward",
     _Call,
     lambda grad, call: _cpu().backward(grad, *call),
-    lambda grad, call: (grad.new_empty(call.votes.shape), grad.new_empty(grad.shape[2:])),
+    _backward_fake,
     before="Tensor grad",
-    outputs=2,
+    outputs=3,
 )
 _route.register_gradients(_gradients)

@@ -18,9 +18,10 @@ from torchcaps.ops.kernels.transpose import transpose
 from torchcaps.ops.routing.cpu_softmax import softmax, softmax_backward
 from torchcaps.ops.type_routing.reference import EPSILON
 
-_VOTES, _BIAS, _ITERATIONS, _LEAKY, _COSINE, _SCALE, _CONSTANT = range(7)
-_BATCH, _TYPES, _POSITIONS, _PARENTS, _DIM, _TASKS, _SCRATCH, _SCRATCH_SIZE = range(7, 15)
-_OUT, _GRAD_VOTES, _GRAD_BIAS = range(15, 18)
+_VOTES, _VOTE_BIAS, _BIAS, _ITERATIONS, _LEAKY, _COSINE, _SCALE, _CONSTANT = range(8)
+_BATCH, _TYPES, _POSITIONS, _PARENTS, _DIM, _TASKS, _SCRATCH, _SCRATCH_SIZE = range(8, 16)
+_OUT, _GRAD_VOTES, _GRAD_BIASES = range(16, 19)
+_FOUR = 4 * LANES
 
 
 def forward(votes: Tensor, *options: Any) -> Tensor:
@@ -30,33 +31,42 @@ def forward(votes: Tensor, *options: Any) -> Tensor:
     return out
 
 
-def backward(grad: Tensor, votes: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    """The gradients of votes and bias."""
+def backward(grad: Tensor, votes: Tensor, *options: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of votes, their bias, and the parents' bias."""
     grad_votes = workspace.empty(*votes.shape)
-    grad_bias = workspace.zeros(_tasks(votes), *votes.shape[3:], LANES)
-    _run(votes, *options, buffers=(grad.contiguous(), grad_votes, grad_bias))
-    return grad_votes, grad_bias.sum((0, 3))
+    biases = workspace.zeros(_tasks(votes), 1 + votes.shape[1], *votes.shape[3:], LANES)
+    _run(votes, *options, buffers=(grad.contiguous(), grad_votes, biases))
+    return grad_votes, biases[:, 1:].sum((0, 4)), biases[:, 0].sum((0, 3))
 
 
 def _tasks(votes: Tensor) -> int:
     return task_count(len(votes) * -(-votes.shape[2] // LANES))
 
 
-def _run(votes: Tensor, bias: Tensor | None, *options: Any, buffers: Any) -> None:
+def _run(
+    votes: Tensor, vote_bias: Tensor | None, bias: Tensor | None, *options: Any, buffers: Any
+) -> None:
     _, types, _, parents, dim = votes.shape
     pairs, rows, tasks = types * parents, parents * dim, _tasks(votes)
-    size = LANES * (2 * types * rows + 2 * pairs + 2 * rows + options[0] * 2 * (pairs + rows))
-    bias = None if bias is None else bias.contiguous()
+    size = LANES * (2 * types * rows + 3 * pairs + 2 * rows + options[0] * 2 * (pairs + rows))
+    biases = [None if one is None else one.contiguous() for one in (vote_bias, bias)]
     scratch = workspace.zeros(tasks, size)
-    _route(tasks, votes.contiguous(), bias, *options, *votes.shape, tasks, scratch, size, *buffers)
+    _route(
+        tasks, votes.contiguous(), *biases, *options, *votes.shape, tasks, scratch, size, *buffers
+    )
 
 
 @subroutine(forceinline=True)
 def _dot(first: Any, second: Any, size: int) -> Any:
-    total = splat(0)
-    for at in range(0, size, LANES):
-        total = total + load(first + at) * load(second + at)
-    return total
+    a = b = c = d = splat(0)  # Four sums hide the latency.
+    for at in range(0, size & -_FOUR, _FOUR):
+        x, y = first + at, second + at
+        a, b = a + load(x) * load(y), b + load(x + LANES) * load(y + LANES)
+        c = c + load(x + 2 * LANES) * load(y + 2 * LANES)
+        d = d + load(x + 3 * LANES) * load(y + 3 * LANES)
+    for at in range(0, size & (_FOUR - 1), LANES):
+        a = a + load(first + (size - LANES - at)) * load(second + (size - LANES - at))
+    return (a + b) + (c + d)
 
 
 @subroutine(forceinline=True)
@@ -121,7 +131,7 @@ def _reverse(args: Any, votes: Any, inverses: Any, records: Any, grads: Any, bia
     """`grads` holds those of the parents, then room for those of s, of logits, and of votes."""
     types, parents, size = args[_TYPES], args[_PARENTS], args[_DIM] * LANES
     pairs, rows, scale = types * parents * LANES, parents * size, splat(real(args[_SCALE]))
-    of_totals, of_logits, of_votes = grads + rows, grads + 2 * rows, grads + (2 * rows + pairs)
+    of_totals, of_logits, of_votes = grads + rows, grads + 2 * rows, grads + 2 * (rows + pairs)
     _fill(of_votes, splat(0), types * rows)
     for step in range(args[_ITERATIONS] - 1, -1, -1):
         logits = records + step * 2 * (pairs + rows)
@@ -139,21 +149,27 @@ def _reverse(args: Any, votes: Any, inverses: Any, records: Any, grads: Any, bia
             row, vote, of_vote = i * parents * LANES, votes + i * rows, of_votes + i * rows
             for j in range(parents):
                 at, start = row + j * LANES, j * size
-                _add(of_vote + start, load(couplings + at), of_totals + start, size)
-                if step:
-                    store(of_logits + j * LANES, _dot(vote + start, of_totals + start, size))
-                    store(couplings + at, load(logits + at))
+                if not step:
+                    _add(of_vote + start, load(couplings + at), of_totals + start, size)
+                    continue
+                store(of_logits + j * LANES, _dot(vote + start, of_totals + start, size))
+                store(of_logits + (parents + j) * LANES, load(logits + at))
             if not step:
                 continue
-            softmax_backward(couplings + row, of_logits, LANES, parents, args[_LEAKY], splat(1))
+            again = of_logits + parents * LANES
+            softmax_backward(again, of_logits, LANES, parents, args[_LEAKY], splat(1))
             for j in range(parents):
                 at, start = row + j * LANES, j * size
-                factor = load(of_logits + j * LANES) * load(inverses + at)
-                _add(grads + start, factor, vote + start, size)
-                _add(of_vote + start, factor, before + start, size)
-                if args[_COSINE]:
-                    shrink = splat(-1) * factor * load(inverses + at) * load(logits + at)
-                    _add(of_vote + start, shrink, vote + start, size)
+                factor, coupling = (
+                    load(of_logits + j * LANES) * load(inverses + at),
+                    load(couplings + at),
+                )
+                shrink = splat(args[_COSINE]) * factor * load(inverses + at) * load(logits + at)
+                for part in range(start, start + size, LANES):
+                    own, total = load(vote + part), load(of_vote + part)
+                    total = total + coupling * load(of_totals + part) + factor * load(before + part)
+                    store(of_vote + part, total - shrink * own)
+                    store(grads + part, load(grads + part) + factor * own)
 
 
 @Kernel
@@ -165,7 +181,7 @@ def _route(first: int, last: int, args: Any) -> None:
     for task in range(first, last):
         votes = floats(args[_SCRATCH]) + task * args[_SCRATCH_SIZE]
         inverses, grads = votes + types * rows, votes + (types * rows + pairs)
-        of_votes = grads + (2 * rows + pairs)
+        of_votes = grads + 2 * (rows + pairs)
         records = of_votes + types * rows
         parents = records + (args[_ITERATIONS] * 2 * (pairs + rows) - rows)
         _fill(inverses, splat(1), pairs)
@@ -174,13 +190,16 @@ def _route(first: int, last: int, args: Any) -> None:
             count = min(LANES, positions - position)
             out = floats(args[_OUT]) + (example * positions + position) * width
             origin, step = (example * types * positions + position) * width, positions * width
-            if count < LANES:  # Spare lanes must add nothing to the bias's gradient.
+            if count < LANES:  # Spare lanes must add nothing to the biases' gradients.
                 _fill(votes, splat(0), types * rows)
                 _fill(grads, splat(0), rows)
             for i in range(types):
                 source = floats(args[_VOTES]) + (origin + i * step)
                 transpose(votes + i * rows, LANES, source, width, count, width)
-            for pair in range(pairs // LANES if args[_COSINE] else 0):
+            for at in range(types * width if args[_VOTE_BIAS] else 0):
+                vote = votes + at * LANES
+                store(vote, load(vote) + splat(floats(args[_VOTE_BIAS])[at]))
+            for pair in range(pairs // LANES if args[_COSINE] and args[_ITERATIONS] > 1 else 0):
                 square = _dot(votes + pair * size, votes + pair * size, size)
                 store(inverses + pair * LANES, splat(1) / sqrt(square + splat(EPSILON)))
             _iterate(args, votes, inverses, records)
@@ -188,7 +207,9 @@ def _route(first: int, last: int, args: Any) -> None:
                 transpose(out, width, parents, LANES, width, count)
                 continue
             transpose(grads, LANES, out, width, count, width)
-            _reverse(args, votes, inverses, records, grads, floats(args[_GRAD_BIAS]) + task * rows)
+            biases = floats(args[_GRAD_BIASES]) + task * (1 + types) * rows
+            _reverse(args, votes, inverses, records, grads, biases)
+            _add(biases + rows, splat(1), of_votes, types * rows if args[_VOTE_BIAS] else 0)
             for i in range(types):
                 to = floats(args[_GRAD_VOTES]) + (origin + i * step)
                 transpose(to, width, of_votes + i * rows, LANES, width, count)

@@ -15,6 +15,7 @@ EPSILON = 1e-12  # under the root of a length that divides
 
 def route(
     votes: Tensor,
+    vote_bias: Tensor | None,
     bias: Tensor | None,
     iterations: int,
     leaky: bool,
@@ -25,8 +26,10 @@ def route(
 ) -> tuple[Tensor, list[Tensor]]:
     """Route (batch, in_types, positions, out_types, dim) to (batch, positions, out_types, dim).
 
-    Also returns each iteration's couplings, as (batch, in_types, positions, out_types).
+    `vote_bias` is (in_types, out_types, dim). Also returns each iteration's couplings, as
+    (batch, in_types, positions, out_types).
     """
+    votes = votes if vote_bias is None else votes + vote_bias[:, None]
     compared = _unit(votes) if cosine and iterations > 1 else votes
     logits, couplings = torch.zeros_like(votes[..., 0]), []
     for iteration in range(iterations):
