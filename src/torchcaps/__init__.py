@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from torchcaps import explain, functional, nn
     from torchcaps import sklearn as sklearn
     from torchcaps.comparison import compare
-    from torchcaps.comparison.audit import audit
     from torchcaps.export import export_onnx
     from torchcaps.inference import Classifier, Predictor, load, wrap
     from torchcaps.models import Model, Output, Recipe, create_model, list_models, register_model
     from torchcaps.training import train
+    from torchcaps.training.audit import audit
 
 __all__ = [
     "Classifier",
@@ -49,7 +49,7 @@ _HOMES = {
     "Output": "models",
     "Predictor": "inference",
     "Recipe": "models",
-    "audit": "comparison.audit",
+    "audit": "training.audit",
     "compare": "comparison",
     "create_model": "models",
     "export_onnx": "export",

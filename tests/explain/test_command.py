@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -34,6 +35,24 @@ def test_train_names_a_command_that_works(bars_folder, tmp_path):
     result = torchcaps(*command)
     assert (result.exit_code, result.stdout) == (0, f"{out / 'explain.html'}\n")
     assert sections(out / "explain.html") == ["examples", *RESULTS]
+
+
+def test_the_page_finds_wrong_training_labels_as_audit_does(reviews, tmp_path):
+    rows, run = list(dict(reviews(150)).items()), tmp_path / "run"
+    other = next(label for _, label in rows if label != rows[7][1])
+    rows[7] = (rows[7][0], other)
+    splits = ["test" if row >= 100 else "train" for row in range(len(rows))]
+    table = tmp_path / "reviews.csv"
+    lines = [f'"{text}",{label},{split}' for (text, label), split in zip(rows, splits, strict=True)]
+    table.write_text("\n".join(["text,label,split", *lines]), "utf-8")
+    torchcaps("train", table, "--out", run, "--epochs=1")
+    torchcaps("explain", run)
+    found = (run / "explain.html").read_text("utf-8").partition('id="audited"')[2]
+    found = found.partition("</section>")[0]
+    worst = json.loads(torchcaps("audit", table, "--json").stdout)[0]
+    assert worst["index"] == 7 and "wrong label on 1 of them" in found
+    assert re.findall(r'class="origin"><bdi>(.*?)<', found) == [worst["name"]]
+    assert f"<i>Suggested</i> <bdi>{worst['suggested']}<" in found
 
 
 def test_a_text_baseline_gets_the_parts_that_apply(text_run, tmp_path):

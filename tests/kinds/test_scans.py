@@ -151,7 +151,9 @@ def test_a_mask_comes_back_on_its_inputs_grid(segmenter, tmp_path):
 def test_slabs_give_what_the_whole_volume_would(size):
     values = np.random.default_rng(0).random((1, 70, 9, 30)).astype(np.float16)
     scan = windows.Scan(values, size)
-    found = windows.probabilities(lambda batch: torch.cat([1 - batch, batch], 1), scan, [16] * 3)
+    found = windows.probabilities(
+        lambda batch: torch.cat([1 - batch, batch], 1), scan, windows.Tiling([16] * 3)
+    )
     expected = resized(torch.from_numpy(values).float(), size, averaged_from=100)
     torch.testing.assert_close(found[1:], expected, atol=1e-4, rtol=0)
 

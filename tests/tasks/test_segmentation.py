@@ -132,15 +132,40 @@ def test_dice_is_the_mean_over_classes_and_examples():
 def test_windows_cover_every_pixel(size):
     values = np.random.default_rng(0).random((1, *size)).astype(np.float16)
     scan, patch = windows.Scan(values, size), [16] * len(size)
-    shares = windows.probabilities(lambda batch: torch.cat([1 - batch, batch], 1), scan, patch)
+    shares = windows.probabilities(
+        lambda batch: torch.cat([1 - batch, batch], 1), scan, windows.Tiling(patch)
+    )
     assert shares[1].numpy() == pytest.approx(values[0], abs=1e-5)
+
+
+@pytest.mark.parametrize("side", [48, 72, 73, 100, 121, 500])
+def test_windows_are_as_few_as_the_widest_and_no_wider_than_needed(side):
+    (width, starts), (widest, fewest) = (windows.Tiling([48], on).along(side, 0) for on in (1, 0))
+    assert len(starts) == len(fewest) and 48 <= width <= widest == min(side, 72)
+    assert starts[-1] + width == side and np.diff(starts).max(initial=0) <= width * 2 / 3
+    assert width == 48 or width - 1 + (len(starts) - 1) * (width - 1) * 2 / 3 < side + len(starts)
+
+
+def test_blank_windows_are_scored_once():
+    values, calls = np.zeros((1, 200, 200), np.float16), []
+    values[0, :4, :4] = 1
+
+    def run(batch):
+        calls.append(batch.max().item())
+        return torch.cat([0.75 - batch / 2, 0.25 + batch / 2], 1)
+
+    shares = windows.probabilities(run, windows.Scan(values, (200, 200)), windows.Tiling([16, 16]))
+    assert calls == [1, 0]
+    assert shares[1].numpy() == pytest.approx(0.25 + values[0] / 2, abs=1e-5)
 
 
 @pytest.mark.parametrize("size", [(40, 11), (12, 30, 14)])
 def test_masks_follow_their_patches_and_are_never_interpolated(size):
     mask = 2 * (scene(0, size)[1] > 0).astype(np.int16)
     scan = windows.Scan((mask[None] / 2).astype(np.float16), size)
-    batch = patches.PatchStore([scan], [mask], 3, [16] * len(size)).batch(np.zeros(16, int))
+    batch = patches.PatchStore([scan], [mask], 3, windows.Tiling([16] * len(size))).batch(
+        np.zeros(16, int)
+    )
     assert ((batch[:, 0] == 1) == (batch[:, 1] == 3)).all()
     vary = ScanAugmentation.parse("shift,rotate=30,scale,flip,vflip", masked=True)
     light, masks = vary(batch, torch.Generator().manual_seed(0)).unbind(1)

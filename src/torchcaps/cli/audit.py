@@ -31,9 +31,9 @@ def audit(data: str, out: str | None, as_json: bool, **options: Any) -> None:
     Each is answered by a quick model that was fitted without it. DATA takes the same forms as for
     train, and is not changed.
     """
-    from torchcaps.comparison.audit import audit as audited
     from torchcaps.inference.results.per_example import checked_path, write_table
     from torchcaps.tasks.classification import DOUBTFUL
+    from torchcaps.training.audit import audit as audited
 
     path = None if out is None else checked_path(out, data, "audit", "out")
     rows = audited(data, **options)

@@ -4,20 +4,18 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.nn.functional import adaptive_avg_pool2d, adaptive_avg_pool3d
 
 from torchcaps.comparison import trees
 from torchcaps.comparison.linear import adapted, fit_probe, linear_name, on_target_scale
 from torchcaps.data import Dataset, Split
 from torchcaps.kinds import Store
+from torchcaps.kinds.matrices import MOST_SPELLED, flat_inputs, tfidf
 from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.tasks import task_of
 
-# Each limit keeps it to some ten seconds. The first two count characters.
-_MOST_SPELLED, _MOST_READ = 2_000_000, 20_000_000
+# Each limit keeps it to some ten seconds. The first counts characters.
+_MOST_READ = 20_000_000
 _MOST_VALUES = 50_000_000
-_LARGEST_SIDE, _VOLUME_SIDE = 32, 12
-_BATCH_VALUES = 2**20
 _PROBE_STRENGTHS = (1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0)
 
 
@@ -51,7 +49,7 @@ def quick_baseline(
         )
     elif all(isinstance(text, str) for text in data.inputs):
         size = sum(map(len, data.inputs))
-        characters = size <= _MOST_SPELLED
+        characters = size <= MOST_SPELLED
         model = "linear SVM" if data.task == "classify" else linear_name(task_of(data))
         name = f"{model} on TF-IDF of words{' and characters' if characters else ''}"
         answers = svm_answers(data, split, characters=characters) if size <= _MOST_READ else None
@@ -65,36 +63,6 @@ def quick_baseline(
 def judge(answers: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, float]:
     """The figures of answers for these rows, which have the form of their targets."""
     return task_of(data).judge(answers, data.targets[rows])
-
-
-def tfidf(data: Dataset, *, characters: bool | None = None) -> Any:
-    """A vectoriser of word 1- and 2-grams and, unless the texts are many, of characters."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.pipeline import make_union
-
-    parts = [TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)]
-    if sum(map(len, data.inputs)) <= _MOST_SPELLED if characters is None else characters:
-        parts += [
-            TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), min_df=2, sublinear_tf=True)
-        ]
-    return make_union(*parts)
-
-
-def flat_inputs(store: Store, rows: np.ndarray | None = None) -> np.ndarray:
-    """Inputs of one shape as a matrix, with large images and volumes averaged down."""
-
-    def values(part: np.ndarray) -> np.ndarray:
-        batch = store.batch(part).float()
-        if batch.ndim == 4 and min(batch.shape[2:]) > _LARGEST_SIDE:
-            batch = adaptive_avg_pool2d(batch, _LARGEST_SIDE)
-        if batch.ndim == 5:
-            sides: Any = [min(side, _VOLUME_SIDE) for side in batch.shape[2:]]
-            batch = adaptive_avg_pool3d(batch, sides)
-        return batch.flatten(1).numpy()
-
-    rows = np.arange(len(store)) if rows is None else rows
-    count = max(1, _BATCH_VALUES // store.batch(rows[:1]).numel())
-    return np.concatenate([values(rows[at : at + count]) for at in range(0, len(rows), count)])
 
 
 def svm_answers(data: Dataset, split: Split, *, characters: bool = True) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from torchcaps.data import Item
 from torchcaps.data.paths import as_path
 from torchcaps.errors import TorchcapsError, option, warn
-from torchcaps.explain import cards, masks, numbers, performance, sections
+from torchcaps.explain import audited, cards, masks, numbers, performance, sections
 from torchcaps.explain.routing import CONTROLS, routing_name
 from torchcaps.explain.scored import (
     MAX_EXAMPLES,
@@ -149,6 +149,7 @@ def write_page(
             groups = groups_of(run, selection.dataset, for_data)
             groups = groups[sampled(selection, max_examples).indices]
         content = _SECTIONS[run.task.name](given, measured, groups, seconds)
+        content["audited"] = selection and measured and audited.section(selection, measured)
     save(
         path,
         _NAME,

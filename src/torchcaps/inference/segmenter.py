@@ -147,7 +147,7 @@ class Segmenter(Predictor):
 
     def _whole(self, method: Callable[..., Any], scan: windows.Scan, alone: bool = True) -> Any:
         with evaluating(self.model, "scores", few=alone and scan.values[0].size < 2**17) as run:
-            return method(run, scan, self.preprocessing.patch)
+            return method(run, scan, self.preprocessing.tiling())
 
     def classes(self, scan: windows.Scan, *, alone: bool = True) -> np.ndarray:
         """The number of each pixel's class, for what `preprocessing.encode` gave.

@@ -13,10 +13,16 @@ from torchcaps.ops.targets import multi_hot
 
 
 class Decoder(nn.Module):
-    """Blanks all capsules but the chosen classes', so that position tells it the class."""
+    """Blanks all capsules but the chosen classes', so that position tells it the class.
 
-    def __init__(self, classes: int, dim: int, image_shape: Sequence[int]) -> None:
+    Without `by_class` it sees only their sum, and so has no weights for each class.
+    """
+
+    def __init__(
+        self, classes: int, dim: int, image_shape: Sequence[int], by_class: bool = True
+    ) -> None:
         super().__init__()
+        self.by_class, self.inputs = by_class, classes * dim if by_class else dim
         self.capsule_shape, self.image_shape = (classes, dim), tuple(image_shape)
 
     def forward(self, capsules: Tensor, classes: Tensor | None = None) -> Tensor:
@@ -28,7 +34,8 @@ class Decoder(nn.Module):
             )
         lengths = torch.linalg.vector_norm(capsules.detach(), dim=-1)
         chosen = multi_hot(lengths.argmax(1) if classes is None else classes, lengths)
-        return self._draw((capsules * chosen[..., None]).flatten(1))
+        masked = capsules * chosen[..., None]
+        return self._draw(masked.flatten(1) if self.by_class else masked.sum(1))
 
     def _draw(self, masked: Tensor) -> Tensor:
         raise NotImplementedError
@@ -38,11 +45,16 @@ class DenseDecoder(Decoder):
     """Sabour, Frosst and Hinton (2017), Fig. 2."""
 
     def __init__(
-        self, classes: int, dim: int, widths: Sequence[int], image_shape: Sequence[int]
+        self,
+        classes: int,
+        dim: int,
+        widths: Sequence[int],
+        image_shape: Sequence[int],
+        by_class: bool = True,
     ) -> None:
-        super().__init__(classes, dim, image_shape)
+        super().__init__(classes, dim, image_shape, by_class)
         layers: list[nn.Module] = []
-        for before, after in itertools.pairwise([classes * dim, *widths, math.prod(image_shape)]):
+        for before, after in itertools.pairwise([self.inputs, *widths, math.prod(image_shape)]):
             layers += [nn.Linear(before, after), nn.ReLU()]
         self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 
@@ -65,11 +77,12 @@ class TransposedDecoder(Decoder):
         channels: Sequence[int],
         image_shape: Sequence[int],
         shrink: int = 1,
+        by_class: bool = True,
     ) -> None:
-        super().__init__(classes, dim, image_shape)
+        super().__init__(classes, dim, image_shape, by_class)
         self.shrink = shrink
         self.seed_shape = (channels[0], *(-(-side // (4 * shrink)) for side in image_shape[1:]))
-        self.dense = nn.Linear(classes * dim, math.prod(self.seed_shape))
+        self.dense = nn.Linear(self.inputs, math.prod(self.seed_shape))
         layers: list[nn.Module] = []
         pairs = itertools.pairwise([*channels, image_shape[0]])
         for (before, after), stride in zip(pairs, (1, 2, 2, 1), strict=True):

@@ -94,7 +94,7 @@ class _ClassFreeDecoder(Decoder):
     """It gets the chosen capsule's pose alone, and is not told the class."""
 
     def __init__(self, classes: int, dim: int, image_shape: Sequence[int]) -> None:
-        super().__init__(classes, dim, image_shape)
+        super().__init__(classes, dim, image_shape, by_class=False)
         widths = (16, 64, 32, 16, 8)[: 4 if max(image_shape[1:]) < 64 else 5]
         self.seed_shape = (16, *(-(-side // 2 ** (len(widths) - 2)) for side in image_shape[1:]))
         self.dense = nn.Linear(dim, math.prod(self.seed_shape))
@@ -105,8 +105,7 @@ class _ClassFreeDecoder(Decoder):
         self.layers = nn.Sequential(nn.ReLU(), nn.BatchNorm2d(16), *layers, nn.ReLU())
 
     def _draw(self, masked: Tensor) -> Tensor:
-        pose = masked.unflatten(1, self.capsule_shape).sum(1)
-        drawn = self.layers(self.dense(pose).unflatten(1, self.seed_shape))
+        drawn = self.layers(self.dense(masked).unflatten(1, self.seed_shape))
         return drawn[..., : self.image_shape[1], : self.image_shape[2]]
 
 

@@ -25,7 +25,14 @@ from torchcaps.models.residual import (
     scaled,
 )
 from torchcaps.models.routings import RoutingName, make_routing
-from torchcaps.nn import DenseCaps, DynamicRouting, PrimaryCaps2d, PrimaryCaps3d, UniformRouting
+from torchcaps.nn import (
+    DenseCaps,
+    DynamicRouting,
+    PrimaryCaps2d,
+    PrimaryCaps3d,
+    Routing,
+    UniformRouting,
+)
 from torchcaps.ops.plan import replayed
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.sizes import check_positive
@@ -171,7 +178,7 @@ class MFFCapsNet(ReconstructingModel):
                 primary_dim,
                 num_classes,
                 class_dim,
-                routing=make_routing(routing, iterations).for_classes(),
+                routing=self._make_routing(routing, iterations, num_classes),
                 expected_caps=children,
                 initial_length=class_length(num_classes),
             )
@@ -179,17 +186,26 @@ class MFFCapsNet(ReconstructingModel):
                 nn.init.normal_(classes.weight, std=0.1)
             self.branches.append(_Branch(primary, classes, se, pool))
         self.reconstruction_weight, self.decoder = reconstruction_weight, None
-        joined = class_dim * len(self.branches)
+        joined, by_class = class_dim * len(self.branches), not self._has_many(num_classes)
         decoder = decoder and axes < 3
         if decoder and decoder_layers == "dense":
-            self.decoder = DenseDecoder(num_classes, joined, _DENSE_DECODER, input_shape)
+            self.decoder = DenseDecoder(num_classes, joined, _DENSE_DECODER, input_shape, by_class)
         elif decoder:
             maps = [scaled(count, width) for count in _DECODER_CHANNELS]
             shrink = self.trunk.shrink
-            self.decoder = TransposedDecoder(num_classes, joined, maps, input_shape, shrink)
+            self.decoder = TransposedDecoder(
+                num_classes, joined, maps, input_shape, shrink, by_class
+            )
+
+    def _has_many(self, classes: int) -> bool:
+        """Whether they are too many for the decoder to have weights for each."""
+        return False
 
     def _make_trunk(self, channels: Sequence[int], blocks: Sequence[int], residual: bool) -> Trunk:
         return Trunk(self.input_shape, channels, blocks, residual=residual)
+
+    def _make_routing(self, name: RoutingName, iterations: int, classes: int) -> Routing:
+        return make_routing(name, iterations).for_classes()
 
     def _make_pool(self, step: int) -> tuple[nn.Module, int]:
         """The pooling and kernel size of primary capsules that each see `step` pixels a side."""

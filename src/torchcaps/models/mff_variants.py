@@ -14,6 +14,8 @@ from torchcaps.models.mff_capsnet import MFFCapsNet
 from torchcaps.models.quick_trunk import trunk_class
 from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import Trunk
+from torchcaps.models.routings import RoutingName
+from torchcaps.nn import Routing, ShortListRouting
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
 _SMOOTHING = 0.1
@@ -39,6 +41,9 @@ class MFFVariant(MFFCapsNet):
         pooled: Primary capsules read the average of their square of the map. A signal's always do.
         redrawn_share: The share of each training batch that the decoder draws.
         logit_gain: If not 0, the loss adds a smoothed cross-entropy of the scores times this.
+        short_list_from: If not 0, dynamic routing to so many classes or more is `ShortListRouting`,
+            and the decoder has no weights for each class.
+        class_dim: Components of one branch's class capsule. None: 16, or 8 for that many classes.
     """
 
     convolves_rows = convolves_volumes = True
@@ -47,7 +52,8 @@ class MFFVariant(MFFCapsNet):
         "quick": {
             "channels": (64, 192, 256), "width": 0.5, "blocks": (1, 1, 1), "primary_types": 8,
             "quick": True, "max_pool": True, "pooled": True, "logit_gain": 9.0,
-            "reconstruction_weight": 1e-4, "redrawn_share": 0.125,
+            "reconstruction_weight": 1e-4, "redrawn_share": 0.125, "short_list_from": 50,
+            "class_dim": None,
         },
         "few-images": {
             "width": 0.25, "blocks": (1, 1, 1), "primary_types": 4, "shared": True, "pooled": True,
@@ -88,6 +94,8 @@ class MFFVariant(MFFCapsNet):
         pooled: bool = False,
         redrawn_share: float = 1.0,
         logit_gain: float = 0.0,
+        short_list_from: int = 0,
+        class_dim: int | None = 16,
         **paper: Any,
     ) -> None:
         if not 0 < redrawn_share <= 1:
@@ -96,10 +104,13 @@ class MFFVariant(MFFCapsNet):
             )
         if not logit_gain >= 0:
             raise TorchcapsError(f"logit_gain must be 0 or more; got {logit_gain}")
+        self.short_list_from = short_list_from
         self.halvings, self.quick, self.max_pool = halvings, quick, max_pool
         self.shared, self.pooled = shared, pooled
         self.redrawn_share, self.logit_gain = redrawn_share, logit_gain
-        super().__init__(**paper)
+        if class_dim is None:
+            class_dim = 8 if self._has_many(paper.get("num_classes", 0)) else 16
+        super().__init__(class_dim=class_dim, **paper)
 
     def _make_trunk(self, channels: Sequence[int], blocks: Sequence[int], residual: bool) -> Trunk:
         make = trunk_class(self.input_shape, self.quick)
@@ -107,6 +118,14 @@ class MFFVariant(MFFCapsNet):
         if trunk.axes == 1:  # Per-position weights would memorise where in a signal an event lay.
             self.shared = self.pooled = True
         return trunk
+
+    def _has_many(self, classes: int) -> bool:
+        return 0 < self.short_list_from <= classes
+
+    def _make_routing(self, name: RoutingName, iterations: int, classes: int) -> Routing:
+        if name == "dynamic" and self._has_many(classes):
+            return ShortListRouting(iterations=iterations)
+        return super()._make_routing(name, iterations, classes)
 
     def _make_pool(self, step: int) -> tuple[nn.Module, int]:
         if not self.pooled:

@@ -49,8 +49,8 @@ class Recipe:
         prefer_first: Keep the first epoch unless validation is clearly for another. For a model
             that starts from a solution, which later epochs may only overfit.
         last_fit: When training ends, repeat `Model.fit_directly` with the validation examples too.
-        frozen_epochs: When fine-tuning for more epochs than this, the encoder is still for the
-            first so many. Validation can then keep the encoder as it was.
+        frozen_epochs: With more epochs than this, an encoder or the word vectors are still for the
+            first so many. Validation can then keep them as they were.
         arguments: Model arguments that belong to the recipe. `--set` overrides them.
     """
 

@@ -155,7 +155,7 @@ class UCaps(SegmentationModel):
             )
         else:  # Two linear layers in a row, which as one make no map of full size and width.
             first, second = self.classes.weight.tensor_split([-skip.shape[-1]], 1)
-            logits = up(x, first) + linear(skip, second, self.classes.bias)
+            logits = up(x, first) + linear(skip, second.contiguous(), self.classes.bias)
         logits = segmenting.cropped(logits, inputs)
         scores = (logits.float() if logits.element_size() < 4 else logits).softmax(1)
         return Output(scores, deepest, drawn)

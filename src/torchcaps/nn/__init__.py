@@ -16,6 +16,7 @@ from torchcaps.nn.matrix import (
 from torchcaps.nn.primary import PrimaryCaps1d, PrimaryCaps2d, PrimaryCaps3d
 from torchcaps.nn.routing import Routing
 from torchcaps.nn.self_attention import SelfAttentionRouting
+from torchcaps.nn.short_list import ShortListRouting
 from torchcaps.nn.type_conv import (
     TypeConvCaps2d,
     TypeConvCaps3d,
@@ -42,6 +43,7 @@ __all__ = [
     "RandomRouting",
     "Routing",
     "SelfAttentionRouting",
+    "ShortListRouting",
     "SpreadLoss",
     "TypeConvCaps2d",
     "TypeConvCaps3d",

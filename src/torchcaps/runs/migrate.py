@@ -34,6 +34,7 @@ _ARGUMENTS_1: dict[str, Json] = {
         "pooled": False,
         "redrawn_share": 1.0,
         "logit_gain": 0.0,
+        "short_list_from": 0,
     },
     **dict.fromkeys(("capsule-a", "capsule-b"), _ROUTED | _WORDS | _MARGINS),
     **dict.fromkeys(("text-cnn", "lstm", "bilstm"), _WORDS | _MARGINS),
@@ -58,7 +59,7 @@ _PREPROCESSING_1: dict[str, Json] = {
         "uneven_clock": False,
     },
     "volume": {**_SCAN, "field": None},
-    "segment": {**_SCAN, "connected": []},
+    "segment": {**_SCAN, "connected": [], "tight_windows": False},
 }
 _TRAINING_1 = {
     "backbone": None,

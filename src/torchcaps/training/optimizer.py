@@ -30,7 +30,8 @@ class Optimizer:
         device = next(model.parameters()).device
         members: dict[tuple[type, float, float, bool], list[Tensor]] = defaultdict(list)
         self._tables: list[WordVectors] = []
-        encoders = (one for one in model.modules() if isinstance(one, Encoder))
+        held = (Encoder, WordVectors) if recipe.frozen_epochs else Encoder
+        encoders = (one for one in model.modules() if isinstance(one, held))
         in_encoder = {id(parameter) for one in encoders for parameter in one.parameters()}
         for parameter, owner, factor in _trained(model, 1.0, set()):
             pretrained = id(parameter) in in_encoder
@@ -74,7 +75,7 @@ class Optimizer:
                 table.sparse = False
 
     def set_rate(self, rate: float, *, frozen: bool = False) -> None:
-        """With `frozen`, a pretrained encoder's rate is zero."""
+        """With `frozen`, the rate of a pretrained encoder or of word vectors is zero."""
         for group in (group for part in self._parts for group in part.param_groups):
             own = 0.0 if frozen and group["pretrained"] else rate * group["factor"]
             if isinstance(group["lr"], Tensor):

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from torchcaps.data.stored import StoredArrays
 from torchcaps.kinds.scan.components import keep_largest
-from torchcaps.kinds.scan.windows import Scan, segment
+from torchcaps.kinds.scan.windows import Scan, Tiling, segment
 from torchcaps.kinds.store import Run, Store
 
 _ON_FOREGROUND = 1 / 3  # of the patches, or a small structure would hardly ever be seen
@@ -30,11 +30,11 @@ class PatchStore(Store):
         scans: Iterable[Scan],
         masks: Any,
         classes: int,
-        patch: Sequence[int],
+        tiling: Tiling,
         connected: Sequence[int] = (),
     ) -> None:
         self._classes, self._connected = classes, connected
-        self._scans, self._masks, self._patch = StoredArrays(), masks, patch
+        self._scans, self._masks, self._tiling = StoredArrays(), masks, tiling
         self._working_masks, self._forms = StoredArrays(), []
         self._foregrounds = []  # For each mask, how much of it lies before each slice.
         for index, scan in enumerate(scans):
@@ -43,7 +43,7 @@ class PatchStore(Store):
             mask = scan.working(masks[index])
             self._working_masks.append((mask + 1).astype(np.uint8)[None])
             self._foregrounds.append(np.cumsum([0, *(np.count_nonzero(one > 0) for one in mask)]))
-        self.visits = max(1, round(math.prod(self._scans.shape[2:]) / math.prod(patch)))
+        self.visits = max(1, round(math.prod(self._scans.shape[2:]) / math.prod(tiling.patch)))
 
     def __len__(self) -> int:
         return len(self._scans)
@@ -52,7 +52,7 @@ class PatchStore(Store):
         return torch.stack([self._random_patch(index) for index in indices])
 
     def _random_patch(self, index: int) -> Tensor:
-        sides, patch = self._scans.layout(index)[0][1:], np.array(self._patch)
+        sides, patch = self._scans.layout(index)[0][1:], np.array(self._tiling.patch)
         aim, which, *lots = torch.rand(2 + len(patch), dtype=torch.float64).tolist()
         slack = np.array(sides) - patch
         starts = np.minimum(slack, 0) + (np.array(lots) * (np.abs(slack) + 1)).astype(int)
@@ -68,7 +68,7 @@ class PatchStore(Store):
 
     def _on_foreground(self, index: int, share: float) -> np.ndarray:
         """The pixel that has this share of the foreground before it. Only its slice is read."""
-        before, axes = self._foregrounds[index], len(self._patch)
+        before, axes = self._foregrounds[index], len(self._tiling.patch)
         place = int(before.searchsorted(number := int(share * before[-1]), "right")) - 1
         box = [slice(place, place + 1), *[slice(None)] * (axes - 1)]
         found = np.argwhere(self._working_masks.part(index, box)[0, 0] > 1)
@@ -79,7 +79,7 @@ class PatchStore(Store):
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         """In place of scores, each whole example's `overlaps`."""
         for position, index in enumerate(indices):
-            predicted = segment(run, Scan(self._scans[index], *self._forms[index]), self._patch)
+            predicted = segment(run, Scan(self._scans[index], *self._forms[index]), self._tiling)
             counts = overlaps(predicted, self._masks[index], self._classes, self._connected)
             yield np.array([position]), counts[None].float()
 

@@ -22,7 +22,7 @@ from torchcaps.kinds.scan.augment import ScanAugmentation
 from torchcaps.kinds.scan.components import connected_classes
 from torchcaps.kinds.scan.patches import PatchStore
 from torchcaps.kinds.scan.preprocessing import ScanPreprocessing
-from torchcaps.kinds.scan.windows import Scan
+from torchcaps.kinds.scan.windows import Scan, Tiling
 from torchcaps.kinds.store import Store
 from torchcaps.models import ModelSpec, Recipe
 
@@ -40,11 +40,13 @@ class PatchPreprocessing(ScanPreprocessing):
         patch: The sides on which the model trains.
         shrink: The factor by which each side is divided, once it has the run's spacing.
         connected: The classes that may keep only their largest component, if validation gains.
+        tight_windows: See `Tiling`.
     """
 
     patch: list[int]
     shrink: list[int]
     connected: list[int] = field(default_factory=list)
+    tight_windows: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,6 +57,9 @@ class PatchPreprocessing(ScanPreprocessing):
     @property
     def _flat(self) -> bool:
         return len(self.patch) == 2
+
+    def tiling(self) -> Tiling:
+        return Tiling(self.patch, self.tight_windows)
 
     def model_arguments(self) -> dict[str, Any]:
         return {"input_shape": (self.channels, *self.patch)}
@@ -71,7 +76,7 @@ class PatchPreprocessing(ScanPreprocessing):
 
     def encode_dataset(self, dataset: Dataset) -> Store:
         scans, classes = self.all_converted(dataset), len(dataset.labels)
-        return PatchStore(scans, dataset.masks, classes, self.patch, self.connected)
+        return PatchStore(scans, dataset.masks, classes, self.tiling(), self.connected)
 
     def converted(self, values: np.ndarray) -> Scan:
         if self._flat and self.channels in (1, 3) and len(values) <= 4:
@@ -94,7 +99,7 @@ class PatchPreprocessing(ScanPreprocessing):
 
     def export_metadata(self) -> dict[str, Any]:
         metadata = super().export_metadata()
-        del metadata["preprocessing"]["connected"]
+        del metadata["preprocessing"]["connected"], metadata["preprocessing"]["tight_windows"]
         return metadata
 
     def sample_batches(

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 
 from torchcaps.ops.kernels.launch import round_up
 from torchcaps.ops.kernels.simd import FLOATS, LANES, emit_prefetch, has_avx512
-from torchcaps.ops.kernels.subroutines import typed_subroutine
+from torchcaps.ops.kernels.subroutines import subroutine, typed_subroutine
 from torchcaps.ops.kernels.tiles import Operands, emit_tile, moved
 
 _DEPTH = 256  # rows of a panel that stay in the first-level cache
@@ -100,6 +100,12 @@ def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: An
     return types.void(_STRIDED, _STRIDED, _STRIDED, _SHAPE, types.boolean, _ROWS), emit
 
 
+@subroutine(forceinline=True)
+def _share(floats: int, pieces: int) -> int:
+    """Dividing integers would take as long as a small product's tile."""
+    return int(floats / pieces + 0.99)
+
+
 @typed_subroutine(types.void(_ROWS, _ROWS, FLOATS, _SHAPE, types.boolean, _ROWS))
 def times_panels(
     c: Any, a: Any, panels: Any, shape: tuple[int, int, int], add: bool, ahead: Any
@@ -107,7 +113,7 @@ def times_panels(
     """c = a panels. The arguments are as for `matmul`, but columns are a multiple of `LANES`."""
     rows, columns, depth = shape
     later, pieces = ahead[0], rows * columns // LANES
-    share = -(-ahead[1] // (pieces * ((depth + _DEPTH - 1) // _DEPTH)))
+    share = _share(ahead[1], pieces * ((depth + _DEPTH - 1) // _DEPTH))
     for start in range(0, depth, _DEPTH):
         b, part = (
             (panels + start * LANES, LANES, depth),
@@ -132,5 +138,5 @@ def into_panels(
 ) -> None:
     """panels = a' b, or with `add`, panels += a' b."""
     rows, columns, _ = shape
-    later = (ahead[0], -(-ahead[1] // (rows * columns // LANES)))
+    later = (ahead[0], _share(ahead[1], rows * columns // LANES))
     _product((panels, LANES, rows), (a[0], 1, a[1]), (b[0], b[1], 1), shape, add, later)

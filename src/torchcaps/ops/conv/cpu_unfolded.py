@@ -19,7 +19,7 @@ from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times
 from torchcaps.ops.conv.plan import Axis
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, task_count
-from torchcaps.ops.kernels.simd import FLOATS, HALF, LANES, floats, load_half, store
+from torchcaps.ops.kernels.simd import FLOATS, HALF, LANES, floats, load, load_half, store
 from torchcaps.ops.kernels.subroutines import subroutine, typed_subroutine
 
 _BLOCK = 64  # pixels
@@ -116,7 +116,12 @@ def _move(args: Any, images: Any, patch: Any, start: int, count: int, scatter: b
         corner = images + (((source * height + top) * width + left) * channels + skipped)
         for row in range(first_row, last_row):
             here, there = patch + (row * wide * channels + skipped), corner + row * width * channels
-            if scatter:
+            if not run & (LANES - 1):
+                for at in range(0, run if scatter else 0, LANES):
+                    store(there + at, load(there + at) + load(here + at))
+                for at in range(0, 0 if scatter else run, LANES):
+                    store(here + at, load(there + at))
+            elif scatter:
                 for at in range(0, run & -HALF, HALF):
                     store(there + at, load_half(there + at) + load_half(here + at))
                 for at in range(run & (HALF - 1)):

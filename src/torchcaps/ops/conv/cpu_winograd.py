@@ -90,7 +90,8 @@ class Blocks:
     def __init__(self, height: int, width: int, before: int, after: int, slices: int = 1) -> None:
         across, widest = -(-width // 4), max(before, after)
         self.strips = -(-height // 4)
-        self.block = max(1, (_MORE_TILES if widest > _MANY_CHANNELS else _TILES) // across)
+        longer = widest > _MANY_CHANNELS or slices > 1
+        self.block = max(1, (_MORE_TILES if longer else _TILES) // across)
         rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
         planes = [pitch(self.block * across * row) for row in rows]
         line = pitch((4 * across + 2) * widest)

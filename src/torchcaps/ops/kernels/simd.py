@@ -228,6 +228,12 @@ def maximum(typer: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Any:
+    """a b + c"""
+    return a(a, b, c), lambda context, builder, signature, args: emit_fma(builder, *args)
+
+
+@intrinsic
 def real(typer: Any, argument: Any) -> Any:
     """A kernel's argument that was passed as a float."""
 

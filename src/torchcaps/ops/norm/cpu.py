@@ -23,6 +23,7 @@ from torchcaps.ops.kernels.simd import (
     floats,
     load_half,
     maximum,
+    prefetch,
     splat_half,
     store,
     where,
@@ -33,6 +34,7 @@ from torchcaps.ops.norm.cpu_table import BIAS, OFFSET, SCALE, SHIFT, SLOPE, tabu
 
 _ROW = 128  # floats, at least, if the pixels divide evenly
 _RUN = 256  # rows
+_AHEAD = 2048  # floats. The processor itself fetches ahead only within a page.
 
 
 class Norm:
@@ -135,6 +137,8 @@ def _sum(first: int, last: int, args: Any) -> None:
         for at in range(0, 2 * width, HALF):
             store(sums + at, splat_half(0))
         for row in range(task * _RUN * width, min(rows, (task + 1) * _RUN) * width, width):
+            prefetch(x + (row + _AHEAD), width)
+            prefetch(floats(grad) + (row + _AHEAD), width if grad else 0)
             for at in range(0, width, HALF):
                 value = _input(x + (row + at), table + at, width, relu_first)
                 term = centred = value - load_half(table + at)
@@ -152,6 +156,9 @@ def _write(first: int, last: int, args: Any) -> None:
     x, rows, width, grad, out = floats(args[0]), args[3], args[4], args[5], floats(args[6])
     relu_first = args[7]
     for row in range(first * _RUN * width, min(rows, last * _RUN) * width, width):
+        prefetch(x + (row + _AHEAD), width)
+        prefetch(out + (row + _AHEAD), width)
+        prefetch(floats(grad) + (row + _AHEAD), width if grad else 0)
         for at in range(0, width, HALF):
             table = floats(args[1]) + at
             value = _input(x + (row + at), table, width, relu_first)

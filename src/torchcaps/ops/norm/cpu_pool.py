@@ -6,8 +6,25 @@ Backward finds again where each window's largest value lies. Of equal values it 
 from typing import Any
 
 from torchcaps.ops.kernels.launch import Kernel
-from torchcaps.ops.kernels.simd import LANES, floats, load, maximum, splat, store, where
+from torchcaps.ops.kernels.simd import (
+    LANES,
+    floats,
+    load,
+    maximum,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    where,
+)
+from torchcaps.ops.kernels.subroutines import subroutine
 from torchcaps.ops.norm.cpu_table import BIAS, OFFSET, SCALE, SLOPE
+
+
+@subroutine(forceinline=True)
+def _rectified(centred: Any, scale: Any, bias: Any) -> Any:
+    """One instruction for product and sum, so that it has the same bits wherever it stands."""
+    return maximum(splat(0), multiply_add(centred, scale, bias))
 
 
 @Kernel
@@ -17,37 +34,44 @@ def pool(first: int, last: int, args: Any) -> None:
     tall, wide, largest, grad, out = args[8], args[9], args[10], args[11], args[12]
     across, row = args[7] // wide, args[7] * channels
     count = args[3] * width // (channels * tall * wide)
+    size = tall * wide * channels
     zero, share = splat(0), splat(1 / (tall * wide))
-    searched = tall if largest or not grad else 0
     for task in range(first, last):
         sums = floats(args[2]) + task * 2 * width
         for at in range(0, 0 if out else 2 * width, LANES):
             store(sums + at, zero)
         for window in range(count * task // tasks, count * (task + 1) // tasks):
             corner = window // across * tall * row + window % across * wide * channels
+            # The processor does not foresee the reading of windows, so ask for their next row.
+            prefetch(x + (window + across) * size, size)
+            prefetch(floats(out) + (window + across) * size, size if out and grad else 0)
             for channel in range(0, channels, LANES):
                 table, pooled = floats(args[1]) + channel, window * channels + channel
                 centre, scale = load(table), load(table + SCALE * width)
-                bias = load(table + BIAS * width)
-                total = best = winner = place = zero
-                for top in range(corner + channel, corner + searched * row, row):
-                    for at in range(top, top + wide * channels, channels):
-                        value = maximum(zero, (load(x + at) - centre) * scale + bias)
-                        winner = maximum(winner, where(maximum(best, value) - best, place))
-                        total, best, place = total + value, maximum(best, value), place + splat(1)
+                bias, start = load(table + BIAS * width), corner + channel
+                total = best = zero
+                # A range with a step that is no constant would begin with a division.
+                for down in range(tall if largest or not grad else 0):
+                    for right in range(wide):
+                        centred = load(x + (start + down * row + right * channels)) - centre
+                        value = _rectified(centred, scale, bias)
+                        total, best = total + value, maximum(best, value)
                 if not grad:  # A NaN is sure to show in the total only.
                     result = maximum(best, zero - total) if largest else total * share
                     store(floats(out) + pooled, result)
                     continue
                 incoming = load(floats(grad) + pooled) * (splat(1) if largest else share)
                 offset, slope = load(table + OFFSET * width), load(table + SLOPE * width)
-                total = product = place = zero
-                for top in range(corner + channel, corner + tall * row, row):
-                    for at in range(top, top + wide * channels, channels):
+                total = product = zero
+                for down in range(tall):
+                    for right in range(wide):
+                        at = start + down * row + right * channels
                         centred = load(x + at) - centre
-                        passed = where(maximum(zero, centred * scale + bias), incoming)
-                        if largest:
-                            passed, place = passed - where(winner - place, passed), place + splat(1)
+                        value = _rectified(centred, scale, bias)
+                        passed = where(value, incoming)
+                        if largest:  # The first to reach the best takes all.
+                            passed = passed - where(best - value, passed)
+                            incoming = incoming - passed
                         if out:
                             store(floats(out) + at, (passed - offset - centred * slope) * scale)
                         else:

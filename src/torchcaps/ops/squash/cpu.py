@@ -45,7 +45,7 @@ def _run(total: Tensor, grad: Tensor | None, constant: float) -> Tensor:
 
 
 @subroutine(forceinline=True)
-def _dot(a: Any, b: Any, dim: int) -> float:
+def dot(a: Any, b: Any, dim: int) -> float:
     whole = dim & -HALF
     lanes = splat_half(0)
     for d in range(0, whole, HALF):
@@ -59,11 +59,11 @@ def _dot(a: Any, b: Any, dim: int) -> float:
 @typed_subroutine(types.void(FLOATS, FLOATS, types.int64, types.float64, types.int64))
 def squash_one(out: Any, total: Any, grad: int, constant: float, dim: int) -> None:
     """Squash a capsule or, given the address of the result's gradient, find the capsule's."""
-    square, whole = _dot(total, total, dim), dim & -HALF
+    square, whole = dot(total, total, dim), dim & -HALF
     length, inverse = math.sqrt(square), 1 / (constant + square)
     source, factor, along = floats(grad) if grad else total, length * inverse, 0.0
     if grad and length > 0:
-        along = _dot(total, source, dim) * (constant - square) * inverse * inverse / length
+        along = dot(total, source, dim) * (constant - square) * inverse * inverse / length
     for d in range(0, whole, HALF):
         scaled = splat_half(factor) * load_half(source + d)
         store(out + d, scaled + splat_half(along) * load_half(total + d))

@@ -12,7 +12,17 @@ from torch import Tensor
 
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, task_count
-from torchcaps.ops.kernels.simd import LANES, floats, load, real, splat, sqrt, store, where
+from torchcaps.ops.kernels.simd import (
+    LANES,
+    floats,
+    load,
+    prefetch,
+    real,
+    splat,
+    sqrt,
+    store,
+    where,
+)
 from torchcaps.ops.kernels.subroutines import subroutine
 from torchcaps.ops.kernels.transpose import transpose
 from torchcaps.ops.routing.cpu_softmax import softmax, softmax_backward
@@ -196,6 +206,10 @@ def _route(first: int, last: int, args: Any) -> None:
             for i in range(types):
                 source = floats(args[_VOTES]) + (origin + i * step)
                 transpose(votes + i * rows, LANES, source, width, count, width)
+                prefetch(source + 2 * rows, rows)
+                later = floats(args[_GRAD_VOTES]) + (origin + i * step + 2 * rows)
+                prefetch(later, rows if args[_GRAD_VOTES] else 0)
+            prefetch(out + 2 * rows, rows)
             for at in range(types * width if args[_VOTE_BIAS] else 0):
                 vote = votes + at * LANES
                 store(vote, load(vote) + splat(floats(args[_VOTE_BIAS])[at]))

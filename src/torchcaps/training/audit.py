@@ -1,11 +1,10 @@
 """Finding wrong labels: each example is answered by a quick model that has not seen it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from torchcaps.comparison.baseline import flat_inputs, tfidf
 from torchcaps.data import Dataset, read_dataset
 from torchcaps.data.copies import copy_groups
 from torchcaps.data.groups import group_numbers
@@ -13,13 +12,14 @@ from torchcaps.errors import TorchcapsError, logger, option, warn
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.selection import Data
 from torchcaps.kinds import kind_named
+from torchcaps.kinds.matrices import flat_inputs, tfidf
 from torchcaps.kinds.pretrained.features import FeatureStore
 from torchcaps.models import ModelSpec, model_class
 from torchcaps.models.solving import solve_margins
 from torchcaps.report.comparison import METRICS
 from torchcaps.tasks import Classification, Task, calibration, task_of
 from torchcaps.tasks.splits import inseparable
-from torchcaps.training import TrainOptions
+from torchcaps.training.options import TrainOptions
 from torchcaps.training.plan import with_backbone_chosen
 
 FOLDS = 5
@@ -27,8 +27,25 @@ _FEWEST = 2 * FOLDS
 _LANDMARKS, _MOST_VALUES = 1500, 200_000_000
 # Both penalties are stronger than clean labels would need.
 _RIDGE_PENALTY, _TFIDF_SCALE = 0.3, 0.5
-_WEAK = 0.6  # Below this figure, the quick model's own mistakes crowd out the wrong labels.
+WEAK = 0.6  # Below this figure, the quick model's own mistakes crowd out the wrong labels.
 _USUAL_ERRORS = 0.5  # A number that is 4.5 median errors, or 3 deviations, off has a doubt of 0.9.
+
+
+class Doubts(NamedTuple):
+    """For each example its label, the answer out of fold and the doubt; and how good those are.
+
+    Attributes:
+        figure: The task's criterion of the answers, which is named `criterion`.
+    """
+
+    labels: list[Any]
+    suggested: list[Any]
+    doubts: np.ndarray
+    criterion: str
+    figure: float
+
+    def ranking(self) -> list[int]:
+        return np.argsort(-self.doubts, kind="stable").tolist()
 
 
 def audit(
@@ -62,24 +79,29 @@ def audit(
     dataset = read_dataset(data, asked.data)
     if dataset.masks is not None:
         raise TorchcapsError(f"audit checks labels and numbers, but {dataset.source} has masks.")
-    task = task_of(dataset)
-    task.check_trainable(dataset, np.arange(len(dataset)))
-    task = task.restored(task.settings(dataset.targets))
-    folds = _folds(dataset, task, asked)
-    scores = _scores(_matrix(dataset, asked), task.direct_targets(dataset.targets), folds)
-    labels, suggested, doubts = _judged(task, scores, dataset.targets)
-    _say_how_good(task, scores, dataset, asked)
-    names = _names(dataset)
+    found, names = out_of_fold(dataset, asked), _names(dataset)
+    _say_how_good(found, dataset, asked)
     return [
         {
             "name": names[index],
             "index": index,
-            "label": labels[index],
-            "suggested": suggested[index],
-            "doubt": float(doubts[index]),
+            "label": found.labels[index],
+            "suggested": found.suggested[index],
+            "doubt": float(found.doubts[index]),
         }
-        for index in np.argsort(-doubts, kind="stable").tolist()
+        for index in found.ranking()
     ]
+
+
+def out_of_fold(dataset: Dataset, options: TrainOptions) -> Doubts:
+    """Answer each example by a quick model that was fitted to the other folds."""
+    task = task_of(dataset)
+    task.check_trainable(dataset, np.arange(len(dataset)))
+    task = task.restored(task.settings(dataset.targets))
+    folds = _folds(dataset, task, options)
+    scores = _scores(_matrix(dataset, options), task.direct_targets(dataset.targets), folds)
+    figure = task.summarise(scores, dataset.targets)[task.criterion()]
+    return Doubts(*_judged(task, scores, dataset.targets), task.criterion(), figure)
 
 
 def _folds(dataset: Dataset, task: Task, options: TrainOptions) -> np.ndarray:
@@ -162,10 +184,9 @@ def _judged(task: Task, scores: np.ndarray, targets: np.ndarray) -> tuple[list, 
     return task.answers(present.astype(float)), task.answers(probabilities.numpy()), doubts
 
 
-def _say_how_good(task: Task, scores: np.ndarray, dataset: Dataset, options: TrainOptions) -> None:
-    figure = task.summarise(scores, dataset.targets)[task.criterion()]
-    found = f"Out of fold, the quick model's {METRICS[task.criterion()]} is {figure:.1%}."
-    if figure >= _WEAK:
+def _say_how_good(doubts: Doubts, dataset: Dataset, options: TrainOptions) -> None:
+    found = f"Out of fold, the quick model's {METRICS[doubts.criterion]} is {doubts.figure:.1%}."
+    if doubts.figure >= WEAK:
         logger.info(found)
         return
     could = options.backbone is None and kind_named(dataset.kind).suggested_backbone(dataset)
