@@ -51,6 +51,13 @@ def test_patches_agree_with_torch(agree, batch, channels, filters, down, across,
     check(agree, "patches", batch, channels, filters, down, across, extras)
 
 
+@pytest.mark.parametrize("own", [False, True], ids=["torch's products", "our products"])
+def test_tiled_on_any_processor(agree, monkeypatch, own):
+    monkeypatch.setattr("torchcaps.ops.conv.cpu_products.is_wide_amd", lambda: own)
+    axis = (9, 2, 1, 40)
+    check(agree, "tiled", 19, 80, 80, axis, axis, (True, True, False))
+
+
 def test_tiled_in_several_blocks_of_which_the_last_is_short(agree):
     axis = (5, 1, 2, 85)
     check(agree, "tiled", 3, 16, 64, axis, axis, (True, True, False))

@@ -125,11 +125,11 @@ def times_panels(
         later = later + pieces * share
 
 
-@typed_subroutine(types.void(_ROWS, _ROWS, _ROWS, _SHAPE, types.boolean))
+@typed_subroutine(types.void(_ROWS, _STRIDED, _ROWS, _SHAPE, types.boolean))
 def onto_rows(c: Any, a: Any, panels: Any, shape: tuple[int, int, int], add: bool) -> None:
     """c = a panels, or c += that, for some of the panels' rows: (pointer, rows of a whole one)."""
     b = (panels[0], LANES, panels[1])
-    _product((c[0], c[1], 1), (a[0], a[1], 1), b, shape, add, (c[0], 0))
+    _product((c[0], c[1], 1), a, b, shape, add, (c[0], 0))
 
 
 @typed_subroutine(types.void(FLOATS, _ROWS, _ROWS, _SHAPE, types.boolean, _ROWS))

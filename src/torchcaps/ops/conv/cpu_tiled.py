@@ -2,7 +2,7 @@
 
 Inputs and weights are transformed into one plane per pair of points, each plane a matrix whose
 rows are tiles (or output channels) and whose columns are phases times input channels. The central
-products are then batched matrix products, left to torch. Backward keeps both sets of planes and
+products are then batched matrix products. Backward keeps both sets of planes and
 runs the same three transforms transposed. Activations are channels-last throughout. The products
 of many tiles are made and used block by block, and so stay in cache.
 """
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchcaps.ops.conv.cpu_products import multiply
 from torchcaps.ops.conv.cpu_transform import Addresses, Transform
 from torchcaps.ops.conv.matrices import matrices
 from torchcaps.ops.conv.plan import Axis
@@ -92,7 +93,7 @@ class TiledConv:
         for tiles, output in self.blocks:
             for run, depth in self.runs:
                 left, right = image_planes[run, tiles, :depth], weight_planes[run, :, :depth]
-                torch.bmm(left, right.mT, out=products[run, : left.shape[1]])
+                multiply(products[run, : left.shape[1]], left, right.mT)
             output.apply(products, out, 1)
         if self.wide_out > self.out_channels:  # A view could not be changed in place.
             out = out[..., : self.out_channels].clone(memory_format=torch.contiguous_format)
@@ -109,14 +110,12 @@ class TiledConv:
         for tiles, output in self.blocks:
             output.adjoint().apply(grad, products, 1)
             for run, depth in self.runs:
-                left, later = products[run, : tiles.stop - tiles.start], int(tiles.start > 0)
+                left, later = products[run, : tiles.stop - tiles.start], tiles.start > 0
                 if wanted[0]:
-                    torch.bmm(
-                        left, weight_planes[run, :, :depth], out=of_images[run, tiles, :depth]
-                    )
+                    multiply(of_images[run, tiles, :depth], left, weight_planes[run, :, :depth])
                 if wanted[1]:
                     right = image_planes[run, tiles, :depth]
-                    of_weight[run, :, :depth].baddbmm_(left.mT, right, beta=later)
+                    multiply(of_weight[run, :, :depth], left.mT, right, add=later)
         grad_images, grad_weight = grad.new_empty(0), grad.new_empty(0)
         if wanted[0]:
             out = workspace.empty(self.batch, self.down.size, self.across.size, self.wide_in)

@@ -57,6 +57,12 @@ def has_avx512() -> bool:
     return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[-1]
 
 
+@functools.cache
+def is_wide_amd() -> bool:
+    """Whether it compiles for an AMD processor with AVX-512."""
+    return has_avx512() and cpu_target.target_context.codegen().magic_tuple()[1].startswith("znver")
+
+
 def emit_load(builder: Any, pointer: Any, width: int) -> Any:
     return builder.load(builder.bitcast(pointer, ir.VectorType(FLOAT, width).as_pointer()), align=4)
 

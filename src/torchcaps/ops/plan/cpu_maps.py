@@ -66,4 +66,4 @@ def convolve(first: int, last: int, args: Any) -> None:
             x = floats(args[1]) + ((row // down * height + top + tap) * width + args[16]) * channels
             panels = (floats(args[4]) + tap * depth * LANES, tall * depth)
             shape, add = (across, filters, depth), tap > 0 or args[3] != 0
-            onto_rows((out, filters), (x, args[14] * channels), panels, shape, add)
+            onto_rows((out, filters), (x, args[14] * channels, 1), panels, shape, add)
