@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial, by_cell
 
+_LATE, _TUNED_LATE = "Capsule-B, tuned late", {"embeddings": "tuned", "recipe.frozen_epochs": 5}
+
 
 def _trials(setup: Setup) -> Iterator[Trial]:
     columns = ("MR", "TREC") if setup.budget == "smoke" else text.SETS
     for row, (model, arguments) in text.MODELS.items():
         for column in columns:
             yield text.accuracy_trial(setup, row, column, model, arguments)
+    for column in columns if setup.budget == "cpu" else ():
+        yield text.accuracy_trial(setup, _LATE, column, "capsule-b", _TUNED_LATE)
 
 
 EXPERIMENT = Experiment(
@@ -18,7 +22,7 @@ EXPERIMENT = Experiment(
     summary="Test accuracy (%) of seven models on six sets of texts",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(text.FOLDS, "about 3 hours"),
+        "cpu": Budget(text.FOLDS, "about 4 hours"),
         "paper": Budget(text.FOLDS, "days"),
     },
     trials=_trials,
@@ -26,6 +30,7 @@ EXPERIMENT = Experiment(
     averaged=list(text.SETS)[:5],
     differences=(
         *text.DIFFERENCES,
+        f"{_LATE} is in no paper. It trains the word vectors too, from the sixth epoch on.",
         "Our copy of AG's News has a quarter of the training rows and no titles, so its figures "
         "cannot be compared with the paper's, and the mean leaves it out.",
         "Of the paper's figures, those of LSTM, BiLSTM and Capsule-A, and the CNNs' on AG's News, "

@@ -44,9 +44,10 @@ _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
 # These see the centre alone, which holds nearly all ink. The trunk would pad 36 pixels to 48.
 _CROP = 2
 _DEEP_TRUNK = {"channels": (32, 64, 128), "blocks": (2, 2, 2), "quick": True, "max_pool": True}
-_MINUTES, _LONGER = 10, 45
+_MINUTES, _LONGER, _LONGEST = 10, 45, 85
 # Of matrices for each place. On validation pairs, after two minutes, it beat 1 and 10.
 _CLASS_LR_FACTOR = 3.0
+_AUTHORS_DECODER_WEIGHT = 0.01  # That of their code, whose margin loss is a twentieth of ours.
 _PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
 _SHOWN, _SEARCHED = 10, 2000
 
@@ -119,7 +120,7 @@ def _keep(budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[str, np.n
 def _findings(records: Sequence[Record]) -> Findings:
     from torchcaps.report.sheets import image_strips
 
-    arrays = next((record.arrays for record in records if record.arrays), {})
+    arrays = next((record.arrays for record in reversed(records) if record.arrays), {})
     strips = []
     for name, title in (
         ("right", "Both found"),
@@ -141,7 +142,9 @@ def _findings(records: Sequence[Record]) -> Findings:
 def _trials(setup: Setup) -> Iterator[Trial]:
     budget = setup.budget
     lengths = (_MINUTES, _LONGER)[: 1 + (budget == "cpu")]
-    for minutes, (name, (network, arguments)) in itertools.product(lengths, _ROWS.items()):
+    longest = itertools.product([_LONGEST], (common.CNN, _ROUTED) if budget == "cpu" else ())
+    for minutes, name in (*itertools.product(lengths, _ROWS), *longest):
+        network, arguments = _ROWS[name]
         row = name if minutes == _MINUTES else f"{name}, {minutes} minutes"
         paper: dict[str, Any] = {
             "capsnet": {"recipe": "paper-multimnist"},
@@ -150,6 +153,8 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         cpu = common.timed(network, minutes)
         if name in (_ONCE, _ROUTED):
             cpu["set"] = {**cpu["set"], "class_lr_factor": _CLASS_LR_FACTOR}
+        if (minutes, name) == (_LONGEST, _ROUTED):
+            cpu["set"]["reconstruction_weight"] = _AUTHORS_DECODER_WEIGHT
         deep = name in (_DEEP_CNN, _DEEP)
         if deep:
             types = {"primary_types": 16} if name == _DEEP else {}
@@ -170,7 +175,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
             options,
             functools.partial(_measure, row, budget),
             objective=Overlapping(),
-            keep=functools.partial(_keep, budget) if row == _ROUTED else None,
+            keep=functools.partial(_keep, budget) if name == _ROUTED else None,
             settings={"pairs": _PAIRS_PER_TEST_DIGIT[budget]},
         )
 
@@ -180,7 +185,7 @@ EXPERIMENT = Experiment(
     summary="MultiMNIST: naming both of two overlapping digits",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "seven and a half hours"),
+        "cpu": Budget(1, "ten hours"),
         "paper": Budget(1, "months"),
     },
     trials=_trials,
@@ -189,7 +194,8 @@ EXPERIMENT = Experiment(
     differences=(
         "A pair counts as right if its two highest scores are its two classes.",
         "Training pairs are made anew at every step from 55,000 digits. The `cpu` budget trains "
-        f"for {_MINUTES} minutes, and again for {_LONGER}; the paper has 60 million pairs.",
+        f"for {_MINUTES} minutes, again for {_LONGER}, and the paper's two networks for "
+        f"{_LONGEST}, then with the authors' decoder weight. The paper has 60 million pairs.",
         "The test pairs are fixed: 20,000 in the `cpu` budget and 200,000 in `paper`, for the "
         "paper's 10 million. The epoch is chosen by F1 on 5,000 fixed pairs of held-out digits.",
         "In the `cpu` budget the CNN has 3/16 of the paper's width, and CapsNet's class matrices, "
