@@ -118,6 +118,8 @@ class Doubling(nn.Linear):
 
     def forward(self, maps: Tensor, then: Tensor | None = None) -> Tensor:
         """Given a matrix, the result's product with it, which never has all the channels."""
+        weight: Tensor
+        bias: Tensor
         axes, weight, bias = maps.ndim - 2, self.weight, self.bias
         if then is not None:
             weight, bias = (then @ weight.unflatten(0, (2**axes, -1))).flatten(0, 1), then @ bias

@@ -57,8 +57,9 @@ def _made(budget: BudgetName, crop: int = 0) -> tuple[Dataset, Pairs]:
     """Single digits to train on with fixed pairs to validate on, and the test pairs."""
     if crop:
         data, pairs = _made(budget)
-        inputs, sources = (x[..., crop:-crop, crop:-crop] for x in (data.inputs, pairs.sources))
-        return replace(data, inputs=inputs.copy()), Pairs(sources, pairs.classes)
+        centre = (..., slice(crop, -crop), slice(crop, -crop))
+        inputs = data.inputs[centre].copy()
+        return replace(data, inputs=inputs), Pairs(pairs.sources[centre], pairs.classes)
     source = common.read("mnist", budget == "smoke")
     splits, count = common.fixed_splits(source), len(source.labels)
     digits, classes = splits["train"]
@@ -120,7 +121,7 @@ def _keep(budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[str, np.n
 def _findings(records: Sequence[Record]) -> Findings:
     from torchcaps.report.sheets import image_strips
 
-    arrays = next((record.arrays for record in reversed(records) if record.arrays), {})
+    arrays = next((record.arrays for record in [*records][::-1] if record.arrays), {})
     strips = []
     for name, title in (
         ("right", "Both found"),

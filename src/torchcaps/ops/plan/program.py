@@ -31,7 +31,7 @@ class Buffer:
 class Each(NamedTuple):
     """So many for each example."""
 
-    count: int = 1
+    times: int = 1
 
 
 Call = tuple[Kernel, Sequence[Any]]
@@ -59,7 +59,7 @@ class Program:
 
         def encoded(value: Any) -> tuple[int, int]:
             if isinstance(value, Each):
-                return _EACH, value.count
+                return _EACH, value.times
             if not isinstance(value, Buffer):
                 return _CONSTANT, value if isinstance(value, int) else as_integer(value)
             return (_INPUT + ends.index(value), 0) if value in ends else (_ARENA, offsets[value])
