@@ -28,7 +28,7 @@ _RARE, _RARE_F1 = "A class of 2 %", "F1 of that class"
 _RARE_SIZES = (1960, 40)
 
 
-def _banking() -> Dataset:
+def banking() -> Dataset:
     folder = data_home() / "own-tables" / "banking77"
     if not folder.is_dir():
         raise TorchcapsError(
@@ -45,18 +45,18 @@ def _rare() -> Dataset:
     data, rng = text.read("subj"), np.random.default_rng(0)
     each = (np.flatnonzero(data.targets == label) for label in range(2))
     drawn = (rng.permutation(rows)[:size] for rows, size in zip(each, _RARE_SIZES, strict=True))
-    return _only(data, np.concatenate(list(drawn)))
+    return only(data, np.concatenate(list(drawn)))
 
 
 def _single_topics() -> Dataset:
     data = text.read("reuters")
-    data = _only(data, np.flatnonzero(data.targets.sum(1) == 1))
+    data = only(data, np.flatnonzero(data.targets.sum(1) == 1))
     occur = data.targets.any(0)
     labels = tuple(np.array(data.labels)[occur].tolist())
     return replace(data, targets=data.targets[:, occur].argmax(1), labels=labels)
 
 
-def _only(data: Dataset, rows: np.ndarray) -> Dataset:
+def only(data: Dataset, rows: np.ndarray) -> Dataset:
     return replace(
         data,
         inputs=[data.inputs[row] for row in rows],
@@ -67,11 +67,11 @@ def _only(data: Dataset, rows: np.ndarray) -> Dataset:
     )
 
 
-def _sample(size: int | None, data: Dataset, seed: int) -> Dataset:
+def sample(size: int | None, data: Dataset, seed: int) -> Dataset:
     """With a test split, and with so many of the training rows."""
     data = text.fold(data, seed)
     dropped = np.random.default_rng(seed).permutation(data.splits["train"])[size or len(data) :]
-    return _only(data, np.setdiff1d(np.arange(len(data)), dropped))
+    return only(data, np.setdiff1d(np.arange(len(data)), dropped))
 
 
 def _fold(number: int, data: Dataset, seed: int) -> Dataset:
@@ -79,11 +79,11 @@ def _fold(number: int, data: Dataset, seed: int) -> Dataset:
 
 
 # The data, and how many of its training rows are used.
-_TABLES: dict[str, tuple[Callable[[], Dataset], int | None]] = {
+TABLES: dict[str, tuple[Callable[[], Dataset], int | None]] = {
     **{row: (partial(text.read, text.SETS[row]), None) for row in list(text.SETS)[:5]},
-    "BANKING77, 770 rows": (_banking, 770),
-    "BANKING77, 3,000 rows": (_banking, 3000),
-    "BANKING77": (_banking, None),
+    "BANKING77, 770 rows": (banking, 770),
+    "BANKING77, 3,000 rows": (banking, 3000),
+    "BANKING77": (banking, None),
     "AG's News, 1,000 rows": (partial(text.read, "agnews"), 1000),
     "Reuters, one label": (_single_topics, None),
     "Reuters, several labels": (partial(text.read, "reuters"), None),
@@ -123,8 +123,8 @@ def _trials(setup: Setup) -> Iterator[Trial]:
             made_up = partial(text.made_up, several=several)
             yield Trial(row, "table", made_up, options, partial(_measure, row))
         return
-    for row, (data, size) in _TABLES.items():
-        yield Trial(row, "table", data, {}, partial(_measure, row), sample=partial(_sample, size))
+    for row, (data, size) in TABLES.items():
+        yield Trial(row, "table", data, {}, partial(_measure, row), sample=partial(sample, size))
     for number in range(text.FOLDS):
         yield Trial(
             _RARE,
@@ -158,7 +158,7 @@ def _findings(records: Sequence[Record]) -> Findings:
     for record in records:
         for cell, value in record.cells.items():
             found[cell].append(value)
-    for name, rows in (("Mean of all", [*_TABLES, _RARE]), ("Mean of the others", [*_TABLES])):
+    for name, rows in (("Mean of all", [*TABLES, _RARE]), ("Mean of the others", [*TABLES])):
         for column in (_OURS, _UNROUTED, _RIVAL, _LEAD):
             if all(found[row, column] for row in rows):
                 cells[name, column] = [mean(mean(found[row, column]) for row in rows)]

@@ -65,7 +65,7 @@ def _named(name: str, size: int) -> tuple[Callable[[], Dataset], Callable[..., D
     return functools.partial(common.read, name, False), functools.partial(_sample, size)
 
 
-_SETS: dict[str, tuple[Callable[[], Dataset], Callable[..., Dataset]]] = {
+SETS: dict[str, tuple[Callable[[], Dataset], Callable[..., Dataset]]] = {
     "CIFAR-10, 500": _named("cifar10", 500),
     "CIFAR-10, 2,000": _named("cifar10", 2000),
     "Fashion-MNIST, 500": _named("fashion-mnist", 500),
@@ -93,7 +93,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
             "Bars", _DEFAULT, made_up, options, functools.partial(_measure, "Bars", _DEFAULT)
         )
         return
-    for row, (data, sample) in _SETS.items():
+    for row, (data, sample) in SETS.items():
         for column, options in _OPTIONS.items():
             measure = functools.partial(_measure, row, column)
             yield Trial(row, column, data, options, measure, sample=sample)
