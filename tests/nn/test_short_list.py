@@ -59,12 +59,32 @@ def test_the_quick_preset_grows_slowly_with_the_classes():
     assert many.decoder.dense.in_features == 24
 
 
+def train(classes, out, **options):
+    images = np.random.default_rng(0).integers(256, size=(4 * classes, 16, 16), dtype=np.uint8)
+    data = (images, [f"{row % classes:02}" for row in range(len(images))])
+    return torchcaps.train(data, out=out, epochs=1, progress=False, **options), data
+
+
+@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
+def test_a_run_that_gains_classes_keeps_its_network(tmp_path):
+    first, _ = train(49, tmp_path / "first", recipe="quick", set={"width": 0.25})
+    second, _ = train(51, tmp_path / "second", init=tmp_path / "first", lr=1e-9)
+    old, new = (one.model.branches[0].classes.weight for one in (first, second))
+    torch.testing.assert_close(new[:, :49], old)
+
+
+@pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
+def test_a_list_is_not_taken_for_selective_routing(tmp_path):
+    trained, data = train(51, tmp_path, recipe="quick", set={"width": 0.25, "iterations": 1})
+    page = torchcaps.explain.write_page(trained, data=data, importance_seconds=0.01)
+    assert "the couplings are uniform.</b> Every share is 12.5%" in page.path.read_text("utf-8")
+
+
 @pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
 def test_a_run_of_many_classes_is_explained_and_exported(tmp_path):
     pytest.importorskip("onnxruntime")
-    images = np.random.default_rng(0).integers(256, size=(240, 16, 16), dtype=np.uint8)
-    data, options = (images, np.arange(240) % 60), {"epochs": 1, "progress": False}
-    trained = torchcaps.train(data, recipe="quick", set={"width": 0.25}, out=tmp_path, **options)
+    trained, data = train(60, tmp_path, recipe="quick", set={"width": 0.25})
+    images = data[0]
     classifier = torchcaps.load(tmp_path)
     assert classifier.capsules(images[:2]).shape == (2, 60, 24)
     torch.testing.assert_close(classifier.scores(images[:2]), trained.scores(images[:2]))

@@ -1,7 +1,9 @@
 """A plan gives what the layers give, whatever has been done to them since it was made."""
 
 import copy
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -144,6 +146,34 @@ def test_copies_and_threads_have_the_same_answers(replays):
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(torch.no_grad()(lambda one: one(images).scores), others)
         assert all(torch.equal(one, scores) for one in found)
+
+
+def test_a_shallow_copy_has_its_own_settings(replays):
+    model, images = made()
+    scores, other = check(model, images), copy.copy(model)
+    vars(other)["_modules"] = {**model._modules, "branches": made(init="paper")[0].branches}
+    assert not torch.allclose(check(other, images), scores)
+
+
+def test_a_model_that_its_own_hook_holds_is_freed(replays):
+    model, images = made()
+    first(model).register_forward_hook(lambda *_, held=model: None)
+    model(images)
+    replays.clear()
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+def test_gradients_for_each_example():
+    model, images = made()
+
+    def score(image):
+        return model(image[None]).scores[0, 0]
+
+    each = torch.func.vmap(torch.func.grad(score))(images[:2])
+    torch.testing.assert_close(each[1], torch.func.grad(score)(images[1]))
 
 
 @pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")

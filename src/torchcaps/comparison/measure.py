@@ -15,7 +15,7 @@ from torchcaps.comparison.linear import Linear, fit_probe, fit_tfidf, pooled_row
 from torchcaps.comparison.runner import Arrays, Facts
 from torchcaps.comparison.trees import fit_trees
 from torchcaps.data.stored import StoredArrays
-from torchcaps.explain.routing import evenness
+from torchcaps.explain.routing import evenness, short_lists
 from torchcaps.explain.scored import plain_inference
 from torchcaps.inference.device import choose_device
 from torchcaps.inference.scoring import apply_model
@@ -153,14 +153,14 @@ def coupling_entropy(model: Model, store: Store, indices: np.ndarray) -> float |
 
     It is 1 for uniform couplings, 0 if each child picks one parent, and None without routing.
     """
-    device, found = next(model.parameters()).device, []
+    device, found, lists = next(model.parameters()).device, [], short_lists(model)
     chosen = np.random.default_rng(0).permutation(indices)[:_TRACED]
     with plain_inference():
         # One at a time, since a convolutional layer also routes the padding of a batch.
         for index in chosen[:, None]:
             trace = model.trace(store.batch(index).to(device))
-            for rounds in trace.couplings.values() if trace else ():
-                found.append(evenness([rounds[-1].float().cpu().numpy()]).entropy)
+            for name, rounds in trace.couplings.items() if trace else ():
+                found.append(evenness([rounds[-1].float().cpu().numpy()], lists.get(name)).entropy)
     return min(1.0, float(np.mean(found))) if found else None
 
 

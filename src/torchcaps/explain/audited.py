@@ -24,7 +24,9 @@ def section(selection: Selection, measured: Examples) -> dict[str, Any] | None:
     classifier, dataset = measured.classifier, selection.dataset
     config, style = classifier.run.config, cards.STYLES.get(classifier.preprocessing.drawn_as)
     own = dataset.fingerprint == config.fingerprint and measured.targets is not None
-    if not own or style is None or len(dataset) > MOST_EXAMPLES:
+    # Without the run's encoder, the quick model would be weak on photos.
+    photos = classifier.model.takes_backbone and classifier.preprocessing.drawn_as == "image"
+    if not own or photos or style is None or len(dataset) > MOST_EXAMPLES:
         return None
     logger.info("Checking the training labels out of fold.")
     try:
@@ -34,7 +36,7 @@ def section(selection: Selection, measured: Examples) -> dict[str, Any] | None:
     if found.figure < WEAK:
         return None
     left = np.ones(len(dataset), bool)
-    left[selection.indices] = False
+    left[selection.indices] = selection.split == "train"
     rows = [
         row
         for row in found.ranking()

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.explain.routing import Evenness, evenness, lacking, trace
+from torchcaps.explain.routing import Evenness, evenness, lacking, short_lists, trace
 from torchcaps.explain.scored import Examples, plain_inference
 from torchcaps.report import plots
 from torchcaps.report.canvas import short
@@ -87,11 +87,18 @@ class Votes:
 
     Attributes:
         couplings: As the model used them. Shape (iterations, rows, columns, types, classes).
+        listed: The classes that it routed among, if those were a short list.
     """
 
     labels: Sequence[str]
     image: np.ndarray
     couplings: np.ndarray
+    listed: int | None = None
+
+    @property
+    def even(self) -> float:
+        """A class's share if the couplings were uniform."""
+        return 1 / min(len(self.labels), self.listed or len(self.labels))
 
     @property
     def maps(self) -> np.ndarray:
@@ -104,16 +111,15 @@ class Votes:
     @property
     def spread(self) -> float:
         """How far from an even share the colours of the maps reach."""
-        even = 1 / len(self.labels)
-        return max(float(np.abs(self.maps - even).max()), _LEAST_SPREAD * even)
+        return max(float(np.abs(self.maps - self.even).max()), _LEAST_SPREAD * self.even)
 
     @property
     def evenness(self) -> Evenness:
-        return evenness([self.couplings[-1]])
+        return evenness([self.couplings[-1]], self.listed)
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The ten classes that end with the largest share."""
-        shown, even = as_drawn(self), 1 / len(self.labels)
+        shown, even = as_drawn(self), self.even
         maps, spread = shown.maps, shown.spread
         classes = np.sort(np.argsort(-maps[-1].mean((1, 2)))[:10])
         rows = [f"round {number + 1}" for number in range(len(maps))]
@@ -137,7 +143,7 @@ def as_drawn(votes: Votes) -> Votes:
         return votes
     rows = max(side for side in range(1, math.isqrt(types) + 1) if types % side == 0)
     cells = votes.couplings.reshape(iterations, rows, -1, 1, classes)
-    return Votes(votes.labels, np.zeros_like(votes.image), cells)
+    return Votes(votes.labels, np.zeros_like(votes.image), cells, votes.listed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +206,10 @@ def votes(example: Examples) -> dict[str, Votes]:
         assert found is not None
         couplings = torch.cat(found.couplings[name]).float().numpy(force=True)
         if couplings.shape[-1] == classes and len(grid) == 3:
-            layers[name] = Votes(example.labels, image, couplings.reshape(-1, *grid, classes))
+            listed = short_lists(example.classifier.model).get(name)
+            layers[name] = Votes(
+                example.labels, image, couplings.reshape(-1, *grid, classes), listed
+            )
     return layers
 
 

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from torch import nn
 
 from torchcaps.errors import TorchcapsError
 from torchcaps.explain.scored import Examples, plain_inference
 from torchcaps.models.base import Trace
+from torchcaps.models.tracing import routed_layers
+from torchcaps.nn import ShortListRouting
 
 _NEARLY_UNIFORM = 0.95
 # Their couplings ignore the input, so a page has nothing to show of them.
@@ -36,11 +39,23 @@ class Evenness(NamedTuple):
         return self.entropy > _NEARLY_UNIFORM
 
 
-def evenness(couplings: Iterable[np.ndarray]) -> Evenness:
-    """Judge couplings of shape (..., parents). Masked children, all zero, are left out."""
+def short_lists(model: nn.Module) -> dict[str, int]:
+    """By name, the layers that route among only so many of their parents."""
+    routings = {name: getattr(one, "routing", None) for name, one in routed_layers(model)}
+    short = {name: one for name, one in routings.items() if isinstance(one, ShortListRouting)}
+    return {name: one.candidates for name, one in short.items()}
+
+
+def evenness(couplings: Iterable[np.ndarray], listed: int | None = None) -> Evenness:
+    """Judge couplings of shape (..., parents). Masked children, all zero, are left out.
+
+    Args:
+        listed: The parents on a short list, if the others had no chance.
+    """
     children = np.concatenate([one.reshape(-1, one.shape[-1]) for one in couplings]).astype(float)
     children = children.clip(min=0)  # A negative coupling, as of self-attention, favours nothing.
     children, parents = children[children.sum(1) > 0], children.shape[1]
+    parents = min(parents, listed or parents)
     if not len(children) or parents == 1:
         return Evenness(1 / parents, 1 / parents, 1.0)
     shares = children / children.sum(1, keepdims=True)  # A leak or an amendment lowers the sum.

@@ -146,7 +146,7 @@ def votes(examples: Examples) -> Section | None:
         )
         last += [layer.couplings[-1] for layer in layers]
     placed = any(layer.couplings.shape[1:3] != (1, 1) for layer in layers)
-    return {"panels": panels, "evenness": evenness(last), "placed": placed}
+    return {"panels": panels, "evenness": evenness(last, layers[-1].listed), "placed": placed}
 
 
 def branches(examples: Examples) -> list[list[float]] | None:
@@ -177,7 +177,7 @@ def phrases(shown: Examples, measured: Examples | None) -> Section | None:
 
 def _vote_maps(layer: images.Votes, classes: list[int]) -> Section:
     shown = images.as_drawn(layer)
-    even, spread = 1 / len(layer.labels), shown.spread
+    even, spread = shown.even, shown.spread
     colours = pictures.heat((shown.maps[:, classes] - even) / spread)
     return {
         "grid": layer.couplings.shape[1:4],

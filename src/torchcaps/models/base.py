@@ -198,6 +198,11 @@ class Model(nn.Module, ABC):
         """Arguments that follow from the training texts' token counts and kind of labels."""
         return {}
 
+    @classmethod
+    def settled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Values for the arguments that were left to the number of classes. A run stores them."""
+        return {}
+
     def load_vectors(self, vectors: Tensor, found: Tensor) -> None:
         """Start from word vectors (vocab_size, dim), for the words where `found` is true."""
         raise TorchcapsError(f"{type(self).__name__} takes no word vectors")

@@ -33,7 +33,7 @@ from torchcaps.nn import (
     Routing,
     UniformRouting,
 )
-from torchcaps.ops.plan import replayed
+from torchcaps.ops.plan import Plans
 from torchcaps.ops.routing.settings import RoutingSettings
 from torchcaps.ops.sizes import check_positive
 
@@ -126,7 +126,7 @@ class MFFCapsNet(ReconstructingModel):
     """
 
     smaller_setting = ("width", 0.25)
-    shared = False
+    shared = short_list = False
     planned = True
 
     def __init__(
@@ -161,6 +161,7 @@ class MFFCapsNet(ReconstructingModel):
         if len(channels) != 3 or min(channels) < 1:
             raise TorchcapsError(f"channels must be 3 positive numbers; got {list(channels)}")
         channels = [scaled(count, width) for count in channels]
+        self.plans = Plans()
         self.trunk = self._make_trunk(channels, blocks, residual)
         axes = self.trunk.axes
         grid = PrimaryCaps3d if axes == 3 else PrimaryCaps2d
@@ -178,7 +179,7 @@ class MFFCapsNet(ReconstructingModel):
                 primary_dim,
                 num_classes,
                 class_dim,
-                routing=self._make_routing(routing, iterations, num_classes),
+                routing=self._make_routing(routing, iterations),
                 expected_caps=children,
                 initial_length=class_length(num_classes),
             )
@@ -186,7 +187,7 @@ class MFFCapsNet(ReconstructingModel):
                 nn.init.normal_(classes.weight, std=0.1)
             self.branches.append(_Branch(primary, classes, se, pool))
         self.reconstruction_weight, self.decoder = reconstruction_weight, None
-        joined, by_class = class_dim * len(self.branches), not self._has_many(num_classes)
+        joined, by_class = class_dim * len(self.branches), not self.short_list
         decoder = decoder and axes < 3
         if decoder and decoder_layers == "dense":
             self.decoder = DenseDecoder(num_classes, joined, _DENSE_DECODER, input_shape, by_class)
@@ -197,14 +198,10 @@ class MFFCapsNet(ReconstructingModel):
                 num_classes, joined, maps, input_shape, shrink, by_class
             )
 
-    def _has_many(self, classes: int) -> bool:
-        """Whether they are too many for the decoder to have weights for each."""
-        return False
-
     def _make_trunk(self, channels: Sequence[int], blocks: Sequence[int], residual: bool) -> Trunk:
         return Trunk(self.input_shape, channels, blocks, residual=residual)
 
-    def _make_routing(self, name: RoutingName, iterations: int, classes: int) -> Routing:
+    def _make_routing(self, name: RoutingName, iterations: int) -> Routing:
         return make_routing(name, iterations).for_classes()
 
     def _make_pool(self, step: int) -> tuple[nn.Module, int]:
@@ -212,7 +209,7 @@ class MFFCapsNet(ReconstructingModel):
         return nn.Identity(), step
 
     def forward(self, inputs: Tensor, target: Tensor | None = None) -> Output:
-        if planned := replayed(self, inputs, _lower):
+        if planned := self.plans.replay(self, inputs, _lower):
             return self._output(planned[0], target)
         parts = [layer(x) * weight[..., None] for layer, x, weight in self._branches(inputs)]
         return self._output(torch.cat(parts, -1), target)

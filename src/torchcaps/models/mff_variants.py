@@ -19,6 +19,7 @@ from torchcaps.nn import Routing, ShortListRouting
 from torchcaps.ops.targets import multi_hot, reduce_losses
 
 _SMOOTHING = 0.1
+_MANY_CLASSES = 50
 _NARROW = {"width": 0.25, "primary_types": 8}
 _SHALLOW = {**_NARROW, "blocks": (1, 1, 1)}
 # The first stage has the largest map, so its channels cost the most and buy the least.
@@ -41,9 +42,9 @@ class MFFVariant(MFFCapsNet):
         pooled: Primary capsules read the average of their square of the map. A signal's always do.
         redrawn_share: The share of each training batch that the decoder draws.
         logit_gain: If not 0, the loss adds a smoothed cross-entropy of the scores times this.
-        short_list_from: If not 0, dynamic routing to so many classes or more is `ShortListRouting`,
-            and the decoder has no weights for each class.
-        class_dim: Components of one branch's class capsule. None: 16, or 8 for that many classes.
+        short_list: Dynamic routing is `ShortListRouting`, and the decoder has no weights for each
+            class. None: from 50 classes on.
+        class_dim: Components of one branch's class capsule. None: 16, or 8 with a short list.
     """
 
     convolves_rows = convolves_volumes = True
@@ -52,7 +53,7 @@ class MFFVariant(MFFCapsNet):
         "quick": {
             "channels": (64, 192, 256), "width": 0.5, "blocks": (1, 1, 1), "primary_types": 8,
             "quick": True, "max_pool": True, "pooled": True, "logit_gain": 9.0,
-            "reconstruction_weight": 1e-4, "redrawn_share": 0.125, "short_list_from": 50,
+            "reconstruction_weight": 1e-4, "redrawn_share": 0.125, "short_list": None,
             "class_dim": None,
         },
         "few-images": {
@@ -94,7 +95,7 @@ class MFFVariant(MFFCapsNet):
         pooled: bool = False,
         redrawn_share: float = 1.0,
         logit_gain: float = 0.0,
-        short_list_from: int = 0,
+        short_list: bool | None = False,
         class_dim: int | None = 16,
         **paper: Any,
     ) -> None:
@@ -104,13 +105,18 @@ class MFFVariant(MFFCapsNet):
             )
         if not logit_gain >= 0:
             raise TorchcapsError(f"logit_gain must be 0 or more; got {logit_gain}")
-        self.short_list_from = short_list_from
         self.halvings, self.quick, self.max_pool = halvings, quick, max_pool
         self.shared, self.pooled = shared, pooled
         self.redrawn_share, self.logit_gain = redrawn_share, logit_gain
-        if class_dim is None:
-            class_dim = 8 if self._has_many(paper.get("num_classes", 0)) else 16
-        super().__init__(class_dim=class_dim, **paper)
+        found = self.settled({**paper, "short_list": short_list, "class_dim": class_dim})
+        self.short_list = found["short_list"]
+        super().__init__(class_dim=found["class_dim"], **paper)
+
+    @classmethod
+    def settled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        short, dim = arguments["short_list"], arguments["class_dim"]
+        short = arguments.get("num_classes", 0) >= _MANY_CLASSES if short is None else short
+        return {"short_list": short, "class_dim": (8 if short else 16) if dim is None else dim}
 
     def _make_trunk(self, channels: Sequence[int], blocks: Sequence[int], residual: bool) -> Trunk:
         make = trunk_class(self.input_shape, self.quick)
@@ -119,13 +125,10 @@ class MFFVariant(MFFCapsNet):
             self.shared = self.pooled = True
         return trunk
 
-    def _has_many(self, classes: int) -> bool:
-        return 0 < self.short_list_from <= classes
-
-    def _make_routing(self, name: RoutingName, iterations: int, classes: int) -> Routing:
-        if name == "dynamic" and self._has_many(classes):
+    def _make_routing(self, name: RoutingName, iterations: int) -> Routing:
+        if name == "dynamic" and self.short_list:
             return ShortListRouting(iterations=iterations)
-        return super()._make_routing(name, iterations, classes)
+        return super()._make_routing(name, iterations)
 
     def _make_pool(self, step: int) -> tuple[nn.Module, int]:
         if not self.pooled:

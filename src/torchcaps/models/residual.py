@@ -13,9 +13,9 @@ from torchcaps.ops.conv import conv2d
 from torchcaps.ops.conv.volumes import conv3d
 from torchcaps.ops.norm import norm_relu
 from torchcaps.ops.norm.reference import pooled
-from torchcaps.ops.plan import replayed
+from torchcaps.ops.plan import Plans
 from torchcaps.ops.sizes import check_positive
-from torchcaps.ops.torch_private import has_hooks
+from torchcaps.ops.torch_private import has_hooks, in_func_transform
 
 _PLAIN_POOL = {"padding": 0, "dilation": 1, "ceil_mode": False, "divisor_override": None}
 _POOLS = (nn.Identity, nn.MaxPool2d, nn.AvgPool2d)
@@ -220,7 +220,7 @@ class Trunk(nn.Module):
                 f"halvings must be from 0 to {int(math.log2(max(sides)))} for these images; "
                 f"got {halvings}"
             )
-        self.shrink = 2**halvings
+        self.shrink, self.plans = 2**halvings, Plans()
         # Zeros surround the image until the last map's sides are even, and at least 2.
         unit = self.shrink * 2 ** len(channels)
         gaps = [-side % unit for side in sides]
@@ -252,17 +252,23 @@ class Trunk(nn.Module):
         """For a subclass that changes the layers' own initial weights."""
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        if maps := replayed(self, images, plan_trunk):
+        if maps := self.plans.replay(self, images, plan_trunk):
             return [one.permute(0, 3, 1, 2) for one in maps]
         if any(self._padding):
             images = pad(images, self._padding)
-        layout = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
-        x = self.stem(images.contiguous(memory_format=layout)).contiguous(memory_format=layout)
+        x = _channels_last(self.stem(_channels_last(images)))
         return [x := stage(x) for stage in self.stages]
 
     def working_bytes(self, batch_size: int) -> int:
         """A block keeps four maps for backward, and the tiled convolutions about as much again."""
         return 4 * 10 * batch_size * self._floats
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    if in_func_transform():  # `vmap` knows no memory formats.
+        return maps
+    layout = torch.channels_last if maps.ndim == 4 else torch.channels_last_3d
+    return maps.contiguous(memory_format=layout)
 
 
 def plan_trunk(plan: Any, trunk: Any, images: Any) -> list[Any]:

@@ -34,7 +34,7 @@ _ARGUMENTS_1: dict[str, Json] = {
         "pooled": False,
         "redrawn_share": 1.0,
         "logit_gain": 0.0,
-        "short_list_from": 0,
+        "short_list": False,
     },
     **dict.fromkeys(("capsule-a", "capsule-b"), _ROUTED | _WORDS | _MARGINS),
     **dict.fromkeys(("text-cnn", "lstm", "bilstm"), _WORDS | _MARGINS),

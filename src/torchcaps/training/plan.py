@@ -197,7 +197,8 @@ def plan_run(
     else:
         model = ModelSpec.resolve(name, arguments, recipe.arguments)
         fitted = kind.fit(dataset, _fitted_rows(split, recipe.last_fit), model, options)
-    fitted = replace(fitted, model=fitted.model.with_arguments(**task.model_arguments))
+    found = {**task.model_arguments, **fitted.model.model_class.settled(fitted.model.arguments)}
+    fitted = replace(fitted, model=fitted.model.with_arguments(**found))
     _check_obeyed(options.set_arguments(), fitted.model)
     preprocessing = fitted.preprocessing
 

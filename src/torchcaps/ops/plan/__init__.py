@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -49,12 +48,13 @@ class _Plan:
         found = chain.from_iterable(map(dict.values, self._tensors))
         return [one for one in found if one is not None]
 
-    def holds(self, shape: Sequence[int]) -> bool:
+    def holds(self, module: nn.Module, shape: Sequence[int]) -> bool:
         """Weights are compared by value, as a change through `.data` leaves no other trace."""
         try:
             same = shape == self.shape and self._settings == self._settings_then
         except (RuntimeError, ValueError):  # An attribute that is an array was replaced.
             return False
+        same = same and self._settings[0] is vars(module)  # A shallow copy has the same `Plans`.
         same = same and _places(self._tensors_now()) == self._places
         return same and (self.program is None or self.program.has_its_weights())
 
@@ -63,28 +63,32 @@ def _places(tensors: list[Tensor]) -> list[Any]:
     return [*map(Tensor.data_ptr, tensors), *map(Tensor.is_contiguous, tensors)]
 
 
-# Kept outside the modules, so that a copy or a pickle of one holds no addresses.
-_plans: WeakKeyDictionary[nn.Module, _Plan] = WeakKeyDictionary()
+class Plans:
+    """Where a module keeps its plan. A copy or a pickle of this is empty, as a plan has addresses."""
 
+    _plan: _Plan | None = None
 
-def replayed(module: nn.Module, images: Tensor, lower: Lowering) -> list[Tensor] | None:
-    """The module's results by its plan, which is made or renewed as needed.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plans, ()
 
-    None where the layers must run themselves: for gradients, for hooks, or if any is unknown.
-    """
-    if module.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
-        return None
+    def replay(self, module: nn.Module, images: Tensor, lower: Lowering) -> list[Tensor] | None:
+        """The module's results by its plan, which is made or renewed as needed.
 
-    def obstacle() -> str | None:
-        if torch.is_autocast_enabled("cpu") or images.dtype != torch.float32:
-            return "a plan computes in float32 only"
-        if torch_private.has_dispatch_mode() or torch_private.has_global_hooks():
-            return "something is watching the layers"
-        return None if images.ndim == 4 and is_plain(images) else "it takes a batch of images"
+        None where the layers must run themselves: for gradients, for hooks, or if any is unknown.
+        """
+        if module.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+            return None
 
-    if not backend.takes_kernel("inference", [images], obstacle=obstacle):
-        return None
-    plan = _plans.get(module)
-    if plan is None or not plan.holds(images.shape[1:]):
-        plan = _plans[module] = _Plan(module, images.shape[1:], lower)
-    return None if plan.program is None or any(plan.hooks) else plan.program(images)
+        def obstacle() -> str | None:
+            if torch.is_autocast_enabled("cpu") or images.dtype != torch.float32:
+                return "a plan computes in float32 only"
+            if torch_private.has_dispatch_mode() or torch_private.has_global_hooks():
+                return "something is watching the layers"
+            return None if images.ndim == 4 and is_plain(images) else "it takes a batch of images"
+
+        if not backend.takes_kernel("inference", [images], obstacle=obstacle):
+            return None
+        plan = self._plan
+        if plan is None or not plan.holds(module, images.shape[1:]):
+            plan = self._plan = _Plan(module, images.shape[1:], lower)
+        return None if plan.program is None or any(plan.hooks) else plan.program(images)
