@@ -64,7 +64,7 @@ def _places(tensors: list[Tensor]) -> list[Any]:
 
 
 class Plans:
-    """Where a module keeps its plan. A copy or a pickle of this is empty, as a plan has addresses."""
+    """Where a module keeps its plan, whose addresses no copy or pickle of this takes along."""
 
     _plan: _Plan | None = None
 
