@@ -239,7 +239,8 @@ def test_examples_run(page, stock, earlier_run, tmp_path, monkeypatch, own_regis
         run(language, code, names)
     if page.name == "capsules.md":  # It has just redrawn the docs' pictures.
         kept = list((ROOT / "docs" / "pictures").iterdir())
-        assert {one.name for one in Path("docs/pictures").iterdir()} == {one.name for one in kept}
+        drawn = {one.name for one in Path("docs/pictures").iterdir()}
+        assert drawn | {"multimnist.png"} == {one.name for one in kept}  # `reproduce` draws that.
         assert max(one.stat().st_size for one in kept) < 150_000
 
 

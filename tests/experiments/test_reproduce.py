@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("reference_backend")
 BENCHMARKS = EXPERIMENTS["text-benchmarks"]
 PICTURES = {
     "mnist": ["curves"],
-    "multimnist": ["pairs"],
+    "multimnist": ["pairs", "drawings"],
     "affine": ["examples"],
     "reuters-transfer": ["curves"],
     "mff": ["curves", "reconstructions-cifar10", "reconstructions-fashion-mnist"],

@@ -137,7 +137,16 @@ def _findings(records: Sequence[Record]) -> Findings:
         "green. Below each image are its classes. In the last row, green is the third longest "
         "capsule, whose digit is not in the image."
     )
-    return Findings(pictures=[Picture("pairs", caption, image_strips(strips))] if strips else [])
+    if not strips:
+        return Findings()
+    pairs = zip(strips[::2], strips[1::2], strict=True)
+    drawn_alone = [
+        (title, images, [f"{true} → {drawn}" for true, drawn in zip(row[2], classes, strict=True)])
+        for row, (title, images, classes) in pairs
+    ]
+    alone = "The same without MNIST's own pixels. Below each: the true classes, and those drawn."
+    both = (("pairs", caption, strips), ("drawings", alone, drawn_alone))
+    return Findings(pictures=[Picture(name, text, image_strips(rows)) for name, text, rows in both])
 
 
 def _trials(setup: Setup) -> Iterator[Trial]:
