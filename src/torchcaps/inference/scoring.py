@@ -42,18 +42,13 @@ def apply_model(
     ):
         batch_size //= 2
     few = len(indices) <= FEW_INPUTS and not store.costly and not (often and model.planned)
-    order, results = [], []
-    bar = (
-        tqdm(total=len(indices), unit="ex", leave=False, disable=None, delay=1)
-        if progress
-        else None
-    )
-    with evaluating(model, output, few=few) as run, nullcontext() if bar is None else bar:
+    order, results, hidden = [], [], None if progress else True
+    bar = tqdm(total=len(indices), unit="ex", leave=False, disable=hidden, delay=1)
+    with evaluating(model, output, few=few) as run, bar:
         for positions, result in store.outputs(run, indices, batch_size):
             order.append(positions)
             results.append(result)
-            if bar is not None:
-                bar.update(len(positions))
+            bar.update(len(positions))
     return torch.cat(results).cpu()[np.argsort(np.concatenate(order))]
 
 

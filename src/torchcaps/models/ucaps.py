@@ -146,13 +146,11 @@ class UCaps(SegmentationModel):
             x = torch.cat([up(x), stages.pop().flatten(-2)], -1)
             x = join(x.movedim(-1, 1)).movedim(1, -1)
         up, skip, drawn = self.ups[-1], stages.pop().flatten(-2), None
-        redraws = target is not None and self.decoder is not None
+        decoder = None if target is None else self.decoder
         plain = (type(up), type(self.classes)) == (Doubling, nn.Linear)
-        if redraws or not plain or has_hooks(up) or has_hooks(self.classes):
+        if decoder is not None or not plain or has_hooks(up) or has_hooks(self.classes):
             logits = self.classes(x := torch.cat([up(x), skip], -1))
-            drawn = (
-                segmenting.cropped(self.decoder(x), inputs) if redraws and self.decoder else None
-            )
+            drawn = None if decoder is None else segmenting.cropped(decoder(x), inputs)
         else:  # Two linear layers in a row, which as one make no map of full size and width.
             first, second = self.classes.weight.tensor_split([-skip.shape[-1]], 1)
             logits = up(x, first) + linear(skip, second.contiguous(), self.classes.bias)

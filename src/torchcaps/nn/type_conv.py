@@ -128,12 +128,9 @@ class TypeConv(nn.Module):
         return self.couplings(x)[-1]
 
     def _call(self, function: Any, votes: Tensor, **more: Any) -> Any:
-        options: dict[str, Any] = {
-            "cosine": self.agreement == "cosine",
-            "squash": self.routing.squash,
-        }
-        options["vote_bias"] = self._vote_bias()
-        return function(votes, self.bias, self.routing.settings, **options, **more)
+        options = {"cosine": self.agreement == "cosine", "squash": self.routing.squash, **more}
+        settings = self.routing.settings
+        return function(votes, self.bias, settings, vote_bias=self._vote_bias(), **options)
 
     def _vote_bias(self) -> Tensor | None:
         """As (in_types, out_types, out_dim)."""

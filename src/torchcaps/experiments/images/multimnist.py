@@ -42,7 +42,7 @@ _ROWS: dict[str, tuple[common.Network, dict[str, Any]]] = {
     _DEEP: ("head", {}),
 }
 # These see the centre alone, which holds nearly all ink. The trunk would pad 36 pixels to 48.
-_CROP = 2
+_DEEP_SIDE = 32
 _DEEP_TRUNK = {"channels": (32, 64, 128), "blocks": (2, 2, 2), "quick": True, "max_pool": True}
 _MINUTES, _LONGER, _LONGEST = 10, 45, 85
 # Of matrices for each place. On validation pairs, after two minutes, it beat 1 and 10.
@@ -53,13 +53,8 @@ _SHOWN, _SEARCHED = 10, 2000
 
 
 @functools.cache
-def _made(budget: BudgetName, crop: int = 0) -> tuple[Dataset, Pairs]:
+def _made(budget: BudgetName) -> tuple[Dataset, Pairs]:
     """Single digits to train on with fixed pairs to validate on, and the test pairs."""
-    if crop:
-        data, pairs = _made(budget)
-        centre = (..., slice(crop, -crop), slice(crop, -crop))
-        inputs = data.inputs[centre].copy()
-        return replace(data, inputs=inputs), Pairs(pairs.sources[centre], pairs.classes)
     source = common.read("mnist", budget == "smoke")
     splits, count = common.fixed_splits(source), len(source.labels)
     digits, classes = splits["train"]
@@ -77,13 +72,20 @@ def both_right(scores: Tensor, classes: Tensor) -> Tensor:
     return (scores.topk(2).indices.sort().values == classes.sort().values).all(1)
 
 
-def _data(budget: BudgetName, crop: int) -> Dataset:
-    return _made(budget, crop)[0]
+def _centre(images: Any, side: int) -> Any:
+    edge = (SIDE - side) // 2
+    return images[..., edge : edge + side, edge : edge + side]
+
+
+def _data(budget: BudgetName, side: int) -> Dataset:
+    data = _made(budget)[0]
+    return replace(data, inputs=np.ascontiguousarray(_centre(data.inputs, side)))
 
 
 def _measure(row: str, budget: BudgetName, outcome: Outcome, data: Dataset) -> dict[Cell, float]:
-    pairs = _made(budget, (SIDE - data.inputs.shape[-1]) // 2)[1]
-    right = both_right(common.apply(outcome, pairs.images()), pairs.classes)
+    pairs = _made(budget)[1]
+    images = _centre(pairs.images(), data.inputs.shape[-1]).contiguous()
+    right = both_right(common.apply(outcome, images), pairs.classes)
     batch_size = outcome.classifier.run.config.training["recipe"]["batch_size"]
     return {
         (row, _ERROR): common.percent(~right),
@@ -181,7 +183,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         yield Trial(
             row,
             "MultiMNIST",
-            functools.partial(_data, budget, _CROP * deep),
+            functools.partial(_data, budget, _DEEP_SIDE if deep else SIDE),
             options,
             functools.partial(_measure, row, budget),
             objective=Overlapping(),

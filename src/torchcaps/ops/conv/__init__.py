@@ -1,7 +1,7 @@
 """Convolution: picks a fast kernel by shape where one wins, and otherwise torch's own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -58,20 +58,23 @@ def choose(
     return "dots" if few and not backward and weight[0] % 4 == weight[1] % 8 == 0 else "direct"
 
 
-def _dispatch(
+def dispatch(
+    choose: Callable[..., Method],
     images: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     stride: Sequence[int],
     padding: Sequence[int],
+    dims: int = 4,
 ) -> Method:
+    """The method that `choose` gives, where a kernel may run at all."""
     method: Method = "direct"
 
     def obstacle() -> str | None:
         nonlocal method
         if torch.is_autocast_enabled("cpu") or not images.dtype == weight.dtype == torch.float32:
             return "the kernels compute in float32 only"
-        fit = images.ndim == weight.ndim == 4 and images.shape[1] == weight.shape[1]
+        fit = images.ndim == weight.ndim == dims and images.shape[1] == weight.shape[1]
         if bias is not None:
             fit = fit and (bias.shape, bias.dtype) == (weight.shape[:1], weight.dtype)
         if not fit:  # Then torch raises, where a kernel would read past the end.
@@ -101,7 +104,7 @@ def conv2d(
     and benchmarks.
     """
     if method is None:
-        method = _dispatch(images, weight, bias, stride, padding)
+        method = dispatch(choose, images, weight, bias, stride, padding)
     if addend is not None:
         shape = (images.shape[0], weight.shape[0], *images.shape[2:])
         like = (addend.shape, addend.dtype, addend.device) == (shape, images.dtype, images.device)

@@ -11,17 +11,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchcaps.ops import backend, torch_private
-from torchcaps.ops.conv import Method, conv2d, fused, plan
+from torchcaps.ops import torch_private
+from torchcaps.ops.conv import Method, conv2d, dispatch, fused, plan
 
 _FEW_CHANNELS = 8  # With fewer, neighbouring slices are stacked as channels of one convolution.
 _KERNELS_FROM = 1e7  # multiply-adds
 
 
 def choose(
-    volumes: Sequence[int], weight: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+    volumes: Sequence[int],
+    weight: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    *,
+    backward: bool = True,
 ) -> Method:
-    """The kernel for these shapes, or `direct` for the sum over slices."""
+    """The kernel for these shapes, whatever `backward` is, or `direct` for the sum over slices."""
     axes = [
         plan.Axis(*one, 1) for one in zip(volumes[2:], weight[2:], stride, padding, strict=True)
     ]
@@ -32,19 +37,6 @@ def choose(
     if all(axis[1:4] == (3, 1, 1) for axis in axes) and min(outputs[1:]) >= 3:
         return "winograd"
     return "unfolded" if all(axis.kernel <= axis.stride + 1 for axis in axes) else "direct"
-
-
-def _dispatch(
-    volumes: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int]
-) -> Method:
-    def obstacle() -> str | None:
-        if torch.is_autocast_enabled("cpu") or not volumes.dtype == weight.dtype == torch.float32:
-            return "the kernels compute in float32 only"
-        fit = volumes.ndim == weight.ndim == 5 and volumes.shape[1] == weight.shape[1]
-        return None if fit else "the arguments do not fit"
-
-    takes = backend.takes_kernel("3-D convolution", [volumes, weight], obstacle=obstacle)
-    return choose(volumes.shape, weight.shape, stride, padding) if takes else "direct"
 
 
 def conv3d(
@@ -63,7 +55,7 @@ def conv3d(
     if not volumes.is_cpu or torch_private.is_exporting() or not len(volumes):
         out = torch.conv3d(volumes, weight, None, stride, padding)
         return out if addend is None else out + addend
-    method = method or _dispatch(volumes, weight, stride, padding)
+    method = method or dispatch(choose, volumes, weight, None, stride, padding, dims=5)
     shape = (len(volumes), len(weight), *volumes.shape[2:])
     like = addend is None or (addend.shape, addend.dtype, addend.is_cpu) == (
         shape,
