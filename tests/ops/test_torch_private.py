@@ -96,3 +96,19 @@ def test_no_other_file_uses_one():
     home = Path(torch_private.__file__)
     users = [one for one in home.parents[1].rglob("*.py") if private.search(one.read_text("utf-8"))]
     assert users == [home]
+
+
+def test_a_recorder_is_told_from_other_modes(watch_kernels):
+    with torch_private.Recorder() as mode:
+        assert torch_private.recorder() is mode and not torch_private.has_dispatch_mode()
+        with watch_kernels():
+            assert torch_private.recorder() is None and torch_private.has_dispatch_mode()
+    assert torch_private.recorder() is None
+
+
+def test_operators_that_write():
+    aten = torch.ops.aten
+    assert torch_private.writes(aten.add_.Tensor) and not torch_private.writes(aten.add.Tensor)
+    assert torch_private.with_out(aten.zeros.default) == (aten.zeros.out, ["size"], ["out"])
+    assert torch_private.with_out(aten.max.dim)[2] == ["max", "max_values"]
+    assert torch_private.with_out(aten.view.default) is None

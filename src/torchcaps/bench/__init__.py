@@ -18,7 +18,7 @@ from torchcaps.errors import TorchcapsError, logger, option
 __all__ = ["GROUPS", "SLOW_GROUPS", "run"]
 
 
-_TIMED = ("routing", "model", "mff", "classes", "types", "segment")
+_TIMED = ("routing", "model", "mff", "images", "classes", "types", "segment")
 GROUPS = (*_TIMED, "memory", "error", "compile", "startup")
 # These run only when named. They need a C++ compiler, data, and the extra `onnx`.
 SLOW_GROUPS = ("compiled", "accuracy", "onnx")

@@ -7,17 +7,19 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchcaps.bench.speed import compare
 from torchcaps.export import export_onnx
 from torchcaps.models import create_model, model_class
 from torchcaps.ops.backend import use_backend
 from torchcaps.training import train
+from torchcaps.training.taped import REHEARSALS, Taped
 
 _Times = dict[str, dict[str, float]]
 
 
-def step(name: str, row: str, shape: Sequence[int], classes: int) -> Callable[[], None]:
+def step(name: str, row: str, shape: Sequence[int], classes: int) -> Callable[[], Tensor]:
     """Forward, loss, backward and fused Adam, with the network and the batch size of a recipe."""
     recipe = model_class(name).recipes[row]
     model = create_model(name, **recipe.arguments, input_shape=shape, num_classes=classes)
@@ -26,12 +28,39 @@ def step(name: str, row: str, shape: Sequence[int], classes: int) -> Callable[[]
     # A small rate keeps random labels from driving the weights towards denormal numbers.
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5, fused=True)
 
-    def take() -> None:
-        optimizer.zero_grad()
-        model.loss(model.training_output(inputs, target), inputs, target).backward()
+    def take() -> Tensor:
+        loss = model.loss(model.training_output(inputs, target), inputs, target)
+        loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
 
     return take
+
+
+def _taped(take: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """The step as `train` repeats it."""
+    taped = Taped(take)
+    for _ in range(REHEARSALS + 1):
+        taped()
+    return taped
+
+
+def _against_reference(name: str, take: Callable[[], Tensor], rounds: int) -> _Times:
+    plain = use_backend("reference")(take)
+    return {
+        f"{name}, in your own loop": compare(plain, take, rounds, warm_up=1),
+        f"{name}, in train": compare(plain, _taped(take), rounds, warm_up=1),
+    }
+
+
+def images(rounds: int) -> _Times:
+    """The defaults for many and for few images, against the reference backend."""
+    results = {}
+    for row, side in (("quick", 32), ("few-images", 64)):
+        take = step("mff-capsnet", row, (3, side, side), 10)
+        results |= _against_reference(f"{row} step on 3x{side}x{side}", take, rounds)
+    return results
 
 
 def segmentation(rounds: int) -> _Times:
@@ -39,15 +68,14 @@ def segmentation(rounds: int) -> _Times:
     results = {}
     for name in ("ucaps", "unet"):
         for row, shape in (("default", (3, 128, 128)), ("volume", (1, 48, 48, 48))):
-            ours, size = step(name, row, shape, 3), "x".join(map(str, shape))
-            times = compare(use_backend("reference")(ours), ours, rounds, warm_up=1)
-            results[f"{name} step on {size}"] = times
+            take, size = step(name, row, shape, 3), "x".join(map(str, shape))
+            results |= _against_reference(f"{name} step on {size}", take, rounds)
     return results
 
 
 def many_classes(rounds: int) -> _Times:
     """The image default with many classes, against itself with ten. Here a low ratio is good."""
-    steps = {n: step("mff-capsnet", "quick", (3, 32, 32), n) for n in (10, 100, 1000)}
+    steps = {n: _taped(step("mff-capsnet", "quick", (3, 32, 32), n)) for n in (10, 100, 1000)}
     return {
         f"quick step with {n} classes, against 10": compare(steps[n], steps[10], rounds)
         for n in (100, 1000)

@@ -165,12 +165,8 @@ def types(rounds: int) -> dict[str, dict[str, float]]:
 def mff(rounds: int) -> dict[str, dict[str, float]]:
     """MFF-CapsNet's training step. It has no yardstick, so its rival is the reference backend."""
     recipes, results = model_class("mff-capsnet").recipes, {}
-    for name, arguments, batch in (
-        ("full width", {}, 128),
-        ("quarter width", recipes["narrow"].arguments, 128),
-        ("quick recipe", recipes["quick"].arguments, recipes["quick"].batch_size),
-    ):
-        step = _trainer(create_model("mff-capsnet", **arguments), torch.rand(batch, 3, 32, 32))
+    for name, arguments in (("full width", {}), ("quarter width", recipes["narrow"].arguments)):
+        step = _trainer(create_model("mff-capsnet", **arguments), torch.rand(128, 3, 32, 32))
         sides = use_backend("reference")(step), step
-        results[f"MFF-CapsNet step, {name}, batch {batch}"] = compare(*sides, rounds, warm_up=1)
+        results[f"MFF-CapsNet step, {name}, batch 128"] = compare(*sides, rounds, warm_up=1)
     return results

@@ -16,6 +16,7 @@ _MEASUREMENTS: dict[str, Callable[..., Any]] = {
     "routing": speed.routing,
     "model": speed.model,
     "mff": speed.mff,
+    "images": defaults.images,
     "classes": defaults.many_classes,
     "segment": defaults.segmentation,
     "onnx": defaults.against_onnx,

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.errors import TorchcapsError
-from torchcaps.ops.torch_private import in_func_transform
+from torchcaps.ops.torch_private import in_func_transform, recorder
 
 
 def multi_hot(target: Tensor, scores: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ def multi_hot(target: Tensor, scores: Tensor) -> Tensor:
             f"target must be integer class indices ({batch},) or multi-hot ({batch}, {classes}); "
             f"got {target.dtype} {tuple(target.shape)}"
         )
-    if in_func_transform():  # one_hot reads values, which vmap forbids
+    if in_func_transform() or recorder():  # one_hot reads values, which both forbid
         return (target[:, None] == torch.arange(classes, device=target.device)).to(scores.dtype)
     try:  # on CUDA the indices are checked on the device, so the host does not wait
         return torch.nn.functional.one_hot(target.long(), classes).to(scores.dtype)

@@ -3,6 +3,7 @@
 A release of torch may move any of them, so each has a test in tests/ops/test_torch_private.py.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 
 def is_exporting() -> bool:
@@ -34,9 +37,42 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+class Recorder(TorchDispatchMode):
+    """Sees every operator, but lets our kernels run as they do when nothing watches."""
+
+
+def recorder() -> Any:
+    """The `Recorder` that watches this thread alone, if one does."""
+    alone = torch._C._len_torch_dispatch_stack() == 1
+    return (
+        mode if alone and isinstance(mode := torch._C._get_dispatch_stack_at(0), Recorder) else None
+    )
+
+
 def has_dispatch_mode() -> bool:
     """Whether a tracer or a counter is watching for operators."""
-    return torch._C._len_torch_dispatch_stack() > 0
+    return torch._C._len_torch_dispatch_stack() > 0 and recorder() is None
+
+
+def writes(operator: Any) -> bool:
+    """Whether it changes an argument."""
+    return operator._schema.is_mutable
+
+
+@functools.cache
+def with_out(operator: Any) -> tuple[Any, list[str], list[str]] | None:
+    """The form of an operator that writes into given tensors, its other arguments, and those."""
+    wanted = [(one.name, one.type) for one in operator._schema.arguments]
+    for name in operator.overloadpacket.overloads():
+        twin = getattr(operator.overloadpacket, name)
+        outs = [one.name for one in twin._schema.arguments if one.is_out]
+        takes = [(one.name, one.type) for one in twin._schema.arguments if not one.is_out]
+        names = [name for name, _ in takes]
+        # The tensor to be filled stands for a factory's options.
+        rest = [one for one in wanted if one[0] in names or one[0] not in _TENSOR_OPTIONS]
+        if outs and takes == rest:
+            return twin, names, outs
+    return None
 
 
 def has_storage(tensor: Tensor) -> bool:

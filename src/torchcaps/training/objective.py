@@ -11,7 +11,7 @@ from torchcaps.tasks import OneLabel, Task
 class Objective:
     """The model's own loss. An experiment overrides it to make up examples as training goes.
 
-    On a GPU both methods are recorded once and replayed, unless they wait for the device.
+    Both methods may be recorded once and replayed, unless they read a tensor's values.
     """
 
     def examples(
@@ -24,7 +24,7 @@ class Objective:
         return inputs, target
 
     def loss(self, model: Model, examples: tuple[Tensor, ...], progress: float) -> Tensor:
-        """The mean loss of these rows. On a GPU, `progress` may be a 0-dim tensor."""
+        """The mean loss of these rows. `progress` may be a 0-dim tensor."""
         inputs, target = examples
         return model.loss(model.training_output(inputs, target), inputs, target, progress)
 

@@ -22,8 +22,8 @@ from torchcaps.training.row_adam import RowAdam
 class Optimizer:
     """Fused Adam, with `Muon` and `RowAdam` where the recipe asks. Biases and scales never decay.
 
-    A submodule's attribute `lr_factor` multiplies the rate of all that it holds. On a GPU the
-    rates are tensors, so that a recorded step follows the schedule.
+    A submodule's attribute `lr_factor` multiplies the rate of all that it holds. The rates
+    are tensors where a step may be recorded, so that it follows the schedule.
     """
 
     def __init__(self, model: nn.Module, recipe: Recipe) -> None:
@@ -43,10 +43,10 @@ class Optimizer:
                 self._tables.append(owner)
             else:
                 members[Adam, decay, factor, pretrained].append(parameter)
-        on_gpu = device.type == "cuda"
+        rates = {"cuda": torch.float32, "cpu": torch.float64}.get(device.type)
         groups: dict[type, list[dict[str, Any]]] = defaultdict(list)
         for (kind, decay, factor, pretrained), parameters in members.items():
-            lr = torch.zeros((), device=device) if on_gpu else 0.0
+            lr = torch.zeros((), dtype=rates, device=device) if rates else 0.0
             own = {"weight_decay": decay, "factor": factor, "pretrained": pretrained, "lr": lr}
             groups[kind].append({"params": parameters, **own})
         first, second = recipe.betas
@@ -55,7 +55,7 @@ class Optimizer:
             betas=(first, second),
             decoupled_weight_decay=recipe.decoupled,
             fused=True,
-            capturable=on_gpu,
+            capturable=device.type == "cuda",
         )
         self._parts: list[torch.optim.Optimizer] = [adam]
         if groups[Muon]:

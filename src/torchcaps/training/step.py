@@ -10,11 +10,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from torchcaps.kinds.preprocessing import Augmentation
 from torchcaps.models import Model
+from torchcaps.models.user import is_built_in
 from torchcaps.training.distributed.team import Team
 from torchcaps.training.graphs import Replayed
 from torchcaps.training.objective import Objective
 from torchcaps.training.optimizer import Optimizer
 from torchcaps.training.process import default_generator
+from torchcaps.training.taped import Taped
 
 
 class _Loss(nn.Module):
@@ -36,8 +38,8 @@ class Step:
 
     Args:
         precision: Of the matrix products. Weights, routing and the loss stay in float32.
-        replay: Record the step as a CUDA graph where that is possible. It suits batches of one
-            shape.
+        replay: Record the step, as a CUDA graph or on a tape, where that is possible. It suits
+            batches of one shape.
     """
 
     def __init__(
@@ -67,10 +69,17 @@ class Step:
             # Every step would send all buffers, fixed word vectors among them. Training never
             # reads the ones that change, and the loop sends those before it scores.
             self._loss.broadcast_buffers = False
-        self._replayed = None
-        if replay and self._device.type == "cuda" and not team.distributed:
-            # In a reference cycle, the graphs' memory would outlast the run.
-            self._replayed = Replayed(partial(Step._take, cast(Step, weakref.proxy(self))))
+        self._replayed: Replayed | Taped | None = None
+        # In a reference cycle, the recordings' memory would outlast the run.
+        take = partial(Step._take, cast(Step, weakref.proxy(self)))
+        # Of other people's code, we cannot know that it does the same at every step.
+        ours = is_built_in(type(model)) and not model.takes_backbone
+        if replay and not team.distributed:
+            if self._device.type == "cuda":
+                self._replayed = Replayed(take)
+            elif self._device.type == "cpu" and precision == torch.float32 and ours:
+                self._replayed = Taped(take)
+        optimizer.zero_grad()
 
     def __call__(self, inputs: Tensor, target: Tensor, progress: float) -> Tensor:
         """This process's part of the batch's mean loss, on the device."""
@@ -90,7 +99,6 @@ class Step:
             examples = tuple(one[rank::size] if share else one[:1] for one in examples)
             seed = self._generator.initial_seed() + 1 + rank
             self._generator.manual_seed(seed)  # Each process drops out other units.
-        self._optimizer.zero_grad()
         mixed = self._precision != torch.float32
         precision = self._precision if mixed else None
         # Recorded steps need fixed shapes, and processes average dense gradients.
@@ -104,4 +112,5 @@ class Step:
             loss = loss * share
         (loss * size if size > 1 else loss).backward()  # The processes' gradients are averaged.
         self._optimizer.step()
+        self._optimizer.zero_grad()  # A recording's memory must be free when it ends.
         return loss.detach()

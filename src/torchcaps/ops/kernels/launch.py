@@ -23,6 +23,7 @@ from torch import Tensor
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops.kernels import ahead
 from torchcaps.ops.kernels.native import Native
+from torchcaps.ops.torch_private import recorder
 
 logger = logging.getLogger("torchcaps")
 
@@ -58,17 +59,23 @@ class Kernel(Native):
         compiled = self._compiled or self.compile()
         values = [a if isinstance(a, int) else as_integer(a) for a in arguments]
         packed = (ctypes.c_int64 * len(values)).from_buffer(array("q", values))
-        threads = min(tasks, torch.get_num_threads())
-        if threads <= 1:
-            compiled.ctypes(0, tasks, packed)
-        elif parallel_for := _torch_parallel_for():
-            if parallel_for(0, tasks, 1, compiled.address, packed):
-                raise RuntimeError("torch_parallel_for failed")
-        else:
-            # A pool per call leaves no thread for a fork to lose. ctypes releases the GIL.
-            edges = [tasks * thread // threads for thread in range(threads + 1)]
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(compiled.ctypes, edges, edges[1:], [packed] * threads))
+        _run(compiled, tasks, packed)
+        if tape := recorder():
+            tape.add(functools.partial(_run, compiled, tasks, packed))
+
+
+def _run(compiled: Any, tasks: int, packed: Any) -> None:
+    threads = min(tasks, torch.get_num_threads())
+    if threads <= 1:
+        compiled.ctypes(0, tasks, packed)
+    elif parallel_for := _torch_parallel_for():
+        if parallel_for(0, tasks, 1, compiled.address, packed):
+            raise RuntimeError("torch_parallel_for failed")
+    else:
+        # A pool per call leaves no thread for a fork to lose. ctypes releases the GIL.
+        edges = [tasks * thread // threads for thread in range(threads + 1)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(compiled.ctypes, edges, edges[1:], [packed] * threads))
 
 
 def as_integer(argument: Tensor | float | None) -> int:
@@ -87,6 +94,8 @@ def address(tensor: Tensor) -> int:
             f"a float32 CPU kernel was given {tensor.dtype} on {tensor.device}. Was a tensor "
             "converted between forward and backward?"
         )
+    if tape := recorder():
+        tape.hold(tensor)
     return tensor.data_ptr()
 
 

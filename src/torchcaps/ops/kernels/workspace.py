@@ -10,13 +10,14 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_SMALLEST = 1 << 16  # floats; the allocator recycles smaller blocks well
+SMALLEST = 1 << 16  # floats; the allocator recycles smaller blocks well
 _MOST_IDLE = 1 << 28  # floats kept while nothing uses them: 1 GiB
 _ALIGNMENT = 16  # floats in a cache line
 
@@ -24,6 +25,7 @@ _lock = threading.Lock()
 _idle: list[np.ndarray] = []  # oldest first
 # Garbage collection can free a tensor while this thread holds the lock, so returns queue up.
 _returned: deque[np.ndarray] = deque()
+_by_address: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
 
 class _Loan(np.ndarray):
@@ -34,13 +36,13 @@ class _Loan(np.ndarray):
 
     def __del__(self, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_ending():  # By then this module's names may be gone.
-            _give_back(self.buffer)
+            give_back(self.buffer)
 
 
 def empty(*shape: int) -> Tensor:
     """An uninitialised, contiguous float32 tensor on the CPU."""
     size = math.prod(shape)
-    if size < _SMALLEST:
+    if size < SMALLEST:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
     buffer = _take(size)
     loan = _Loan(shape, np.float32, buffer)
@@ -60,6 +62,22 @@ def release() -> None:
         _idle.clear()
 
 
+def buffer_at(address: int) -> np.ndarray | None:
+    """The buffer that starts there, if one does."""
+    return _by_address.get(address)
+
+
+def claim(buffers: Sequence[np.ndarray]) -> bool:
+    """Take all of these until `give_back`, if all are idle."""
+    wanted = set(map(id, buffers))
+    with _lock:
+        _tidy()
+        others = [one for one in _idle if id(one) not in wanted]
+        if found := len(others) + len(wanted) == len(_idle):
+            _idle[:] = others
+    return found
+
+
 def _take(size: int) -> np.ndarray:
     with _lock:
         if _returned:
@@ -71,11 +89,13 @@ def _take(size: int) -> np.ndarray:
     step = 1 << (size.bit_length() - 4)
     size = -(-size // step) * step
     buffer = np.empty(size + _ALIGNMENT, np.float32)
-    return buffer[-(buffer.ctypes.data // 4) % _ALIGNMENT :][:size]
+    buffer = buffer[-(buffer.ctypes.data // 4) % _ALIGNMENT :][:size]
+    _by_address[buffer.ctypes.data] = buffer
+    return buffer
 
 
-def _give_back(buffer: np.ndarray) -> None:
-    _returned.append(buffer)
+def give_back(*buffers: np.ndarray) -> None:
+    _returned.extend(buffers)
     if _lock.acquire(blocking=False):
         try:
             _tidy()
