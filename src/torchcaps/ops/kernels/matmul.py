@@ -33,7 +33,6 @@ _SPECIAL_CASES = (
     {"a_row": 1},
     {"a_step": 1},
 )
-_AVX512_CASES = ({"depth": 4, "a_row": 4, "a_step": 1}, {"depth": 6, "a_row": 6, "a_step": 1})
 
 
 def _emit_panel(builder: Any, at: Operands, column: Any, width: int) -> None:
@@ -67,7 +66,7 @@ def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any) -> Any:
         values = [item for group in args[:4] for item in cgutils.unpack_tuple(builder, group)]
         at = Operands(*values, add=args[4])  # type: ignore[misc]
         done = builder.append_basic_block()
-        for case in (*(_AVX512_CASES if has_avx512() else ()), *_SPECIAL_CASES):
+        for case in _SPECIAL_CASES:
             known = {name: at.rows.type(value) for name, value in case.items()}
             tests = [builder.icmp_signed("==", getattr(at, name), known[name]) for name in known]
             with builder.if_then(functools.reduce(builder.and_, tests)):

@@ -48,10 +48,11 @@ def row_tiles(builder: Any, at: Operands, heights: Sequence[int]) -> Iterator[tu
         start = stop
 
 
-def emit_tile(builder: Any, panels: Sequence[Operands], height: int, width: int) -> None:
+def emit_tile(builder: Any, panels: Sequence[Operands], height: int, width: int) -> list[Any]:
     """The first `height` rows and `width` columns, held in registers over the whole depth.
 
     The `panels` are products that differ in b and c alone, and so share each load of a.
+    It returns the vectors that it stores.
     """
     at = panels[0]
     targets = [moved(builder, one.c, at.c_row, row) for row in range(height) for one in panels]
@@ -79,6 +80,7 @@ def emit_tile(builder: Any, panels: Sequence[Operands], height: int, width: int)
             step(loop.index)
     for target, total in zip(targets, sums, strict=True):
         emit_store(builder, target, builder.load(total))
+    return [builder.load(total) for total in sums]
 
 
 def _pick(builder: Any, a: Any, b: Any, lanes: Sequence[int]) -> Any:

@@ -57,7 +57,7 @@ class OwnRouter:
         self.tasks = task_count(self.types)
         # For each iteration but the first: couplings, logits' gradients, the gate's gradient.
         self.entry = (2 * self.out_caps + 1) * LANES
-        self.record = (settings.iterations - 1) * self.entry
+        self.record = max(1, settings.iterations - 1) * self.entry
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """The parents as (windows, out_caps, out_dim), then s and V, then the children in lanes."""
@@ -150,7 +150,8 @@ class OwnRouter:
 
     def _records(self) -> Tensor | None:
         size = self.weight.shape[0] * self.blocks * self.record
-        return workspace.empty(size) if 0 < size <= _MOST_RECORD_FLOATS else None
+        wanted = self.settings.iterations > 1 and 0 < size <= _MOST_RECORD_FLOATS
+        return workspace.empty(size) if wanted else None
 
     def _votes(self, sweeps: int) -> Tensor | None:
         size = self.weight.shape[0] * math.prod(self.shape)
@@ -164,7 +165,8 @@ class OwnRouter:
     def _arguments(self, children: Tensor) -> Sequence[Tensor | int | None]:
         """What `sweep` and `finish` both start with."""
         rows = self.out_caps * self.out_dim
-        size = LANES * (2 * rows + round_up(self.in_dim, HALF) + 1) + self.record
+        group = cpu_own_kernels.GROUP
+        size = LANES * ((group + 1) * rows + round_up(self.in_dim, HALF) + 1) + group * self.record
         chunk = max(4, _CHUNK_FLOATS // (rows * self.in_dim))
         return (
             children, self.gate, self.weight, self.starts, self.offsets,

@@ -1,8 +1,8 @@
 """The sweeps over children that have matrices of their own. `cpu_own` has the overall plan.
 
 A task owns a range of capsule types at every offset, so it alone writes their gradients and those
-of their weights. For one child and one block it computes the votes into scratch memory, uses them
-and forgets them. Each task keeps its own sum over its children.
+of their weights. For a few children and one block it computes the votes into scratch memory, uses
+them and forgets them. Each task keeps its own sum over its children.
 
 Backward makes one sweep per iteration but the first, for the gradient of V. Then `finish` finds
 the votes' gradient from all iterations at once, so that the two products that turn it into the
@@ -18,15 +18,28 @@ Nothing here may import torch, which `ahead` would have to wait for.
 from typing import Any
 
 from torchcaps.ops.kernels.matmul import matmul
-from torchcaps.ops.kernels.simd import HALF, LANES, floats, integers, load, splat, store
+from torchcaps.ops.kernels.simd import (
+    HALF,
+    LANES,
+    floats,
+    integers,
+    load,
+    prefetch,
+    splat,
+    store,
+    where,
+)
 from torchcaps.ops.kernels.subroutines import subroutine
 from torchcaps.ops.kernels.transpose import transpose
 from torchcaps.ops.routing.cpu_softmax import softmax, softmax_backward
+from torchcaps.ops.routing.cpu_votes import ADD, vote
 
 # Positions of the arguments that both kernels take.
 _CHILDREN, _GATE, _WEIGHT, _STARTS, _OFFSETS, _SCRATCH, _SCRATCH_SIZE, _TASKS, _BLOCKS = range(9)
 _OFFSET_COUNT, _TYPES, _IN_DIM, _OUT_CAPS, _OUT_DIM, _LEAKY, _CHUNK = range(9, 16)
 _RECORD_SIZE, _RECORDS, _REST = range(16, 19)
+GROUP = 8  # children whose votes are made, coupled and summed together
+_FOUR = 4 * LANES
 
 
 @subroutine()
@@ -46,19 +59,28 @@ def _agree(out: Any, votes: Any, parents: Any, out_caps: int, out_dim: int) -> N
         store(out + j * LANES, even + odd)
 
 
-@subroutine()
-def _add_scaled(out: Any, factors: Any, vectors: Any, out_caps: int, out_dim: int) -> None:
-    """out_j += factors_j vectors_j"""
-    whole = (out_dim & -HALF) * LANES
-    for j in range(out_caps):
-        to, vector = out + j * out_dim * LANES, vectors + j * out_dim * LANES
-        factor = load(factors + j * LANES)
-        for start in range(0, whole, HALF * LANES):
-            for row in range(HALF):
-                at = start + row * LANES
-                store(to + at, load(to + at) + factor * load(vector + at))
-        for at in range(whole, out_dim * LANES, LANES):
-            store(to + at, load(to + at) + factor * load(vector + at))
+@subroutine(forceinline=True)
+def _add_scaled(args: Any, out: Any, factors: Any, step: int, votes: Any, count: int) -> None:
+    """out_j += factors_j votes_j for `count` children, whose factors are `step` floats apart."""
+    size = args[_OUT_DIM] * LANES
+    rows, whole = args[_OUT_CAPS] * size, size & -_FOUR
+    for j in range(args[_OUT_CAPS]):
+        for at in range(j * size, j * size + whole, _FOUR):
+            to = out + at
+            a, b, c, d = load(to), load(to + LANES), load(to + 2 * LANES), load(to + 3 * LANES)
+            for k in range(count):
+                factor, term = load(factors + (k * step + j * LANES)), votes + (k * rows + at)
+                a, b = a + factor * load(term), b + factor * load(term + LANES)
+                c, d = c + factor * load(term + 2 * LANES), d + factor * load(term + 3 * LANES)
+            store(to, a)
+            store(to + LANES, b)
+            store(to + 2 * LANES, c)
+            store(to + 3 * LANES, d)
+        for at in range(j * size + whole, (j + 1) * size, LANES):
+            a = load(out + at)
+            for k in range(count):
+                a = a + load(factors + (k * step + j * LANES)) * load(votes + (k * rows + at))
+            store(out + at, a)
 
 
 @subroutine(forceinline=True)
@@ -81,12 +103,10 @@ def _record(args: Any, child: int, block: int, temporary: Any) -> Any:
 
 
 @subroutine()
-def _fill_entry(args: Any, entry: Any, votes: Any, running: Any, grad: Any, place: int) -> None:
-    """One iteration's couplings, their logits' gradients and the gate's gradient."""
-    out_caps, out_dim = args[_OUT_CAPS], args[_OUT_DIM]
+def _close_entry(args: Any, entry: Any, place: int) -> None:
+    """From both agreements to the couplings, their logits' gradients and the gate's gradient."""
+    out_caps = args[_OUT_CAPS]
     grads = entry + out_caps * LANES
-    _agree(entry, votes, running, out_caps, out_dim)
-    _agree(grads, votes, grad, out_caps, out_dim)
     grad_gate = softmax_backward(entry, grads, LANES, out_caps, args[_LEAKY], _gate(args, place))
     store(grads + out_caps * LANES, grad_gate)
 
@@ -94,42 +114,51 @@ def _fill_entry(args: Any, entry: Any, votes: Any, running: Any, grad: Any, plac
 @subroutine()
 def _sweep_children(args: Any, task: int, block: int, offset: int, begin: int, end: int) -> None:
     in_dim, out_caps, out_dim, leaky = args[_IN_DIM], args[_OUT_CAPS], args[_OUT_DIM], args[_LEAKY]
-    rows = out_caps * out_dim
-    shape, at = (rows, LANES, in_dim), block * rows * LANES
-    running, grad = floats(args[_REST]) + at, floats(args[_REST + 1]) + at
-    total = floats(args[_REST + 2]) + (task * args[_BLOCKS] * rows * LANES + at)
+    rows, shape = out_caps * out_dim * LANES, (out_caps, out_dim, in_dim)
+    running, grad = floats(args[_REST]) + block * rows, floats(args[_REST + 1]) + block * rows
+    total = floats(args[_REST + 2]) + (task * args[_BLOCKS] + block) * rows
     votes = floats(args[_SCRATCH]) + task * args[_SCRATCH_SIZE]
-    temporary = votes + rows * LANES
+    temporary, step = votes + GROUP * rows, args[_RECORD_SIZE]
     kept, known = args[_REST + 3], args[_REST + 4]
+    queries = 2 if args[_REST + 1] else 1 if args[_REST] else 0
     # Kept votes lie in the order in which they are visited.
     before = (offset * args[_TYPES] + begin) * args[_BLOCKS] + block * (end - begin) - begin
     origin = integers(args[_STARTS])[block] + integers(args[_OFFSETS])[offset]
-    for kind in range(begin, end):
-        i, place = offset * args[_TYPES] + kind, origin + kind
-        weight = (floats(args[_WEIGHT]) + i * rows * in_dim, in_dim, 1)
-        child = floats(args[_CHILDREN]) + place * in_dim * LANES
-        if kept:
-            votes = floats(kept) + (before + kind) * rows * LANES
-        elif not args[_REST]:  # couplings are uniform, so the votes go straight into the sum
-            coupling = _gate(args, place) * splat(1 / (out_caps + leaky))
-            for d in range(in_dim):
-                store(temporary + d * LANES, load(child + d * LANES) * coupling)
-            matmul((total, LANES), weight, (temporary, LANES), shape, True)
-            continue
-        if not known:
-            matmul((votes, LANES), weight, (child, LANES), shape, False)
-        factors = temporary
-        if args[_REST + 1]:
-            entry = _record(args, i, block, temporary)
-            _fill_entry(args, entry, votes, running, grad, place)
-            factors = entry + out_caps * LANES
-        elif args[_REST]:
-            _agree(factors, votes, running, out_caps, out_dim)
-            softmax(factors, LANES, out_caps, leaky, _gate(args, place))
-        else:
-            for j in range(out_caps):
-                store(factors + j * LANES, _gate(args, place) * splat(1 / (out_caps + leaky)))
-        _add_scaled(total, factors, votes, out_caps, out_dim)
+    summed = not (kept or queries)  # Couplings are uniform, so the votes go straight into the sum.
+    for kind in range(begin, end if summed else begin):
+        weight = (
+            floats(args[_WEIGHT]) + (offset * args[_TYPES] + kind) * out_caps * out_dim * in_dim
+        )
+        child = floats(args[_CHILDREN]) + (origin + kind) * in_dim * LANES
+        coupling = _gate(args, origin + kind) * splat(1 / (out_caps + leaky))
+        for d in range(in_dim):
+            store(votes + d * LANES, load(child + d * LANES) * coupling)
+        vote(total, weight, votes, shape, temporary, running, grad, ADD)
+    for kind in range(begin, begin if summed else end, GROUP):
+        i, place, count = offset * args[_TYPES] + kind, origin + kind, min(GROUP, end - kind)
+        entries = _record(args, i, block, temporary)
+        votes = floats(kept) + (before + kind) * rows if kept else votes
+        for k in range(count):
+            own, entry = votes + k * rows, entries + k * step
+            weight = floats(args[_WEIGHT]) + (i + k) * out_caps * out_dim * in_dim
+            child = floats(args[_CHILDREN]) + (place + k) * in_dim * LANES
+            prefetch(child + GROUP * in_dim * LANES, in_dim * LANES)
+            prefetch(entry + GROUP * step, (2 * out_caps + 1) * LANES if args[_RECORDS] else 0)
+            if not known:
+                vote(own, weight, child, shape, entry, running, grad, queries)
+            for n in range(queries if known else 0):
+                _agree(entry + n * out_caps * LANES, own, grad if n else running, out_caps, out_dim)
+        for k in range(count):  # A loop of its own, in which the children's latencies overlap.
+            entry, gate = entries + k * step, _gate(args, place + k)
+            if queries == 2:
+                _close_entry(args, entry, place + k)
+            elif queries:
+                softmax(entry, LANES, out_caps, leaky, gate)
+            else:
+                for j in range(out_caps):
+                    store(entry + j * LANES, gate * splat(1 / (out_caps + leaky)))
+        factors = entries + (out_caps * LANES if queries == 2 else 0)
+        _add_scaled(args, total, factors, step, votes, count)
 
 
 def sweep(first: int, last: int, args: Any) -> None:
@@ -150,32 +179,31 @@ def sweep(first: int, last: int, args: Any) -> None:
                     _sweep_children(args, task, block, offset, kind, min(kind + args[_CHUNK], end))
 
 
-@subroutine()
+@subroutine(forceinline=True)
 def _vote_gradient(args: Any, at: int, out: Any, record: Any, place: int) -> None:
-    """The sum over iterations of c_ij times the gradient of s_j, plus b_ij's gradient times V_j."""
-    history, later = integers(args[_REST]), args[_REST + 1]
-    out_caps, out_dim = args[_OUT_CAPS], args[_OUT_DIM]
-    uniform, whole = _gate(args, place) * splat(1 / (out_caps + args[_LEAKY])), out_dim & -4
-    for j in range(out_caps):
-        for row in range(j * out_dim, j * out_dim + whole, 4):
-            term, to = floats(history[2 * later]) + (at + row * LANES), out + row * LANES
-            a, b = uniform * load(term), uniform * load(term + LANES)
-            c, d = uniform * load(term + 2 * LANES), uniform * load(term + 3 * LANES)
-            for k in range(2 * later):
-                factor = load(record + (k * out_caps + (k >> 1) + j) * LANES)
-                term = floats(history[k]) + (at + row * LANES)
-                a, b = a + factor * load(term), b + factor * load(term + LANES)
-                c, d = c + factor * load(term + 2 * LANES), d + factor * load(term + 3 * LANES)
-            store(to, a)
-            store(to + LANES, b)
-            store(to + 2 * LANES, c)
-            store(to + 3 * LANES, d)
-        for row in range(j * out_dim + whole, (j + 1) * out_dim):
-            a = uniform * load(floats(history[2 * later]) + (at + row * LANES))
-            for k in range(2 * later):
-                factor = load(record + (k * out_caps + (k >> 1) + j) * LANES)
-                a = a + factor * load(floats(history[k]) + (at + row * LANES))
-            store(out + row * LANES, a)
+    """The sum over iterations of c_ij times the gradient of s_j, plus b_ij's gradient times V_j.
+
+    A pass takes two iterations. If only one is left, the other gets factors of zero.
+    """
+    history, later, out_caps = integers(args[_REST]), args[_REST + 1], args[_OUT_CAPS]
+    size, half = args[_OUT_DIM] * LANES, out_caps * LANES
+    uniform = _gate(args, place) * splat(1 / (out_caps + args[_LEAKY]))
+    base, share = floats(history[2 * later]) + at, uniform
+    for part in range(0, 0 if later else out_caps * size, LANES):
+        store(out + part, share * load(base + part))
+    for first in range(0, later, 2):
+        second = min(first + 1, later - 1)
+        p, q = floats(history[2 * first]) + at, floats(history[2 * first + 1]) + at
+        r, s = floats(history[2 * second]) + at, floats(history[2 * second + 1]) + at
+        for j in range(out_caps):
+            one = record + (first * (2 * half + LANES) + j * LANES)
+            other, counts = one + (second - first) * (2 * half + LANES), splat(second - first)
+            a, b, c, d = load(one), load(one + half), load(other), load(other + half)
+            c, d = where(counts, c), where(counts, d)
+            for part in range(j * size, (j + 1) * size, LANES):
+                total = share * load(base + part) + a * load(p + part) + b * load(q + part)
+                store(out + part, total + c * load(r + part) + d * load(s + part))
+        base, share = out, splat(1)
 
 
 @subroutine()
@@ -200,12 +228,16 @@ def _finish_children(args: Any, task: int, block: int, offset: int, begin: int, 
         weight = floats(args[_WEIGHT]) + i * rows * in_dim
         child = floats(args[_CHILDREN]) + place * in_dim * LANES
         record = _record(args, i, block, temporary)
-        if missing or grad_gate:
-            shape = (rows, LANES, in_dim)
-            matmul((votes, LANES), (weight, in_dim, 1), (child, LANES), shape, False)
-        for step in range(missing):
+        prefetch(record + 2 * args[_RECORD_SIZE], args[_RECORD_SIZE] if args[_RECORDS] else 0)
+        prefetch(child + 2 * in_dim * LANES, in_dim * LANES)
+        prefetch(grad_children + (place + 2) * in_dim * LANES, in_dim * LANES)
+        prefetch(grad_weight + (i + 1) * rows * wide, 0 if block else rows * wide)
+        for step in range(max(missing, grad_gate != 0)):
             grad, running = floats(history[2 * step]) + at, floats(history[2 * step + 1]) + at
-            _fill_entry(args, record + step * entry, votes, running, grad, place)
+            shape, to = (out_caps, args[_OUT_DIM], in_dim), record + step * entry
+            vote(votes, weight, child, shape, to, running, grad, 2 if missing else 0)
+            if missing:
+                _close_entry(args, to, place)
         if grad_gate:
             _agree(agreement, votes, floats(history[2 * later]) + at, 1, rows)
             to = floats(grad_gate) + place * LANES
