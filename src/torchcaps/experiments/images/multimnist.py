@@ -47,7 +47,9 @@ _DEEP_TRUNK = {"channels": (32, 64, 128), "blocks": (2, 2, 2), "quick": True, "m
 _MINUTES, _LONGER, _LONGEST = 10, 45, 85
 # Of matrices for each place. On validation pairs, after two minutes, it beat 1 and 10.
 _CLASS_LR_FACTOR = 3.0
-_AUTHORS_DECODER_WEIGHT = 0.01  # That of their code, whose margin loss is a twentieth of ours.
+# After two minutes, 16 types were level with 8 on validation pairs, having seen fewer. The recipe's
+# rate and decay would forget within 1,000 steps, and this run takes over 30,000.
+_LONGEST_RUN = {"primary_types": 16, "recipe.lr": 3e-3, "recipe.weight_decay": 0.02}
 _PAIRS_PER_TEST_DIGIT = {"smoke": 1, "cpu": 2, "paper": 20}
 _SHOWN, _SEARCHED = 10, 2000
 
@@ -166,7 +168,7 @@ def _trials(setup: Setup) -> Iterator[Trial]:
         if name in (_ONCE, _ROUTED):
             cpu["set"] = {**cpu["set"], "class_lr_factor": _CLASS_LR_FACTOR}
         if (minutes, name) == (_LONGEST, _ROUTED):
-            cpu["set"]["reconstruction_weight"] = _AUTHORS_DECODER_WEIGHT
+            cpu["set"] |= _LONGEST_RUN
         deep = name in (_DEEP_CNN, _DEEP)
         if deep:
             types = {"primary_types": 16} if name == _DEEP else {}
@@ -207,7 +209,8 @@ EXPERIMENT = Experiment(
         "A pair counts as right if its two highest scores are its two classes.",
         "Training pairs are made anew at every step from 55,000 digits. The `cpu` budget trains "
         f"for {_MINUTES} minutes, again for {_LONGER}, and the paper's two networks for "
-        f"{_LONGEST}, then with the authors' decoder weight. The paper has 60 million pairs.",
+        f"{_LONGEST}, CapsNet then with 16 primary types and a lower rate. The paper has 60 "
+        "million pairs.",
         "The test pairs are fixed: 20,000 in the `cpu` budget and 200,000 in `paper`, for the "
         "paper's 10 million. The epoch is chosen by F1 on 5,000 fixed pairs of held-out digits.",
         "In the `cpu` budget the CNN has 3/16 of the paper's width, and CapsNet's class matrices, "

@@ -35,7 +35,8 @@ def choose(
     pixels = images[0] * space[0].outputs * space[1].outputs
     if min(space[0].outputs, space[1].outputs) < 1:
         return "direct"
-    if weight[1] == 1:  # with three channels torch's own measured faster
+    # With three channels and a small kernel, torch's own measured faster.
+    if weight[1] == 1 or (weight[1] <= 4 and min(weight[2:]) >= 7):
         worthwhile = weight[0] % 16 == 0 and pixels * weight[0] >= _PATCHES_FROM
         return "patches" if worthwhile else "direct"
     kernel, work = tuple(weight[2:]), pixels * math.prod(weight)

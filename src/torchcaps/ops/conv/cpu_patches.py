@@ -6,6 +6,7 @@ bias, multiplies, and rectifies while the result is in cache. Backward copies th
 each task sums a weight gradient of its own, and the sums are added in a fixed order.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchcaps.ops.conv.cpu_panels import from_panels, into_panels, pitch, times_panels, to_panels
+from torchcaps.ops.conv.plan import Axis
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel, round_up, task_count
-from torchcaps.ops.kernels.simd import LANES, floats, integers, load, maximum, splat, store, where
+from torchcaps.ops.kernels.simd import LANES, floats, load, maximum, prefetch, splat, store, where
 from torchcaps.ops.kernels.subroutines import subroutine
 
 _BLOCK = 64  # pixels
@@ -28,25 +30,29 @@ class PatchConv:
     def __init__(
         self, images: Tensor, shape: Sequence[int], stride: Sequence[int], padding: Sequence[int]
     ) -> None:
-        images = pad(images, (padding[1],) * 2 + (padding[0],) * 2).contiguous()
-        batch, channels, height, width = images.shape
-        places = torch.arange(channels * height * width, device="cpu").view(images.shape[1:])
-        taps = places[:, : shape[2], : shape[3]].flatten().contiguous()
-        corners = places[0, : height - shape[2] + 1 : stride[0], : width - shape[3] + 1 : stride[1]]
-        self.shape, self.depth = shape, len(taps) + 1
-        self.out_shape = (batch, *corners.shape, shape[0])
-        pixels = batch * corners.numel()
+        batch, channels, *sides = images.shape
+        down, across = (
+            Axis(*one, 1) for one in zip(sides, shape[2:], stride, padding, strict=True)
+        )
+        # A patch's rows are copied in whole vectors, so the last image needs room after it.
+        spare = -(-LANES // (sides[1] * channels))
+        edges = (0, 0, padding[1], padding[1], padding[0], padding[0] + spare)
+        images = pad(images.movedim(1, -1), edges).contiguous()
+        self.shape, self.depth = shape, math.prod(shape[1:]) + 1
+        self.out_shape = (batch, down.outputs, across.outputs, shape[0])
+        pixels, row = math.prod(self.out_shape[:3]), images.shape[2] * channels
         self.tasks = task_count(-(-pixels // _BLOCK))
-        size = _BLOCK * (round_up(self.depth, LANES) + pitch(shape[0]))
+        size = _BLOCK * (round_up(self.depth, LANES) + pitch(shape[0])) + LANES
         self.common = (
-            images, places.numel(), corners.contiguous(), corners.numel(), taps, self.depth,
+            images, images.shape[1] * row, row, down.outputs, across.outputs, self.depth,
             pixels, shape[0], self.tasks, workspace.empty(self.tasks, size), size,
+            stride[0] * row, stride[1] * channels, shape[2], shape[3] * channels,
         )  # fmt: skip
 
     def forward(self, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         """The result as (batch, height, width, channels)."""
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        matrix = to_panels(torch.cat([weight.flatten(1).T, bias[None]]))
+        matrix = to_panels(torch.cat([weight.permute(2, 3, 1, 0).flatten(0, 2), bias[None]]))
         out = workspace.empty(*self.out_shape)
         _patches(self.tasks, *self.common, matrix, out, None, relu)
         return out
@@ -56,32 +62,42 @@ class PatchConv:
         sums = workspace.zeros(self.tasks, self.shape[0] // LANES, self.depth, LANES)
         _patches(self.tasks, *self.common, sums, out.contiguous(), grad.contiguous(), relu)
         total = from_panels(sums.sum(0))
-        return total[:-1].T.contiguous().view(*self.shape), total[-1].clone()
+        grad_weight = grad.new_empty(self.shape)
+        moved = grad_weight.permute(2, 3, 1, 0)
+        moved.copy_(total[:-1].view(moved.shape))
+        return grad_weight, total[-1].clone()
 
 
 @subroutine()
 def _copy_patches(args: Any, patches: Any, start: int, count: int) -> None:
-    images, corners, taps, depth = floats(args[0]), integers(args[2]), integers(args[4]), args[5]
-    for pixel in range(start, start + count):
-        corner = images + (pixel // args[3] * args[1] + corners[pixel % args[3]])
-        patch = patches + (pixel - start) * depth
-        for tap in range(depth - 1):
-            patch[tap] = corner[taps[tap]]
+    down, across, depth, run = args[3], args[4], args[5], args[14]
+    image, y, x = start // (down * across), start // across % down, start % across
+    for pixel in range(count):
+        corner = floats(args[0]) + (image * args[1] + y * args[11] + x * args[12])
+        patch = patches + pixel * depth
+        for row in range(args[13]):
+            source, to = corner + row * args[2], patch + row * run
+            store(to, load(source))
+            for at in range(LANES, run, LANES):
+                store(to + at, load(source + at))
         patch[depth - 1] = 1
+        x += 1
+        if x == across:
+            x, y, image = 0, (0 if y + 1 == down else y + 1), image + (y + 1 == down)
 
 
 @Kernel
 def _patches(first: int, last: int, args: Any) -> None:
     """Go forward through `matrix` or, given a gradient, sum that of the matrix into it."""
     depth, pixels, channels, tasks = args[5], args[6], args[7], args[8]
-    matrix, grad, relu = floats(args[11]), args[13], args[14]
+    matrix, grad, relu = floats(args[15]), args[17], args[18]
     for task in range(first, last):
         passed, row = floats(args[9]) + task * args[10], channels | LANES
         patches = passed + _BLOCK * row
         end = pixels * (task + 1) // tasks
         for start in range(pixels * task // tasks, end, _BLOCK):
             count = min(_BLOCK, end - start)
-            out = floats(args[12]) + start * channels
+            out = floats(args[16]) + start * channels
             size = count * channels
             _copy_patches(args, patches, start, count)
             if not grad:
@@ -92,11 +108,12 @@ def _patches(first: int, last: int, args: Any) -> None:
                     store(out + at, maximum(splat(0), load(out + at)))
                 continue
             incoming = floats(grad) + start * channels
-            for pixel in range(count):
+            for pixel in range(count if relu else 0):
+                prefetch(out + (size + pixel * channels), channels)
                 for channel in range(0, channels, LANES):
                     at = pixel * channels + channel
-                    active = load(out + at) if relu else splat(1)
-                    store(passed + (pixel * row + channel), where(active, load(incoming + at)))
+                    value = where(load(out + at), load(incoming + at))
+                    store(passed + (pixel * row + channel), value)
             total, shape = matrix + task * depth * channels, (depth, channels, count)
-            ahead = (incoming + size, size)
-            into_panels(total, (patches, depth), (passed, row), shape, True, ahead)
+            rows = (passed, row) if relu else (incoming, channels)
+            into_panels(total, (patches, depth), rows, shape, True, (incoming + size, size))
