@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from torchcaps.experiments import text
 from torchcaps.experiments.experiment import Budget, Experiment, Setup, Trial, by_cell
 
-_LATE, _TUNED_LATE = "Capsule-B, tuned late", {"embeddings": "tuned", "recipe.frozen_epochs": 5}
+_LATE = "Capsule-B, tuned late"
+# On held-out training rows, longer training gained two points on TREC, and nothing on CR.
+_TUNED_LATE = {
+    "embeddings": "tuned",
+    "recipe.epochs": 14,
+    "recipe.frozen_epochs": 11,
+    "recipe.max_validation": 0,
+}
 
 
 def _trials(setup: Setup) -> Iterator[Trial]:
@@ -30,7 +37,8 @@ EXPERIMENT = Experiment(
     averaged=list(text.SETS)[:5],
     differences=(
         *text.DIFFERENCES,
-        f"{_LATE} is in no paper. It trains the word vectors too, from the sixth epoch on.",
+        f"{_LATE} is in no paper. It trains for 14 epochs, the word vectors too in the last "
+        "three, and holds out no rows for validation.",
         "Our copy of AG's News has a quarter of the training rows and no titles, so its figures "
         "cannot be compared with the paper's, and the mean leaves it out.",
         "Of the paper's figures, those of LSTM, BiLSTM and Capsule-A, and the CNNs' on AG's News, "
