@@ -61,7 +61,7 @@ def draw_split(
         elif name in dataset.splits:
             if fraction is not None:
                 warn(f"{option(key)} has no effect: the data brings its own {name} split.")
-        elif fraction != 0:
+        elif fraction or (fraction is None and (max_validation or name == "test")):
             pool = split["train"][~learned[split["train"]]]
             if len(pool):
                 quota = _quota(classes[pool], fraction * total if fraction else default, rng)
