@@ -54,6 +54,8 @@ def check(model, images):
         {},
         {"shape": (1, 27, 45), "num_classes": 1},
         {"shape": (2, 200, 131), "num_classes": 37, "iterations": 1},
+        {"primary_dim": 16, "class_dim": 21, "shape": (3, 24, 40), "iterations": 4},
+        {"primary_dim": 4, "class_dim": 5},
         {"row": "quick"},
         {"row": "narrow", "primary_dim": 6, "class_dim": 5, "num_classes": 17, "iterations": 4},
         {"row": "signal", "shape": (3, 1, 301)},

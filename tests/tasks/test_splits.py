@@ -187,3 +187,8 @@ def test_augmented_copies_of_a_picture(tmp_path, name, change):
     assert any("is a copy of test/a/00.jpg" in str(one.message) for one in caught)
     pictures = [re.search(r"(\d\d)(?:\.jpg|_[aj])", name)[1] for name in dataset.names]
     assert not parted(split, pictures)
+
+
+def test_a_cap_of_zero_holds_out_nothing_unless_a_share_is_given():
+    assert not len(draw_split(make([80, 20]), DataOptions(), 0, 0)["validation"])
+    assert len(draw_split(make([80, 20]), DataOptions(val_fraction=0.1), 0, 0)["validation"]) == 10

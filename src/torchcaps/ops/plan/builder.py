@@ -15,7 +15,7 @@ from torchcaps.ops.conv import cpu_winograd
 from torchcaps.ops.conv.cpu_panels import to_panels
 from torchcaps.ops.conv.cpu_planes import to_planes
 from torchcaps.ops.kernels.launch import round_up
-from torchcaps.ops.kernels.simd import LANES
+from torchcaps.ops.kernels.simd import HALF, LANES
 from torchcaps.ops.plan import UnplannableError, cpu_capsules, cpu_maps
 from torchcaps.ops.plan.program import Buffer, Call, Each, Program
 
@@ -152,10 +152,16 @@ class Builder:
         (children, in_dim), (*own, classes, dim, _) = x.shape, weight.shape
         fits = own in ([], [children]) and (classes, weight.shape[-1]) == (out.shape[0], in_dim)
         self.require(fits and start + dim <= out.shape[1], "a capsule layer does not fit")
-        wide = round_up(classes, LANES)
-        matrices = pad(weight.transpose(-1, -3), (0, wide - classes)).contiguous()
-        absent = pad(weight.new_zeros(classes), (0, wide - classes), value=-math.inf)
-        scratch = Buffer(((children + 2) * (dim + 1), wide), False)
-        sizes = (children, in_dim, classes, wide, dim, bool(own), iterations, out.shape[1], start)
-        arguments = (Each(), x, out, gain, matrices, absent, scratch, float(constant), *sizes)
-        self._calls.append((cpu_capsules.route, arguments))
+        if own or in_dim % HALF:
+            kernel, wide = cpu_capsules.route, round_up(classes, LANES)
+            turned = weight.expand(children, -1, -1, -1).transpose(-1, -3)
+            absent = pad(weight.new_zeros(classes), (0, wide - classes), value=-math.inf)
+            constants = pad(turned, (0, wide - classes)).contiguous(), absent
+            floats = (children + 2) * (dim + 1) * wide
+        else:
+            kernel, wide = cpu_capsules.route_shared, round_up(children, LANES)
+            constants = weight, pad(weight.mT, (0, -dim % LANES)).contiguous()
+            floats = (in_dim + classes) * wide + 2 * classes * in_dim + round_up(dim, LANES)
+        sizes = (children, in_dim, classes, dim, iterations, out.shape[1], start, wide)
+        arguments = (x, out, gain, *constants, Buffer((floats,), False), float(constant), *sizes)
+        self._calls.append((kernel, (Each(), *arguments)))

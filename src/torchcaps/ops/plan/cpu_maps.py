@@ -15,10 +15,13 @@ def pixels(first: int, last: int, args: Any) -> None:
     for example in range(args[0]):
         for y in range(height):
             out = floats(args[2]) + ((example * tall + y + args[8]) * wide + args[9]) * channels
-            for channel in range(channels):
-                row = floats(args[1]) + ((example * channels + channel) * height + y) * width
+            row, plane = floats(args[1]) + (example * channels * height + y) * width, height * width
+            for x in range(width if channels == 3 else 0):  # The compiler vectorises this.
+                red, green, blue = row[x], row[plane + x], row[2 * plane + x]
+                out[3 * x], out[3 * x + 1], out[3 * x + 2] = red, green, blue
+            for channel in range(0 if channels == 3 else channels):
                 for x in range(width):
-                    out[x * channels + channel] = row[x]
+                    out[x * channels + channel] = row[channel * plane + x]
 
 
 @Kernel
