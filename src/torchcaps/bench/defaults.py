@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchcaps.bench.speed import compare
+from torchcaps.bench.speed import compare, taped
 from torchcaps.export import export_onnx
 from torchcaps.models import create_model, model_class
 from torchcaps.ops.backend import use_backend
 from torchcaps.training import train
-from torchcaps.training.taped import REHEARSALS, Taped
 
 _Times = dict[str, dict[str, float]]
 
@@ -38,19 +37,11 @@ def step(name: str, row: str, shape: Sequence[int], classes: int) -> Callable[[]
     return take
 
 
-def _taped(take: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """The step as `train` repeats it."""
-    taped = Taped(take)
-    for _ in range(REHEARSALS + 1):
-        taped()
-    return taped
-
-
 def _against_reference(name: str, take: Callable[[], Tensor], rounds: int) -> _Times:
     plain = use_backend("reference")(take)
     return {
         f"{name}, in your own loop": compare(plain, take, rounds, warm_up=1),
-        f"{name}, in train": compare(plain, _taped(take), rounds, warm_up=1),
+        f"{name}, in train": compare(plain, taped(take), rounds, warm_up=1),
     }
 
 
@@ -75,7 +66,7 @@ def segmentation(rounds: int) -> _Times:
 
 def many_classes(rounds: int) -> _Times:
     """The image default with many classes, against itself with ten. Here a low ratio is good."""
-    steps = {n: _taped(step("mff-capsnet", "quick", (3, 32, 32), n)) for n in (10, 100, 1000)}
+    steps = {n: taped(step("mff-capsnet", "quick", (3, 32, 32), n)) for n in (10, 100, 1000)}
     return {
         f"quick step with {n} classes, against 10": compare(steps[n], steps[10], rounds)
         for n in (100, 1000)

@@ -14,6 +14,7 @@ from torchcaps.functional import dynamic_routing, margin_loss
 from torchcaps.models import create_model, model_class
 from torchcaps.nn import ConvCaps1d, TypeConvCaps2d
 from torchcaps.ops.backend import use_backend
+from torchcaps.training.taped import REHEARSALS, Taped
 
 _LEAST_SECONDS = 1.5  # quick cases get more rounds
 
@@ -70,9 +71,18 @@ def compare(
     return {"yardstick_ms": slow, "torchcaps_ms": fast, "ratio": slow / fast}
 
 
-def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> None:
+def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     out = function(*tensors)
     torch.autograd.grad(out, tensors, torch.ones_like(out))
+    return out
+
+
+def taped(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """The step as `train` repeats it."""
+    repeat = Taped(lambda: step().detach().sum())  # A large result would hold the tape's memory.
+    for _ in range(REHEARSALS + 1):
+        repeat()
+    return repeat
 
 
 def routing(rounds: int) -> dict[str, dict[str, float]]:
@@ -83,12 +93,14 @@ def routing(rounds: int) -> dict[str, dict[str, float]]:
         theirs = partial(forward_and_backward, yardstick.route, *tensors)
         ours = partial(forward_and_backward, dynamic_routing, *tensors)
         results[f"routing {shape}"] = compare(theirs, ours, rounds)
+        if shape in SHAPES[-2:]:  # In these, Python takes a third of the time.
+            results[f"routing {shape}, in train"] = compare(theirs, taped(ours), rounds)
     name, sides = text_sides()
     results[name] = compare(*sides, rounds)
     return results
 
 
-def text_sides() -> tuple[str, tuple[Callable[[], None], Callable[[], None]]]:
+def text_sides() -> tuple[str, tuple[Callable[[], Tensor], Callable[[], Tensor]]]:
     """A text capsule convolution, forward and backward: its name, the yardstick's and ours."""
     layer = ConvCaps1d(32, 16, 16, 16, 3)
     tensors = yardstick.squash(0.3 * torch.randn(25, 48, 32, 16)).requires_grad_(), layer.weight
@@ -148,7 +160,7 @@ def compiled(rounds: int) -> dict[str, dict[str, float]]:
     }
 
 
-def type_conv_step(side: int = 128) -> Callable[[], None]:
+def type_conv_step(side: int = 128) -> Callable[[], Tensor]:
     """SegCaps's second capsule layer, forward and backward, on two maps."""
     layer = TypeConvCaps2d(2, 16, 4, 16, 5, padding=2)
     capsules = yardstick.squash(0.3 * torch.randn(2, side, side, 2, 16)).requires_grad_()

@@ -156,7 +156,7 @@ class CapsNet(ReconstructingModel):
             for side in self._map
         ]
         self.standardise, self.dropout = standardise, make_dropout(dropout)
-        self.reconstruction_weight = reconstruction_weight
+        self.reconstruction_weight, self.adapts = reconstruction_weight, init == "scaled"
         self.conv = nn.Conv2d(channels, conv_channels, kernel_size, padding=self._pads[0])
         # The authors' code divides by the number of types, as one step of uniform routing would.
         self.primary = PrimaryCaps2d(

@@ -11,17 +11,26 @@ from torch.nn.functional import interpolate
 from torchcaps.errors import TorchcapsError
 from torchcaps.ops.targets import multi_hot
 
+_LEAST_LEVEL = 0.01
+
 
 class Decoder(nn.Module):
     """Blanks all capsules but the chosen classes', so that position tells it the class.
 
     Without `by_class` it sees only their sum, and so has no weights for each class.
+    It draws at one `shrink`-th of each side, and enlarges the drawing.
     """
 
     def __init__(
-        self, classes: int, dim: int, image_shape: Sequence[int], by_class: bool = True
+        self,
+        classes: int,
+        dim: int,
+        image_shape: Sequence[int],
+        by_class: bool = True,
+        shrink: int = 1,
     ) -> None:
         super().__init__()
+        self.shrink = shrink
         self.by_class, self.inputs = by_class, classes * dim if by_class else dim
         self.capsule_shape, self.image_shape = (classes, dim), tuple(image_shape)
 
@@ -40,6 +49,21 @@ class Decoder(nn.Module):
     def _draw(self, masked: Tensor) -> Tensor:
         raise NotImplementedError
 
+    @torch.no_grad()
+    def start_at(self, levels: Tensor) -> None:
+        """Make its first drawings about as bright as `levels`, which has one for each channel.
+
+        From mid-grey, dark or bright images drive the sigmoid so far that it never comes back.
+        """
+        match [*getattr(self, "layers", ())]:
+            case [*_, nn.Module(bias=Tensor() as bias), nn.Sigmoid()]:
+                bias.view(len(levels), -1).copy_(levels.logit(_LEAST_LEVEL)[:, None])
+
+    def _enlarged(self, drawn: Tensor) -> Tensor:
+        if self.shrink > 1:
+            drawn = interpolate(drawn, scale_factor=self.shrink, mode="bilinear")
+        return drawn[..., : self.image_shape[1], : self.image_shape[2]].contiguous()
+
 
 class DenseDecoder(Decoder):
     """Sabour, Frosst and Hinton (2017), Fig. 2."""
@@ -51,15 +75,18 @@ class DenseDecoder(Decoder):
         widths: Sequence[int],
         image_shape: Sequence[int],
         by_class: bool = True,
+        shrink: int = 1,
     ) -> None:
-        super().__init__(classes, dim, image_shape, by_class)
+        super().__init__(classes, dim, image_shape, by_class, shrink)
+        self.drawn_shape = (image_shape[0], *(-(-side // shrink) for side in image_shape[1:]))
+        sizes = [self.inputs, *widths, math.prod(self.drawn_shape)]
         layers: list[nn.Module] = []
-        for before, after in itertools.pairwise([self.inputs, *widths, math.prod(image_shape)]):
+        for before, after in itertools.pairwise(sizes):
             layers += [nn.Linear(before, after), nn.ReLU()]
         self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 
     def _draw(self, masked: Tensor) -> Tensor:
-        return self.layers(masked).unflatten(1, self.image_shape)
+        return self._enlarged(self.layers(masked).unflatten(1, self.drawn_shape))
 
 
 class TransposedDecoder(Decoder):
@@ -67,7 +94,6 @@ class TransposedDecoder(Decoder):
 
     Args:
         channels: Of the small map, and of the first three convolutions, of strides 1, 2 and 2.
-        shrink: Draw at this fraction of each side, and enlarge the drawing.
     """
 
     def __init__(
@@ -79,8 +105,7 @@ class TransposedDecoder(Decoder):
         shrink: int = 1,
         by_class: bool = True,
     ) -> None:
-        super().__init__(classes, dim, image_shape, by_class)
-        self.shrink = shrink
+        super().__init__(classes, dim, image_shape, by_class, shrink)
         self.seed_shape = (channels[0], *(-(-side // (4 * shrink)) for side in image_shape[1:]))
         self.dense = nn.Linear(self.inputs, math.prod(self.seed_shape))
         layers: list[nn.Module] = []
@@ -91,7 +116,5 @@ class TransposedDecoder(Decoder):
 
     def _draw(self, masked: Tensor) -> Tensor:
         channels, *space = self.seed_shape
-        drawn = self.layers(self.dense(masked).unflatten(1, (*space, channels)).permute(0, 3, 1, 2))
-        if self.shrink > 1:
-            drawn = interpolate(drawn, scale_factor=self.shrink, mode="bilinear")
-        return drawn[..., : self.image_shape[1], : self.image_shape[2]].contiguous()
+        seed = self.dense(masked).unflatten(1, (*space, channels)).permute(0, 3, 1, 2)
+        return self._enlarged(self.layers(seed))

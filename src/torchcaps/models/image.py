@@ -81,6 +81,7 @@ class ReconstructingModel(ImageModel):
     decoder: Decoder | None
     reconstruction_weight: float
     redrawn_share = 1.0
+    adapts = True  # False keeps a publication's initial weights.
 
     def __init__(
         self,
@@ -109,6 +110,10 @@ class ReconstructingModel(ImageModel):
         count = len(out.reconstruction)
         error = (out.reconstruction - batch.inputs[:count]).square().sum() / count
         return loss + self.reconstruction_weight * error
+
+    def suit_initial_weights(self, inputs: Tensor) -> None:
+        if isinstance(self.decoder, Decoder) and self.adapts:
+            self.decoder.start_at(inputs.mean((0, 2, 3)))
 
     def can_decode(self) -> bool:
         return self.decoder is not None

@@ -39,7 +39,7 @@ from torchcaps.ops.sizes import check_positive
 
 _PRIMARY_KERNELS = (8, 4, 2)  # Equal to their strides, so that all branches have one grid.
 _DECODER_CHANNELS = (64, 64, 32, 16)
-_DENSE_DECODER = (512, 1024)
+_DENSE_DECODER, _THIN_DECODER = (512, 1024), (128,)
 _SE_REDUCTION = 16
 _PRIMARY_GAIN = 2.0
 _MOST_PLANNED_CLASSES = 64  # A plan reads the class matrices anew for each example.
@@ -120,7 +120,7 @@ class MFFCapsNet(ReconstructingModel):
         residual: False removes the trunk's shortcuts.
         fusion: False keeps the deepest branch alone.
         se: False gives every branch the weight 1.
-        decoder_layers: `dense` is CapsNet's decoder.
+        decoder_layers: `dense` is CapsNet's decoder. `thin` has one small hidden layer.
         init: `scaled` derives the capsule layers' initial weights from the sizes, and keeps the
             primary capsules from saturating at a high learning rate. `paper` does neither.
     """
@@ -146,7 +146,7 @@ class MFFCapsNet(ReconstructingModel):
         fusion: bool = True,
         se: bool = True,
         decoder: bool = True,
-        decoder_layers: Literal["transposed", "dense"] = "transposed",
+        decoder_layers: Literal["transposed", "dense", "thin"] = "transposed",
         reconstruction_weight: float = 0.0005,
         init: Literal["scaled", "paper"] = "scaled",
         **margins: float,
@@ -161,7 +161,7 @@ class MFFCapsNet(ReconstructingModel):
         if len(channels) != 3 or min(channels) < 1:
             raise TorchcapsError(f"channels must be 3 positive numbers; got {list(channels)}")
         channels = [scaled(count, width) for count in channels]
-        self.plans = Plans()
+        self.plans, self.adapts = Plans(), init == "scaled"
         self.trunk = self._make_trunk(channels, blocks, residual)
         axes = self.trunk.axes
         grid = PrimaryCaps3d if axes == 3 else PrimaryCaps2d
@@ -188,12 +188,15 @@ class MFFCapsNet(ReconstructingModel):
             self.branches.append(_Branch(primary, classes, se, pool))
         self.reconstruction_weight, self.decoder = reconstruction_weight, None
         joined, by_class = class_dim * len(self.branches), not self.short_list
-        decoder = decoder and axes < 3
+        decoder, shrink = decoder and axes < 3, self.trunk.shrink
         if decoder and decoder_layers == "dense":
             self.decoder = DenseDecoder(num_classes, joined, _DENSE_DECODER, input_shape, by_class)
+        elif decoder and decoder_layers == "thin":
+            self.decoder = DenseDecoder(
+                num_classes, joined, _THIN_DECODER, input_shape, by_class, shrink
+            )
         elif decoder:
             maps = [scaled(count, width) for count in _DECODER_CHANNELS]
-            shrink = self.trunk.shrink
             self.decoder = TransposedDecoder(
                 num_classes, joined, maps, input_shape, shrink, by_class
             )

@@ -62,7 +62,9 @@ class MFFVariant(MFFCapsNet):
         },
     }
     recipes: ClassVar[Mapping[str, Recipe]] = {
-        "quick": replace(trunk_recipes.QUICK, arguments={"preset": "quick"}),
+        "quick": replace(
+            trunk_recipes.QUICK, arguments={"preset": "quick", "decoder_layers": "thin"}
+        ),
         "few-images": replace(trunk_recipes.FEW_IMAGES, arguments={"preset": "few-images"}),
         "signal": replace(trunk_recipes.SIGNAL, arguments=_SHALLOW),
         "volume": replace(

@@ -1,0 +1,30 @@
+"""Decoders learn to draw, whatever the images' brightness."""
+
+import numpy as np
+import pytest
+import torch
+
+import torchcaps
+
+pytestmark = pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
+CAPSNET = {"model": "capsnet", "set": {"conv_channels": 16, "primary_types": 2}}
+
+
+@pytest.mark.parametrize(
+    ("options", "on_white"),
+    [({}, False), ({"recipe": "quick"}, True), (CAPSNET, False), (CAPSNET, True)],
+)
+def test_thin_strokes_are_drawn_better_than_by_their_mean(options, on_white, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(320) % 4
+    images = np.zeros((len(labels), 1, 28, 28), np.uint8)
+    for (image,), label, (top, left) in zip(
+        images, labels, rng.integers(0, 2, (320, 2)), strict=True
+    ):
+        image[3 + 5 * label + top :][:2, 4 + left : 20 + left] = 255
+    images = 255 - images if on_white else images
+    usual = {"epochs": 12, "batch_size": 32, "augment": "none", "device": "cpu"}
+    model = torchcaps.train((images, labels), out=tmp_path, **usual, **options).model.eval()
+    inputs = torch.from_numpy(images) / 255
+    with torch.no_grad():
+        error = (model.decode(model(inputs).capsules) - inputs).square().mean()
+    assert error < 0.8 * inputs.var(0).mean()
