@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from torchcaps.ops import torch_private
 
@@ -112,3 +113,17 @@ def test_operators_that_write():
     assert torch_private.with_out(aten.zeros.default) == (aten.zeros.out, ["size"], ["out"])
     assert torch_private.with_out(aten.max.dim)[2] == ["max", "max_values"]
     assert torch_private.with_out(aten.view.default) is None
+
+
+@pytest.mark.parametrize(
+    "watch",
+    [
+        lambda: torch.nn.modules.module.register_module_full_backward_pre_hook(print),
+        lambda: register_optimizer_step_post_hook(print),
+        lambda: torch.device("cpu"),
+    ],
+)
+def test_what_watches_training(watch):
+    with watch():
+        assert torch_private.is_training_watched()
+    assert not torch_private.is_training_watched()

@@ -28,3 +28,17 @@ def test_thin_strokes_are_drawn_better_than_by_their_mean(options, on_white, tmp
     with torch.no_grad():
         error = (model.decode(model(inputs).capsules) - inputs).square().mean()
     assert error < 0.8 * inputs.var(0).mean()
+
+
+def test_init_starts_a_new_decoder_so_too_and_keeps_a_trained_one(tmp_path):
+    def level(brightness, out, **options):
+        noise = np.random.default_rng(0).uniform(-0.05, 0.05, (40, 1, 28, 28))
+        data = ((255 * (brightness + noise)).astype(np.uint8), np.arange(40) % 2)
+        usual = {"epochs": 1, "lr": 1e-9, "device": "cpu", "out": tmp_path / out}
+        model = torchcaps.train(data, **usual, **options).model
+        return model.decoder and model.decoder.layers[-2].bias.sigmoid().mean().item()
+
+    level(0.1, "bare", model="capsnet", set={**CAPSNET["set"], "decoder": False})
+    dark = level(0.1, "dark", init=tmp_path / "bare", set={"decoder": True})
+    assert dark == pytest.approx(0.1, abs=0.01)
+    assert level(0.8, "bright", init=tmp_path / "dark") == pytest.approx(dark)

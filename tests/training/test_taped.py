@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import torchcaps
 from torchcaps.models.cnn import CNN
 from torchcaps.ops.tape import Tape
+from torchcaps.training.step import Step
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchcaps.TorchcapsWarning")
 RNG, LABELS = np.random.default_rng(0), np.arange(20) % 2
@@ -82,3 +84,22 @@ def test_a_users_model_is_called_at_every_step(train):
 
     Counting.recipes = {"default": CNN.recipes["small"]}
     assert not train(IMAGES, 1, model=Counting)[2] and sum(steps) == 8
+
+
+def test_a_global_hook_sees_every_step(train):
+    steps = []
+    with register_optimizer_step_pre_hook(lambda *_: steps.append(1)):
+        assert not train(IMAGES, 1, model="capsnet", set=CAPSNET)[2] and len(steps) == 8
+
+
+def test_gradients_that_a_failed_recording_left_do_not_count(train, monkeypatch):
+    clean, call = train(IMAGES, 998, model="capsnet", set=CAPSNET)[0], Step.__call__
+
+    def after_a_failure(step, *arguments):
+        for weight in step._loss.parameters():
+            weight.grad = torch.ones_like(weight)
+        return call(step, *arguments)
+
+    monkeypatch.setattr(Step, "__call__", after_a_failure)
+    weights = train(IMAGES, 999, model="capsnet", set=CAPSNET)[0]
+    torch.testing.assert_close(weights, clean, rtol=0, atol=0)

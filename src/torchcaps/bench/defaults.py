@@ -47,7 +47,7 @@ def _against_reference(name: str, take: Callable[[], Tensor], rounds: int) -> _T
 
 def images(rounds: int) -> _Times:
     """The defaults for many and for few images, against the reference backend."""
-    results = {}
+    results: _Times = {}
     for row, side in (("quick", 32), ("few-images", 64)):
         take = step("mff-capsnet", row, (3, side, side), 10)
         results |= _against_reference(f"{row} step on 3x{side}x{side}", take, rounds)
@@ -56,7 +56,7 @@ def images(rounds: int) -> _Times:
 
 def segmentation(rounds: int) -> _Times:
     """Against the reference backend."""
-    results = {}
+    results: _Times = {}
     for name in ("ucaps", "unet"):
         for row, shape in (("default", (3, 128, 128)), ("volume", (1, 48, 48, 48))):
             take, size = step(name, row, shape, 3), "x".join(map(str, shape))

@@ -211,9 +211,6 @@ class Model(nn.Module, ABC):
         """Put a pretrained encoder's weights in place."""
         raise TorchcapsError(f"{type(self).__name__} takes no backbone")
 
-    def suit_initial_weights(self, inputs: Tensor) -> None:
-        """`train` calls this with the first batch, unless it starts from an earlier run."""
-
     def fit_directly(self, batches: Iterable[Tensor], present: np.ndarray, *, keep: bool) -> None:
         """Solve for the weights that gradients do not train, before the first step.
 

@@ -111,7 +111,8 @@ class ReconstructingModel(ImageModel):
         error = (out.reconstruction - batch.inputs[:count]).square().sum() / count
         return loss + self.reconstruction_weight * error
 
-    def suit_initial_weights(self, inputs: Tensor) -> None:
+    def start_decoder(self, inputs: Tensor) -> None:
+        """Suit a fresh decoder's weights to a batch of the images that it is to draw."""
         if isinstance(self.decoder, Decoder) and self.adapts:
             self.decoder.start_at(inputs.mean((0, 2, 3)))
 

@@ -6,6 +6,7 @@ only while it plays. It thus needs about as much memory as the function did.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ _UNFILLED = (_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty
              _aten.new_empty_strided)  # fmt: skip
 _COPIES = (_aten.clone, _aten._to_copy)
 _READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+_recording = threading.Lock()  # Torch keeps some of a mode's state for the whole process.
 
 
 class _Reads(TorchFunctionMode):
@@ -55,7 +57,7 @@ class Tape(torch_private.Recorder):
 
     def record(self, function: Callable[[], Tensor]) -> Tensor:
         """Call `function`. Playing fills its result anew."""
-        with _Reads(self), self:
+        with _recording, _Reads(self), self:
             result = function()
         return result if self.obstacle else self._alias(result)
 
@@ -113,7 +115,8 @@ class Tape(torch_private.Recorder):
             result = _mapped(lambda one: moved.get(id(one), one), result)
             outs = _mapped(self._alias, result)
             if filled:
-                self.add(_refill(op, *_mapped(self._alias, (args, kwargs)), outs))
+                args, kwargs = _mapped(self._alias, (args, kwargs))
+                self.add(_refill(op, args, kwargs, outs))
         elif torch_private.writes(op) and torch.Tag.inplace_view not in op.tags:
             args, kwargs = _mapped(self._alias, (args, kwargs))
             self.add(functools.partial(op, *args, **kwargs))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -89,6 +90,14 @@ def has_hooks(module: torch.nn.Module) -> bool:
 def has_global_hooks() -> bool:
     """Whether a hook sees what goes into or comes out of every module."""
     return bool(modules._global_forward_hooks or modules._global_forward_pre_hooks)
+
+
+def is_training_watched() -> bool:
+    """Whether a mode or a global hook expects to see any part of a training step."""
+    backward = modules._global_backward_hooks or modules._global_backward_pre_hooks
+    stepping = _global_optimizer_pre_hooks or _global_optimizer_post_hooks
+    modes = has_dispatch_mode() or torch._C._is_torch_function_mode_enabled()
+    return bool(modes or has_global_hooks() or backward or stepping)
 
 
 class ModuleState(NamedTuple):

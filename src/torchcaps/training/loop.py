@@ -191,8 +191,6 @@ class Trainer:
                 self._clock.last_fit_seconds = monotonic() - began
         seed_step(self._plan.config.seed, state.step + 1, self._device)
         inputs = upload(self._store.training_batch(indices), self._device)
-        if state.step == 0 and self._settings.init is None:
-            self._model.suit_initial_weights(inputs)
         targets = self._plan.task.step_targets(self._plan.dataset.targets[indices])
         target = upload(torch.from_numpy(targets), self._device)
         state.lr = learning_rate(self._settings.recipe, state.step, self._midpoint)

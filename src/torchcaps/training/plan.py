@@ -18,6 +18,7 @@ from torchcaps.inference.device import choose_device
 from torchcaps.inference.scoring import BATCH_SIZE
 from torchcaps.kinds import Fitted, Kind, Preprocessing, Store, kind_named
 from torchcaps.models import Model, ModelSpec, Recipe, check_routing, model_class
+from torchcaps.models.image import ReconstructingModel
 from torchcaps.models.pretrained import ENCODER_FILE
 from torchcaps.models.pretrained.architectures import AUTO, MEGABYTES, MULTILINGUAL
 from torchcaps.models.recipe import choose_recipe
@@ -32,6 +33,7 @@ from torchcaps.validation import as_json
 # Below this many, a pretrained encoder helps more than any choice of model.
 FEW_EXAMPLES = 2000
 # The most input values for `Model.fit_directly`. Each takes about 60 bytes while it is solved.
+_SAMPLED_IMAGES = 32
 _MOST_SOLVED = 40_000_000
 
 
@@ -116,6 +118,9 @@ class Plan:
             model.load_vectors(*map(torch.from_numpy, self.fitted.vectors))
         if model.takes_backbone:
             model.load_encoder(load(self.fitted.files[ENCODER_FILE]))
+        if isinstance(model, ReconstructingModel) and model.can_decode():
+            train = self.split["train"]
+            model.start_decoder(self.store.batch(train[:: len(train) // _SAMPLED_IMAGES + 1]))
         if self.earlier:
             self.earlier.copy_weights(model, self.fitted, self.task.outputs)
         return model

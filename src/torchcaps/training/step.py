@@ -79,7 +79,6 @@ class Step:
                 self._replayed = Replayed(take)
             elif self._device.type == "cpu" and precision == torch.float32 and ours:
                 self._replayed = Taped(take)
-        optimizer.zero_grad()
 
     def __call__(self, inputs: Tensor, target: Tensor, progress: float) -> Tensor:
         """This process's part of the batch's mean loss, on the device."""
@@ -99,6 +98,7 @@ class Step:
             examples = tuple(one[rank::size] if share else one[:1] for one in examples)
             seed = self._generator.initial_seed() + 1 + rank
             self._generator.manual_seed(seed)  # Each process drops out other units.
+        self._optimizer.zero_grad()  # A recording that failed may have left gradients.
         mixed = self._precision != torch.float32
         precision = self._precision if mixed else None
         # Recorded steps need fixed shapes, and processes average dense gradients.

@@ -37,8 +37,7 @@ class Taped:
         self._recordings: dict[object, _Recording] = {}
 
     def __call__(self, *arguments: Tensor) -> Tensor:
-        watched = torch_private.has_dispatch_mode() or torch_private.has_global_hooks()
-        if watched or backend.resolve() == "reference":
+        if torch_private.is_training_watched() or backend.resolve() == "reference":
             return self._step(*arguments)
         shapes = tuple((one.shape, one.stride(), one.dtype) for one in arguments)
         if recording := self._recordings.get(shapes):
