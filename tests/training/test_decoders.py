@@ -32,8 +32,8 @@ def test_thin_strokes_are_drawn_better_than_by_their_mean(options, on_white, tmp
 
 def test_init_starts_a_new_decoder_so_too_and_keeps_a_trained_one(tmp_path):
     def level(brightness, out, **options):
-        noise = np.random.default_rng(0).uniform(-0.05, 0.05, (40, 1, 28, 28))
-        data = ((255 * (brightness + noise)).astype(np.uint8), np.arange(40) % 2)
+        lit = np.random.default_rng(0).random((40, 1, 28, 28)) < brightness
+        data = (255 * lit.astype(np.uint8), np.arange(40) % 2)
         usual = {"epochs": 1, "lr": 1e-9, "device": "cpu", "out": tmp_path / out}
         model = torchcaps.train(data, **usual, **options).model
         return model.decoder and model.decoder.layers[-2].bias.sigmoid().mean().item()

@@ -33,8 +33,8 @@ from torchcaps.validation import as_json
 # Below this many, a pretrained encoder helps more than any choice of model.
 FEW_EXAMPLES = 2000
 # The most input values for `Model.fit_directly`. Each takes about 60 bytes while it is solved.
-_SAMPLED_IMAGES = 32
 _MOST_SOLVED = 40_000_000
+_SAMPLED_IMAGES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
