@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -48,7 +50,8 @@ def test_real_budgets_name_real_settings(name, budget):
         recipe = recipes[
             choose_recipe(recipes, options.recipe, **data, vectors=False, finetune=False)
         ]
-        resolve_arguments(options.model, {**recipe.arguments, **options.set})
+        resolve_arguments(options.model, {**recipe.arguments, **options.model_arguments()})
+        replace(recipe, **options.recipe_changes())
 
 
 def test_folds_of_few_images_test_each_image_once():

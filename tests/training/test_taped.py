@@ -74,7 +74,7 @@ def test_the_same_bits(name, train):
     torch.testing.assert_close(taped, called, rtol=0, atol=0)
 
 
-def test_a_users_model_is_called_at_every_step(train):
+def test_a_users_model_is_called_at_every_step(train, own_registry):
     steps = []
 
     class Counting(CNN):
