@@ -44,7 +44,7 @@ class Recorder(TorchDispatchMode):
 
 def recorder() -> Any:
     """The `Recorder` that watches this thread alone, if one does."""
-    alone = torch._C._len_torch_dispatch_stack() == 1
+    alone = not torch.compiler.is_compiling() and torch._C._len_torch_dispatch_stack() == 1
     return (
         mode if alone and isinstance(mode := torch._C._get_dispatch_stack_at(0), Recorder) else None
     )
