@@ -16,6 +16,7 @@ import torchcaps
 from torchcaps.models import create_model, model_class
 from torchcaps.nn import DynamicRouting
 from torchcaps.ops.backend import use_backend
+from torchcaps.ops.kernels import workspace
 from torchcaps.ops.plan.program import Program
 
 
@@ -190,3 +191,11 @@ def test_a_classifier_plans_from_its_third_call(replays, tmp_path):
         counts.append(len(replays))
     assert counts == [0, 0, 1]
     torch.testing.assert_close(found[0], found[2])
+
+
+def test_a_plan_keeps_no_buffer_that_a_tape_may_need(replays, monkeypatch):
+    taken, take = [], workspace._take
+    monkeypatch.setattr(workspace, "_take", lambda size: taken.append(take(size)) or taken[-1])
+    model, images = made(row="quick")
+    model(images)
+    assert replays and taken and workspace.claim(taken)

@@ -105,7 +105,9 @@ class Builder:
         self.require(fits and (addend or out).shape == out.shape, "a convolution does not fit")
         if (*kernel, *stride, *skip, channels % LANES) == (3, 3, 1, 1, 0, 0, 0):
             blocks = cpu_winograd.Blocks(height, width, channels, filters)
-            planes, scratch = to_planes(weight, backward=False), Buffer((blocks.floats,), False)
+            # A copy, as a plan that kept a buffer of the workspace would stop a tape from playing.
+            planes = to_planes(weight, backward=False).clone()
+            scratch = Buffer((blocks.floats,), False)
             maps = (x, planes, out, addend, None, None)
             arguments = blocks.arguments(Each(blocks.strips), 1, scratch, maps, 0)
             self._calls.append((cpu_winograd.kernel, arguments))
