@@ -92,6 +92,14 @@ def _own_state_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _close_figures():
+    """Pyplot keeps each figure, and warns whichever test opens the twenty-first."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.fixture(scope="session")
 def reviews():
     return _reviews
