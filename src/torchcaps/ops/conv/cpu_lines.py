@@ -75,4 +75,10 @@ def _expand(*y: Any) -> tuple[Any, ...]:
     return y[0], even1 + odd1, even1 - odd1, even2 + 2 * odd2, even2 - 2 * odd2, y[3]
 
 
+def _spread_pair(*d: Any) -> tuple[Any, ...]:
+    """Four inputs to the points of F(2, 3): 0, 1, -1 and ∞."""
+    return d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]
+
+
+spread_pair, butterfly = _transform(_spread_pair), _transform(lambda a, b: (a + b, a - b))
 spread, collect, collect_onto, expand = map(_transform, (_spread, _collect, _collect_onto, _expand))

@@ -28,9 +28,12 @@ _PIECE = LANES * LANES  # floats of each tap that are gathered together
 
 
 def to_planes(weight: Tensor, *, backward: bool) -> Tensor:
-    """(36, floats). Both of the weight's channels are multiples of `LANES`."""
-    planes = workspace.empty(36, plane_floats(weight.numel() // 9))
-    _run(weight.contiguous(), planes, backward, 0)
+    """(..., filters, channels, 3, 3) as (..., 36, floats). Both counts are multiples of `LANES`."""
+    *outer, filters, channels, _, _ = weight.shape
+    size = plane_floats(filters * channels)
+    planes, weights = workspace.empty(*outer, 36, size), weight.contiguous()
+    for one, to in zip(weights, planes, strict=True) if outer else [(weights, planes)]:
+        _run(one, to, backward, 0)
     return planes
 
 

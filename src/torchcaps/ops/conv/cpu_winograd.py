@@ -79,7 +79,7 @@ def _run(
 
 
 class Blocks:
-    """How outputs of a height and width are cut up, with room for so many `slices` of input.
+    """How outputs of a height and width are cut up, with room for so many `slices` in and out.
 
     Attributes:
         strips: Of one example.
@@ -87,15 +87,23 @@ class Blocks:
         floats: Of a task's scratch memory.
     """
 
-    def __init__(self, height: int, width: int, before: int, after: int, slices: int = 1) -> None:
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        before: int,
+        after: int,
+        slices: tuple[int, int] = (1, 1),
+        tiles: int = 0,
+    ) -> None:
         across, widest = -(-width // 4), max(before, after)
         self.strips = -(-height // 4)
-        longer = widest > _MANY_CHANNELS or slices > 1
-        self.block = max(1, (_MORE_TILES if longer else _TILES) // across)
+        tiles = tiles or (_MORE_TILES if widest > _MANY_CHANNELS else _TILES)
+        self.block = max(1, tiles // across)
         rows = [size if size <= 2 * LANES else pitch(size) for size in (before, after)]
         planes = [pitch(self.block * across * row) for row in rows]
         line = pitch((4 * across + 2) * widest)
-        self.floats = 8 * line + 36 * (slices * planes[0] + planes[1])
+        self.floats = 8 * line + 36 * (slices[0] * planes[0] + slices[1] * planes[1])
         self._sides = (height, width, across, line)
         self._channels = (before, rows[0], planes[0], after, rows[1], planes[1])
 
