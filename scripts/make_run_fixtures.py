@@ -178,11 +178,11 @@ def _make_run(case: dict[str, Any], folder: Path, scratch: Path, out: Path) -> d
     options |= {"device": "cpu", "progress": False}
     data, take_step = source(folder, case["data"]), Trainer._step
 
-    def step_or_stop(trainer: Trainer, indices: np.ndarray) -> None:
+    def step_or_stop(trainer: Trainer, *batch: Any) -> None:
         if trainer.state.step == case.get("stop"):
             trainer._save()
             raise KeyboardInterrupt
-        take_step(trainer, indices)
+        take_step(trainer, *batch)
 
     try:
         with patch.object(Trainer, "_step", step_or_stop):

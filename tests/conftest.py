@@ -202,12 +202,12 @@ def train_until():
     def train(step, saved, data, **options):
         take_step = Trainer._step
 
-        def mortal(self, indices):
+        def mortal(self, *batch):
             if self.state.step == step:
                 if saved:
                     self._save()
                 raise _Killed
-            take_step(self, indices)
+            take_step(self, *batch)
 
         with pytest.MonkeyPatch.context() as patch, pytest.raises(_Killed):
             patch.setattr(Trainer, "_step", mortal)

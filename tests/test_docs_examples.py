@@ -139,8 +139,8 @@ def stand_ins(request, stock, tmp_path_factory, write_bars):
     def resolve_tiny(name, given, base=None):
         return resolve(name, given, base if base is None else TINY.get(name, {}) | base)
 
-    def step_twice(self, indices):
-        take_step(self, indices)
+    def step_twice(self, *batch):
+        take_step(self, *batch)
         if self.state.step == 2:
             self.state.progress = 1
 

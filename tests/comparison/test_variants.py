@@ -65,11 +65,11 @@ def test_an_ablation_from_the_command_line(reviews_csv, tmp_path):
 def test_it_goes_on_where_it_was_killed(reviews_csv, tmp_path, monkeypatch, state):
     step, steps, variants = Trainer._step, [], ("three:", "one: --set iterations=1")
 
-    def mortal(self, indices):
+    def mortal(self, *batch):
         steps.append(self.state.step)
         if len(steps) == last:
             raise KeyboardInterrupt
-        step(self, indices)
+        step(self, *batch)
 
     monkeypatch.setattr(Trainer, "_step", mortal)
     monkeypatch.setattr("torchcaps.comparison.budget._warm_up", lambda *_: None)

@@ -75,11 +75,11 @@ def test_resumes_and_repeats_nothing(tmp_path, monkeypatch):
     reproduce(BENCHMARKS, out=tmp_path / "whole", **options)
     step, steps = Trainer._step, []
 
-    def counted(self, indices):
+    def counted(self, *batch):
         steps.append(self.state.step)
         if len(steps) == 4:
             raise KeyboardInterrupt
-        step(self, indices)
+        step(self, *batch)
 
     monkeypatch.setattr(Trainer, "_step", counted)
     monkeypatch.setattr("torchcaps.training.loop.SAVE_SECONDS", 0)

@@ -75,12 +75,12 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, bars_folder, options, tr
 def test_steps_do_not_wait_for_the_device(tmp_path, bars_folder, options, monkeypatch):
     take_step, watched = loop.Trainer._step, []
 
-    def strict(self, indices):
+    def strict(self, *batch):
         if self.state.epoch == 5 and self.state.batch > 0:
-            watched.append(indices)
+            watched.append(batch)
             torch.cuda.set_sync_debug_mode("error")
         try:
-            take_step(self, indices)
+            take_step(self, *batch)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 

@@ -88,7 +88,7 @@ def test_edited_settings(scale):
 
 def test_a_long_recording_is_trained_on_over_its_whole_length():
     store = RecordingStore([np.arange(100.0)[None], np.ones((1, 5))], 10, lambda batch: batch)
-    torch.manual_seed(0)
-    batches = torch.stack([store.training_batch(np.arange(2)) for _ in range(500)])
+    rng = np.random.default_rng(0)
+    batches = torch.stack([store.training_batch(np.arange(2), rng) for _ in range(500)])
     assert batches[:, 0].unique().tolist() == list(range(100))
     assert (batches[:, 1] == torch.tensor([1.0] * 5 + [0] * 5)).all()

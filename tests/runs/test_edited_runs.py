@@ -39,10 +39,10 @@ def use(folder, inputs):
     """All that reads a run. Each gives a result or a short message, and resuming stops early."""
     take_step, steps = Trainer._step, iter(range(6))
 
-    def step(trainer, indices):
+    def step(trainer, *batch):
         if next(steps, None) is None:
             raise TorchcapsError("A long budget is no fault.")
-        take_step(trainer, indices)
+        take_step(trainer, *batch)
 
     asked, data = inputs
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):

@@ -19,11 +19,13 @@ class Store(ABC):
     Attributes:
         visits: How often an epoch draws each example, of which a batch may hold only a part.
         draws_parts: Whether `training_batch` differs from `batch`.
+        reads_ahead: Whether to call `training_batch` on another thread, during the step before.
+            It must then compute with NumPy alone, or torch would start a second pool of threads.
         costly: Whether even a few examples are worth loading the kernels for.
     """
 
     visits = 1
-    draws_parts = costly = False
+    draws_parts = reads_ahead = costly = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -32,8 +34,8 @@ class Store(ABC):
     def batch(self, indices: np.ndarray) -> Tensor:
         """The model's input for these examples."""
 
-    def training_batch(self, indices: np.ndarray) -> Tensor:
-        """The same for a step. It may take a part of each at random, by torch's generator."""
+    def training_batch(self, indices: np.ndarray, rng: np.random.Generator) -> Tensor:
+        """The same for a step. It may take a part of each at random."""
         return self.batch(indices)
 
     def has_one_shape(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from threading import Event
 from time import monotonic
 from typing import Any
 
@@ -25,6 +26,7 @@ from torchcaps.training.options import Callback
 from torchcaps.training.plan import Plan
 from torchcaps.training.process import deferred_interrupt, seed_step
 from torchcaps.training.progress import Progress
+from torchcaps.training.reading import Read, step_inputs
 from torchcaps.training.resident import on_device, upload
 from torchcaps.training.sampling import epoch_batches
 from torchcaps.training.step import Step
@@ -108,20 +110,7 @@ class Trainer:
         progress = Progress(self._clock, self._settings.epochs, shown=show_progress)
         with closing(progress), deferred_interrupt() as interrupt:
             while True:
-                for indices in self._batches()[state.batch :]:
-                    interrupted, due = self._synchronise(
-                        interrupt.is_set(), monotonic() - self._saved_at >= SAVE_SECONDS
-                    )
-                    if state.progress >= 1:
-                        break
-                    if interrupted or due:
-                        self._save()
-                    if interrupted:
-                        resume = option("resume", True)
-                        logger.info(f"Saved at step {state.step}; {resume} goes on from there.")
-                        raise KeyboardInterrupt
-                    self._step(indices)
-                    progress.update(state, len(indices))
+                self._take_steps(progress, interrupt)
                 self._end_epoch()
                 progress.end_epoch(state)
                 cheap = (monotonic() - self._saved_at) * SAVING_SHARE >= self._clock.saving_seconds
@@ -148,6 +137,26 @@ class Trainer:
                 state.finished = True
                 self._save()
         self._report_epoch(callbacks)
+
+    def _take_steps(self, progress: Progress, interrupt: Event) -> None:
+        """To the end of the epoch, or of the budget."""
+        state, seed = self.state, self._plan.config.seed
+        left = self._batches()[state.batch :]
+        with closing(step_inputs(self._store, left, seed=seed, first_step=state.step)) as steps:
+            for indices, read in steps:
+                interrupted, due = self._synchronise(
+                    interrupt.is_set(), monotonic() - self._saved_at >= SAVE_SECONDS
+                )
+                if state.progress >= 1:
+                    break
+                if interrupted or due:
+                    self._save()
+                if interrupted:
+                    resume = option("resume", True)
+                    logger.info(f"Saved at step {state.step}; {resume} goes on from there.")
+                    raise KeyboardInterrupt
+                self._step(indices, read)
+                progress.update(state, len(indices))
 
     def _hasten_if_stalled(self) -> None:
         epochs = self._settings.epochs
@@ -182,7 +191,7 @@ class Trainer:
         self.state.progress, self._midpoint, *votes = self._team.total([*clock, *flags])
         return [count > 0 for count in votes]
 
-    def _step(self, indices: np.ndarray) -> None:
+    def _step(self, indices: np.ndarray, read: Read) -> None:
         state = self.state
         if state.step == 0 and self._model.fits_directly:
             began = monotonic()
@@ -190,7 +199,7 @@ class Trainer:
             if self._settings.recipe.last_fit:
                 self._clock.last_fit_seconds = monotonic() - began
         seed_step(self._plan.config.seed, state.step + 1, self._device)
-        inputs = upload(self._store.training_batch(indices), self._device)
+        inputs = upload(read(), self._device)
         targets = self._plan.task.step_targets(self._plan.dataset.targets[indices])
         target = upload(torch.from_numpy(targets), self._device)
         state.lr = learning_rate(self._settings.recipe, state.step, self._midpoint)

@@ -20,13 +20,14 @@ def validation_loss(plan: Plan, model: Model, progress: float) -> dict[str, floa
     held, device = plan.split["validation"], next(model.parameters()).device
     if not len(held):
         return {}
-    rows = np.sort(np.random.default_rng(0).permutation(held)[:_MOST_EXAMPLES])
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.permutation(held)[:_MOST_EXAMPLES])
     seed_step(plan.config.seed, 0, device)
     total = torch.zeros((), device=device)
     try:
         with evaluating(model, "scores", few=len(rows) <= FEW_INPUTS and not plan.store.costly):
             for positions in plan.store.arrange(rows, plan.settings.recipe.batch_size):
-                inputs = plan.store.training_batch(rows[positions]).to(device)
+                inputs = plan.store.training_batch(rows[positions], rng).to(device)
                 targets = plan.task.step_targets(plan.dataset.targets[rows[positions]])
                 loss = plan.task.loss(model, inputs, torch.from_numpy(targets).to(device), progress)
                 total += len(positions) * loss

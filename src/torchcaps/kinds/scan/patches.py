@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchcaps.data.stored import StoredArrays
 from torchcaps.kinds.scan.components import keep_largest
@@ -18,12 +17,12 @@ _ON_FOREGROUND = 1 / 3  # of the patches, or a small structure would hardly ever
 
 
 class PatchStore(Store):
-    """A batch is a random patch of each example, by torch's generator, which each step seeds.
+    """A batch is a random patch of each example.
 
     Its last channel is the mask, as the class plus one. So 0 is unknown, as all padding is.
     """
 
-    costly = draws_parts = True
+    costly = draws_parts = reads_ahead = True
 
     def __init__(
         self,
@@ -49,22 +48,28 @@ class PatchStore(Store):
         return len(self._scans)
 
     def batch(self, indices: np.ndarray) -> Tensor:
-        return torch.stack([self._random_patch(index) for index in indices])
+        return self.training_batch(indices, np.random.default_rng(0))
 
-    def _random_patch(self, index: int) -> Tensor:
+    def training_batch(self, indices: np.ndarray, rng: np.random.Generator) -> Tensor:
+        channels = self._scans.layout(0)[0][0] + 1
+        patches = np.zeros((len(indices), channels, *self._tiling.patch), np.float32)
+        for index, patch in zip(indices, patches, strict=True):
+            self._draw(index, patch, rng)
+        return torch.from_numpy(patches)
+
+    def _draw(self, index: int, out: np.ndarray, rng: np.random.Generator) -> None:
         sides, patch = self._scans.layout(index)[0][1:], np.array(self._tiling.patch)
-        aim, which, *lots = torch.rand(2 + len(patch), dtype=torch.float64).tolist()
+        aim, which, *lots = rng.random(2 + len(patch))
         slack = np.array(sides) - patch
         starts = np.minimum(slack, 0) + (np.array(lots) * (np.abs(slack) + 1)).astype(int)
         if aim < _ON_FOREGROUND and self._foregrounds[index][-1]:
             centre = self._on_foreground(index, which)
             starts = np.where(slack > 0, np.clip(centre - patch // 2, 0, np.abs(slack)), starts)
         inside = [*map(slice, starts.clip(0), starts + patch)]
-        parts = [one.part(index, inside) for one in (self._scans, self._working_masks)]
-        both = torch.from_numpy(np.concatenate(parts, dtype=np.float32))
+        values, mask = (one.part(index, inside) for one in (self._scans, self._working_masks))
         before = (-starts).clip(0)
-        gaps = np.stack([before, patch - before - both.shape[1:]], 1)
-        return pad(both, gaps[::-1].ravel().tolist())
+        filled = out[:, *map(slice, before, before + mask.shape[1:])]
+        filled[:-1], filled[-1:] = values, mask
 
     def _on_foreground(self, index: int, share: float) -> np.ndarray:
         """The pixel that has this share of the foreground before it. Only its slice is read."""

@@ -29,11 +29,10 @@ class RecordingStore(Store):
     def batch(self, indices: np.ndarray) -> Tensor:
         return self._stacked([self._signals[index][:, : self._length] for index in indices])
 
-    def training_batch(self, indices: np.ndarray) -> Tensor:
+    def training_batch(self, indices: np.ndarray, rng: np.random.Generator) -> Tensor:
         windows = []
         for signal in (self._signals[index] for index in indices):
-            spare = signal.shape[1] - self._length
-            start = int(torch.randint(spare + 1, ())) if spare > 0 else 0
+            start = rng.integers(max(0, signal.shape[1] - self._length) + 1)
             windows.append(signal[:, start : start + self._length])
         return self._stacked(windows)
 
