@@ -9,9 +9,15 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from torchcaps.errors import TorchcapsError
+from torchcaps.ops.product import linear
 from torchcaps.ops.targets import multi_hot
 
 _LEAST_LEVEL = 0.01
+
+
+class _Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
 
 class Decoder(nn.Module):
@@ -82,7 +88,7 @@ class DenseDecoder(Decoder):
         sizes = [self.inputs, *widths, math.prod(self.drawn_shape)]
         layers: list[nn.Module] = []
         for before, after in itertools.pairwise(sizes):
-            layers += [nn.Linear(before, after), nn.ReLU()]
+            layers += [_Linear(before, after), nn.ReLU()]
         self.layers = nn.Sequential(*layers[:-1], nn.Sigmoid())
 
     def _draw(self, masked: Tensor) -> Tensor:

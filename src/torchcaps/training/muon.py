@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchcaps.ops.product import product
+
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 5
 _ADAM_RMS = 0.2  # A typical entry of Adam's update, so that the two take rates of one size.
@@ -27,13 +29,13 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         for _ in range(_ITERATIONS):
             x = torch.baddbmm(x, _higher_terms(x @ x.mT), x, beta=_POLYNOMIAL[0])
     else:  # Only full float32 is exact enough to follow the small Gram matrix, and change x once.
-        gram = x @ x.mT
-        product = factor = _factor(gram)
+        gram = product(x, x.mT)
+        whole = factor = _factor(gram)
         for _ in range(_ITERATIONS - 1):
             gram = factor @ gram @ factor
             factor = _factor(gram)
-            product = factor @ product
-        x = product @ x
+            whole = factor @ whole
+        x = product(whole, x)
     return (x.mT if tall else x).to(matrices.dtype)
 
 

@@ -7,6 +7,7 @@ asks for a little of `ahead`, (pointer, floats), which so arrives from memory at
 from collections.abc import Sequence
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -24,7 +25,7 @@ _TILES = ((1, (6, 4, 1)),)
 _AVX512_TILES = ((4, (6, 4, 1)), (2, (8, 4, 1)), (1, (8, 1)))
 _ROWS = types.Tuple([FLOATS, types.int64])
 _STRIDED = types.Tuple([FLOATS, types.int64, types.int64])
-_SHAPE = types.UniTuple(types.int64, 3)
+_SHAPE, _RUNS_SHAPE = types.UniTuple(types.int64, 3), types.UniTuple(types.int64, 4)
 
 
 def to_panels(matrices: Tensor) -> Tensor:
@@ -48,6 +49,8 @@ def _emit_rows(builder: Any, panels: list[Operands], heights: Sequence[int], ahe
     """All rows of these panels, in the tallest tiles that fit. `ahead` has floats for each row."""
     at, (later, share) = panels[0], ahead
     size = at.rows.type
+    # A tile of one panel would wait for its loads.
+    paired = has_avx512() and len(panels) == 1 and isinstance(at.a_step, ir.Constant)
     start = size(0)
     for height in heights:
         left = builder.sub(at.rows, start)
@@ -62,42 +65,56 @@ def _emit_rows(builder: Any, panels: list[Operands], heights: Sequence[int], ahe
             emit_prefetch(builder, moved(builder, later, share, row), count)
             a = moved(builder, at.a, at.a_row, row)
             tile = [one._replace(c=moved(builder, one.c, at.c_row, row), a=a) for one in panels]
-            emit_tile(builder, tile, height, LANES)
+            emit_tile(builder, tile, height, LANES, paired=paired)
         start = stop
 
 
-@intrinsic
-def _product(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any) -> Any:
+def _emit_panels(builder: Any, args: Any, contiguous: bool) -> None:
+    (*c, c_step), a, (*b, b_step), shape, (later, share) = (
+        cgutils.unpack_tuple(builder, group) for group in (*args[:4], args[5])
+    )
+    runs = {"runs": shape.pop(), "a_run": a.pop()} if len(shape) > 3 else {}
+    at = Operands(*c, *a, *b, *shape, add=args[4], **runs)  # type: ignore[misc]
+    size = at.rows.type
+    at = at._replace(a_step=size(1)) if contiguous else at
+    start = size(0)
+    for count, heights in _AVX512_TILES if has_avx512() else _TILES:
+        step = size(count * LANES)
+        stop = builder.sub(at.columns, builder.urem(builder.sub(at.columns, start), step))
+        with cgutils.for_range_slice(builder, start, stop, step) as (first, _):
+            panels = [
+                at._replace(
+                    c=moved(builder, at.c, c_step, column),
+                    b=moved(builder, at.b, b_step, column),
+                )
+                for column in (builder.add(first, size(n * LANES)) for n in range(count))
+            ]
+            done = builder.mul(builder.udiv(first, size(LANES)), at.rows)
+            ahead = moved(builder, later, share, done), builder.mul(share, size(count))
+            _emit_rows(builder, panels, heights, ahead)
+        start = stop
+
+
+def _product(left: Any, sizes: Any, *, contiguous: bool) -> Any:
     """`matmul`, but c and b end with the floats from panel to panel, over `LANES`.
 
-    `ahead` is a pointer and the floats to fetch for each row of a panel.
+    `ahead` is a pointer and the floats to fetch for each row of a panel. A fourth item of a and of
+    the shape are the `a_run` and `runs` of `Operands`. `contiguous` promises an `a_step` of 1.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (*c, c_step), a, (*b, b_step), shape, (later, share) = (
-            cgutils.unpack_tuple(builder, group) for group in (*args[:4], args[5])
-        )
-        at = Operands(*c, *a, *b, *shape, add=args[4])  # type: ignore[misc]
-        size = at.rows.type
-        start = size(0)
-        for count, heights in _AVX512_TILES if has_avx512() else _TILES:
-            step = size(count * LANES)
-            stop = builder.sub(at.columns, builder.urem(builder.sub(at.columns, start), step))
-            with cgutils.for_range_slice(builder, start, stop, step) as (first, _):
-                panels = [
-                    at._replace(
-                        c=moved(builder, at.c, c_step, column),
-                        b=moved(builder, at.b, b_step, column),
-                    )
-                    for column in (builder.add(first, size(n * LANES)) for n in range(count))
-                ]
-                done = builder.mul(builder.udiv(first, size(LANES)), at.rows)
-                ahead = moved(builder, later, share, done), builder.mul(share, size(count))
-                _emit_rows(builder, panels, heights, ahead)
-            start = stop
-        return context.get_dummy_value()
+    def typed(typer: Any, c: Any, a: Any, b: Any, shape: Any, add: Any, ahead: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            _emit_panels(builder, args, contiguous)
+            return context.get_dummy_value()
 
-    return types.void(_STRIDED, _STRIDED, _STRIDED, _SHAPE, types.boolean, _ROWS), emit
+        return types.void(_STRIDED, left, _STRIDED, sizes, types.boolean, _ROWS), emit
+
+    return intrinsic(typed)
+
+
+_by_rows = _product(_STRIDED, _SHAPE, contiguous=True)
+_by_strides = _product(_STRIDED, _SHAPE, contiguous=False)
+_by_runs = _product(types.Tuple([*_STRIDED, types.int64]), _RUNS_SHAPE, contiguous=True)
 
 
 @subroutine(forceinline=True)
@@ -119,17 +136,26 @@ def times_panels(
             (panels + start * LANES, LANES, depth),
             (rows, columns, min(_DEPTH, depth - start)),
         )
-        _product(
+        _by_rows(
             (c[0], c[1], 1), (a[0] + start, a[1], 1), b, part, add | (start > 0), (later, share)
         )
         later = later + pieces * share
 
 
-@typed_subroutine(types.void(_ROWS, _STRIDED, _ROWS, _SHAPE, types.boolean))
-def onto_rows(c: Any, a: Any, panels: Any, shape: tuple[int, int, int], add: bool) -> None:
-    """c = a panels, or c += that, for some of the panels' rows: (pointer, rows of a whole one)."""
-    b = (panels[0], LANES, panels[1])
-    _product((c[0], c[1], 1), a, b, shape, add, (c[0], 0))
+@typed_subroutine(types.void(_ROWS, _STRIDED, FLOATS, _SHAPE, types.boolean))
+def strided_times_panels(c: Any, a: Any, panels: Any, shape: Any, add: bool) -> None:
+    """`times_panels` for an a with two strides, as in `matmul`."""
+    _by_strides((c[0], c[1], 1), a, (panels, LANES, shape[2]), shape, add, (c[0], 0))
+
+
+@typed_subroutine(types.void(_ROWS, _STRIDED, FLOATS, _RUNS_SHAPE, types.boolean))
+def runs_times_panels(c: Any, a: Any, panels: Any, shape: Any, add: bool) -> None:
+    """`times_panels` where a row of a is several runs of floats.
+
+    a ends with the floats from run to run, and the shape with a run's length and their number.
+    """
+    b = (panels, LANES, shape[2] * shape[3])
+    _by_runs((c[0], c[1], 1), (a[0], a[1], 1, a[2]), b, shape, add, (c[0], 0))
 
 
 @typed_subroutine(types.void(FLOATS, _ROWS, _ROWS, _SHAPE, types.boolean, _ROWS))
@@ -139,4 +165,4 @@ def into_panels(
     """panels = a' b, or with `add`, panels += a' b."""
     rows, columns, _ = shape
     later = (ahead[0], _share(ahead[1], rows * columns // LANES))
-    _product((panels, LANES, rows), (a[0], 1, a[1]), (b[0], b[1], 1), shape, add, later)
+    _by_strides((panels, LANES, rows), (a[0], 1, a[1]), (b[0], b[1], 1), shape, add, later)

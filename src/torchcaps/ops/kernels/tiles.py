@@ -1,12 +1,12 @@
 """The instructions of a matrix product's tiles, c = a b or c += a b.
 
 AVX-512 does two multiply-adds in the time of one load, and a capsule's products have only one
-vector of columns. So the paired tiles load two floats of a at once, and work on vectors twice as
-wide, in which the two alternate.
+vector of columns. So the paired tiles load two floats of a at once, into vectors in which the two
+alternate.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -16,7 +16,10 @@ from torchcaps.ops.kernels.simd import FLOAT, emit_fma, emit_load, emit_splat, e
 
 
 class Operands(NamedTuple):
-    """LLVM values. Strides are in floats."""
+    """LLVM values. Strides are in floats.
+
+    With `runs`, a row of a is so many runs of `depth`, `a_run` apart. b has the rows for all.
+    """
 
     c: Any
     c_row: Any
@@ -29,6 +32,8 @@ class Operands(NamedTuple):
     columns: Any
     depth: Any
     add: Any
+    runs: Any = None
+    a_run: Any = None
 
 
 def moved(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
@@ -48,39 +53,93 @@ def row_tiles(builder: Any, at: Operands, heights: Sequence[int]) -> Iterator[tu
         start = stop
 
 
-def emit_tile(builder: Any, panels: Sequence[Operands], height: int, width: int) -> list[Any]:
+def _runs(builder: Any, panels: Sequence[Operands]) -> Iterator[Sequence[Operands]]:
+    """The operands of one run, inside a loop over all."""
+    at = panels[0]
+    if at.runs is None:
+        yield panels
+        return
+    with cgutils.for_range(builder, at.runs) as loop:
+        a, row = moved(builder, at.a, at.a_run, loop.index), builder.mul(at.depth, loop.index)
+        yield [one._replace(a=a, b=moved(builder, one.b, at.b_row, row)) for one in panels]
+
+
+def _add_product(builder: Any, total: Any, left: Any, right: Any) -> None:
+    builder.store(emit_fma(builder, left, right, builder.load(total)), total)
+
+
+def _rights(builder: Any, panels: Sequence[Operands], index: Any, width: int) -> list[Any]:
+    return [emit_load(builder, moved(builder, one.b, one.b_row, index), width) for one in panels]
+
+
+def _emit_term(builder: Any, panels: Sequence[Operands], sums: Any, index: Any, width: int) -> None:
+    at, rights = panels[0], _rights(builder, panels, index, width)
+    column = moved(builder, at.a, at.a_step, index)
+    for row, totals in enumerate(sums):
+        left = emit_splat(builder, builder.load(moved(builder, column, at.a_row, row)), width)
+        for right, total in zip(rights, totals, strict=True):
+            _add_product(builder, total, left, right)
+
+
+def _emit_two_terms(
+    builder: Any, panels: Sequence[Operands], sums: Any, crossed: Any, index: Any, width: int
+) -> None:
+    """Even lanes see the first term of a, and odd lanes the second.
+
+    So a lane adds one term of its own column to `sums`, and one of its neighbour's to `crossed`.
+    """
+    at, following = panels[0], builder.add(index, index.type(1))
+    rows = [_rights(builder, panels, k, width) for k in (index, following)]
+    rights = [
+        _pick(builder, first, second, [(lane ^ swap) + lane % 2 * width for lane in range(width)])
+        for swap in range(2)
+        for first, second in zip(*rows, strict=True)
+    ]
+    column = builder.gep(at.a, [index])
+    for row, (totals, others) in enumerate(zip(sums, crossed, strict=True)):
+        left = _pair(builder, moved(builder, column, at.a_row, row), width // 2)
+        for right, total in zip(rights, totals + others, strict=True):
+            _add_product(builder, total, left, right)
+
+
+def emit_tile(
+    builder: Any, panels: Sequence[Operands], height: int, width: int, *, paired: bool = False
+) -> list[Any]:
     """The first `height` rows and `width` columns, held in registers over the whole depth.
 
-    The `panels` are products that differ in b and c alone, and so share each load of a.
-    It returns the vectors that it stores.
+    The `panels` are products that differ in b and c alone, and so share each load of a. `paired` is
+    for an `a_step` of 1, and takes twice the registers. It returns the vectors that it stores.
     """
     at = panels[0]
+    zero, size = ir.Constant(ir.VectorType(FLOAT, width), None), at.depth.type
+    sums, crossed = (
+        [[cgutils.alloca_once_value(builder, zero) for _ in panels] for _ in range(rows)]
+        for rows in (height, height * paired)
+    )
     targets = [moved(builder, one.c, at.c_row, row) for row in range(height) for one in panels]
-    zero = ir.Constant(ir.VectorType(FLOAT, width), None)
-    sums = [cgutils.alloca_once_value(builder, zero) for _ in targets]
     with builder.if_then(at.add):
-        for target, total in zip(targets, sums, strict=True):
+        for target, total in zip(targets, chain(*sums), strict=True):
             builder.store(emit_load(builder, target, width), total)
-
-    def step(index: Any) -> None:
-        rights = [
-            emit_load(builder, moved(builder, one.b, at.b_row, index), width) for one in panels
-        ]
-        column = moved(builder, at.a, at.a_step, index)
-        for row in range(height):
-            left = emit_splat(builder, builder.load(moved(builder, column, at.a_row, row)), width)
-            for right, total in zip(rights, sums[row * len(panels) :], strict=False):
-                builder.store(emit_fma(builder, left, right, builder.load(total)), total)
-
-    if isinstance(at.depth, ir.Constant):
-        for index in range(at.depth.constant):
-            step(index)
-    else:
-        with cgutils.for_range(builder, at.depth) as loop:
-            step(loop.index)
-    for target, total in zip(targets, sums, strict=True):
-        emit_store(builder, target, builder.load(total))
-    return [builder.load(total) for total in sums]
+    for run in _runs(builder, panels):
+        if paired:
+            even = builder.and_(at.depth, size(-2))
+            with cgutils.for_range_slice(builder, size(0), even, size(2)) as (index, _):
+                _emit_two_terms(builder, run, sums, crossed, index, width)
+            with builder.if_then(builder.icmp_signed("<", even, at.depth)):
+                _emit_term(builder, run, sums, even, width)
+        elif isinstance(at.depth, ir.Constant):
+            for index in range(at.depth.constant):
+                _emit_term(builder, run, sums, index, width)
+        else:
+            with cgutils.for_range(builder, at.depth) as loop:
+                _emit_term(builder, run, sums, loop.index, width)
+    results = [builder.load(total) for total in chain(*sums)]
+    for k, other in enumerate(map(builder.load, chain(*crossed))):
+        swapped = _pick(builder, other, other, [n ^ 1 for n in range(width)])
+        results[k] = builder.fadd(results[k], swapped)
+    for target, result in zip(targets, results, strict=True):
+        emit_store(builder, target, result)
+    return results
 
 
 def _pick(builder: Any, a: Any, b: Any, lanes: Sequence[int]) -> Any:

@@ -70,22 +70,31 @@ class Builder:
         return out
 
     def activate(
-        self, x: Buffer, norm: nn.BatchNorm2d, window: _Pair, largest: bool, border: _Pair
+        self, x: Buffer, norm: nn.BatchNorm2d | None, window: _Pair, largest: bool, border: _Pair
     ) -> Buffer:
-        """Normalise, rectify and pool."""
-        (height, width, channels), mean, variance = x.shape, norm.running_mean, norm.running_var
+        """Normalise, rectify and pool. Without a norm, only average."""
+        height, width, channels = x.shape
+        table, floor = (
+            torch.tensor([[0], [1], [0]], dtype=torch.float32, device="cpu").repeat(1, channels),
+            -math.inf,
+        )
+        if norm is not None:
+            table, floor = self._coefficients(norm, channels), 0.0
+        sides = height // window[0], width // window[1]
+        out = Buffer((sides[0] + 2 * border[0], sides[1] + 2 * border[1], channels))
+        arguments = (Each(), x, out, table, *x.shape, *window, largest, *border, floor)
+        self._calls.append((cpu_maps.activate, arguments))
+        return out
+
+    def _coefficients(self, norm: nn.BatchNorm2d, channels: int) -> Tensor:
+        mean, variance = norm.running_mean, norm.running_var
         self.require(norm.affine and mean is not None, "a norm lacks its weights or moments")
         assert mean is not None
         assert variance is not None
         for vector in (mean, variance, norm.weight, norm.bias):
             self._check_tensor(vector)
             self.require(vector.shape == (channels,), "a norm does not fit")
-        table = torch.stack([mean, norm.weight * (variance + norm.eps).rsqrt(), norm.bias])
-        sides = height // window[0], width // window[1]
-        out = Buffer((sides[0] + 2 * border[0], sides[1] + 2 * border[1], channels))
-        arguments = (Each(), x, out, table, *x.shape, *window, largest, *border)
-        self._calls.append((cpu_maps.activate, arguments))
-        return out
+        return torch.stack([mean, norm.weight * (variance + norm.eps).rsqrt(), norm.bias])
 
     def convolve(
         self,

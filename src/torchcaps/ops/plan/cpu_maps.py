@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from torchcaps.ops.conv.cpu_panels import onto_rows
+from torchcaps.ops.conv.cpu_panels import runs_times_panels
 from torchcaps.ops.kernels.launch import Kernel
-from torchcaps.ops.kernels.simd import LANES, floats, load, maximum, splat, store
+from torchcaps.ops.kernels.simd import LANES, floats, load, maximum, real, splat, store
 
 
 @Kernel
@@ -29,7 +29,7 @@ def activate(first: int, last: int, args: Any) -> None:
     table, height, width, channels = floats(args[3]), args[4], args[5], args[6]
     tall, wide, largest, top, left = args[7], args[8], args[9], args[10], args[11] * channels
     down, run, step = height // tall, width // wide * channels, width * channels
-    zero, share = splat(0), splat(1 / (tall * wide))
+    zero, floor, share = splat(0), splat(real(args[12])), splat(1 / (tall * wide))
     out = floats(args[2])
     for example in range(args[0]):
         for y in range(-top, down + top):
@@ -43,13 +43,13 @@ def activate(first: int, last: int, args: Any) -> None:
                 bias, to = load(table + (2 * channels + channel)), out + (left + channel)
                 x = floats(args[1]) + ((example * height + y * tall) * step + channel)
                 for at in range(0, run if tall * wide == 1 else 0, channels):
-                    store(to + at, maximum(zero, (load(x + at) - centre) * scale + bias))
+                    store(to + at, maximum(floor, (load(x + at) - centre) * scale + bias))
                 for at in range(0, 0 if tall * wide == 1 else run, channels):
                     total = best = zero
                     for row in range(tall):
                         for column in range(wide):
                             value = load(x + (at * wide + row * step + column * channels))
-                            value = maximum(zero, (value - centre) * scale + bias)
+                            value = maximum(floor, (value - centre) * scale + bias)
                             total, best = total + value, maximum(best, value)
                     # A NaN is sure to show in the total only.
                     store(to + at, maximum(best, zero - total) if largest else total * share)
@@ -65,8 +65,6 @@ def convolve(first: int, last: int, args: Any) -> None:
         out, top = floats(args[2]) + row * across * filters, row % down * args[13] + args[15]
         for at in range(0, across * filters if args[3] else 0, LANES):
             store(out + at, load(floats(args[3]) + (row * across * filters + at)))
-        for tap in range(tall):
-            x = floats(args[1]) + ((row // down * height + top + tap) * width + args[16]) * channels
-            panels = (floats(args[4]) + tap * depth * LANES, tall * depth)
-            shape, add = (across, filters, depth), tap > 0 or args[3] != 0
-            onto_rows((out, filters), (x, args[14] * channels, 1), panels, shape, add)
+        x = floats(args[1]) + ((row // down * height + top) * width + args[16]) * channels
+        a, shape = (x, args[14] * channels, width * channels), (across, filters, depth, tall)
+        runs_times_panels((out, filters), a, floats(args[4]), shape, args[3] != 0)
