@@ -151,3 +151,21 @@ def test_with_max_pooling_a_stage_ignores_the_order_within_squares(max_pool):
     features = torch.randn(2, 8, 6, 6)
     swapped = features[..., [1, 0, 3, 2, 5, 4]]
     assert torch.allclose(stage(features), stage(swapped), atol=1e-4) == max_pool
+
+
+@pytest.mark.parametrize("max_pool", [False, True])
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize("shape", [(3, 20, 33), (2, 1, 50), (1, 9, 16, 12)])
+def test_shared_norms_change_what_shallow_branches_read_and_nothing_else(shape, pooled, max_pool):
+    x, found = torch.rand(3, *shape), []
+    for shared_norms in (False, True):
+        torch.manual_seed(0)
+        options = {"pooled": pooled, "max_pool": max_pool, "shared_norms": shared_norms}
+        model = create_model("mff-capsnet", input_shape=shape, width=0.25, **options)
+        found.append((model(x).capsules, model.trunk(x), model.trace(x).grids))
+    (capsules, maps, grids), (shared_capsules, shared_maps, shared_grids) = found
+    torch.testing.assert_close(shared_maps[2], maps[2])
+    assert (shared_grids, shared_capsules.shape) == (grids, capsules.shape)
+    assert all(
+        own.min() < 0 == read.min() for own, read in zip(maps[:2], shared_maps, strict=False)
+    )

@@ -58,6 +58,7 @@ def check(model, images):
         {"primary_dim": 16, "class_dim": 21, "shape": (3, 24, 40), "iterations": 4},
         {"primary_dim": 4, "class_dim": 5},
         {"row": "quick"},
+        {"row": "quick", "max_pool": False, "pooled": False, "blocks": (2, 1, 2)},
         {"row": "narrow", "primary_dim": 6, "class_dim": 5, "num_classes": 17, "iterations": 4},
         {"row": "signal", "shape": (3, 1, 301)},
         {"fusion": False, "se": False, "residual": False, "routing": "uniform"},

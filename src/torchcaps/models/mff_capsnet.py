@@ -53,7 +53,8 @@ class _Branch(nn.Module):
     ) -> None:
         super().__init__()
         channels = primary.in_channels
-        self.norm, self.primary, self.classes = NormReLU(channels), primary, classes
+        self.norm: nn.Module = NormReLU(channels)
+        self.primary, self.classes = primary, classes
         hidden = max(4, channels // _SE_REDUCTION)
         self.pool = pool
         self.se = None

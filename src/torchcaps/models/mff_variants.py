@@ -40,6 +40,8 @@ class MFFVariant(MFFCapsNet):
         max_pool: Stages halve the map by max pooling, in place of a stride.
         shared: One matrix per class for all of a branch's primary capsules. Signals always share.
         pooled: Primary capsules read the average of their square of the map. A signal's always do.
+        shared_norms: The two shallow branches have no norm of their own. They read their stage's
+            map as the next stage has normalised and pooled it.
         redrawn_share: The share of each training batch that the decoder draws.
         logit_gain: If not 0, the loss adds a smoothed cross-entropy of the scores times this.
         short_list: Dynamic routing is `ShortListRouting`, and the decoder has no weights for each
@@ -63,7 +65,10 @@ class MFFVariant(MFFCapsNet):
     }
     recipes: ClassVar[Mapping[str, Recipe]] = {
         "quick": replace(
-            trunk_recipes.QUICK, arguments={"preset": "quick", "decoder_layers": "thin"}
+            trunk_recipes.QUICK,
+            arguments={
+                "preset": "quick", "decoder_layers": "thin", "shared_norms": True, "class_dim": 8,
+            },
         ),
         "few-images": replace(trunk_recipes.FEW_IMAGES, arguments={"preset": "few-images"}),
         "signal": replace(trunk_recipes.SIGNAL, arguments=_SHALLOW),
@@ -95,6 +100,7 @@ class MFFVariant(MFFCapsNet):
         max_pool: bool = False,
         shared: bool = False,
         pooled: bool = False,
+        shared_norms: bool = False,
         redrawn_share: float = 1.0,
         logit_gain: float = 0.0,
         short_list: bool | None = False,
@@ -108,11 +114,15 @@ class MFFVariant(MFFCapsNet):
         if not logit_gain >= 0:
             raise TorchcapsError(f"logit_gain must be 0 or more; got {logit_gain}")
         self.halvings, self.quick, self.max_pool = halvings, quick, max_pool
-        self.shared, self.pooled = shared, pooled
+        self.shared, self.pooled, self.shared_norms = shared, pooled, shared_norms
         self.redrawn_share, self.logit_gain = redrawn_share, logit_gain
         found = self.settled({**paper, "short_list": short_list, "class_dim": class_dim})
         self.short_list = found["short_list"]
         super().__init__(class_dim=found["class_dim"], **paper)
+        if shared_norms:
+            self.trunk.activate_early()
+            for branch in self.branches[:-1]:
+                branch.norm = nn.Identity()
 
     @classmethod
     def settled(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,6 +143,8 @@ class MFFVariant(MFFCapsNet):
         return super()._make_routing(name, iterations)
 
     def _make_pool(self, step: int) -> tuple[nn.Module, int]:
+        if self.shared_norms and self.max_pool:  # Shallow maps come halved.
+            step = max(2, step // 2)
         if not self.pooled:
             return super()._make_pool(step)
         if self.trunk.axes == 3:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
@@ -120,7 +121,11 @@ def plan_norm(plan: Any, norm: Any, pool: Any, x: Any, border: Sequence[int]) ->
     window: Sequence[int] = (1, 1)
     if pool is not None and type(plan.check(pool, *_POOLS)) is not nn.Identity:
         plan.require(window := _window(pool), "a pooling is changed")
-    return plan.activate(x, plan.check(norm, NormReLU), window, type(pool) is nn.MaxPool2d, border)
+    largest = type(pool) is nn.MaxPool2d
+    if type(plan.check(norm, NormReLU, nn.Identity)) is nn.Identity:
+        plan.require(not largest, "a pooling has no norm")
+        norm = None
+    return plan.activate(x, norm, window, largest, border)
 
 
 def _reach(plan: Any, conv: Any) -> list[int]:
@@ -150,7 +155,8 @@ class Block(nn.Module):
         if max_pool and stride > 1:
             window = (1, stride) if axes == 1 else stride
             self.pool, stride = (nn.MaxPool3d if axes == 3 else nn.MaxPool2d)(window), 1
-        self.norm1, self.conv1 = NormReLU(before), make_conv(axes, before, after, 3, stride)
+        self.norm1: nn.Module = NormReLU(before)
+        self.conv1 = make_conv(axes, before, after, 3, stride)
         self.norm2, self.conv2 = NormReLU(after), make_conv(axes, after, after, 3)
         self.shortcut = make_conv(axes, before, after, 1, stride) if reshapes else None
 
@@ -172,6 +178,22 @@ class Block(nn.Module):
             x = plan.convolve(active, self.shortcut.weight, self.shortcut.stride, skip=border)
         addend = x if self.residual else None
         return plan.convolve(inner, self.conv2.weight, self.conv2.stride, addend=addend)
+
+
+class Activation(nn.Module):
+    """The norm and pooling with which a block began, moved to the end of the stage before it."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.norm, self.pool = block.norm1, block.pool
+        block.norm1, block.pool = nn.Identity(), nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalise_and_pool(self.norm, self.pool, x)
+
+    def lower(self, plan: Any, x: Any) -> Any:
+        """`forward` in a plan."""
+        return plan_norm(plan, self.norm, self.pool, x, (0, 0))
 
 
 class Trunk(nn.Module):
@@ -251,6 +273,12 @@ class Trunk(nn.Module):
     def _initialise(self, input_channels: int, residual: bool) -> None:
         """For a subclass that changes the layers' own initial weights."""
 
+    def activate_early(self) -> None:
+        """Let each stage but the last give its map as the next one's convolutions read it."""
+        stages: Any = self.stages
+        for stage, following in pairwise(stages):
+            stage.append(Activation(following[0]))
+
     def forward(self, images: Tensor) -> list[Tensor]:
         if maps := self.plans.replay(self, images, plan_trunk):
             return [one.permute(0, 3, 1, 2) for one in maps]
@@ -289,6 +317,6 @@ def plan_trunk(plan: Any, trunk: Any, images: Any) -> list[Any]:
     for stage in plan.check(trunk.stages, nn.ModuleList):
         plan.require(len(plan.check(stage, nn.Sequential)), "a stage is empty")
         for block in stage:
-            x = plan.check(block, Block).lower(plan, x)
+            x = plan.check(block, Block, Activation).lower(plan, x)
         maps.append(x)
     return maps

@@ -32,6 +32,7 @@ _ARGUMENTS_1: dict[str, Json] = {
         "channels": [64, 128, 256],
         "shared": False,
         "pooled": False,
+        "shared_norms": False,
         "redrawn_share": 1.0,
         "logit_gain": 0.0,
         "short_list": False,
