@@ -31,7 +31,7 @@ def _emit_parent(builder: Any, at: Operands, queries: Any, outs: Any, count: Any
     sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(2)] for _ in queries]
     wanted = [builder.icmp_signed(">", count, count.type(k)) for k in range(len(queries))]
     for tile, height in row_tiles(builder, at, (8, 2, 1) if has_avx512() else (4, 1)):
-        votes = emit_tile(builder, [tile], height, LANES)
+        votes = emit_tile(builder, [tile], height, LANES, paired=has_avx512())
         done = builder.sub(*(builder.ptrtoint(one.c, count.type) for one in (tile, at)))
         for query, pair, asked in zip(queries, sums, wanted, strict=True):
             with builder.if_then(asked):
