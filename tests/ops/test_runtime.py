@@ -11,8 +11,11 @@ import torch
 
 from torchcaps import functional as F
 from torchcaps.ops import torch_private
+from torchcaps.ops.backend import use_backend
 from torchcaps.ops.conv import conv2d
 from torchcaps.ops.kernels import ahead, launch, workspace
+from torchcaps.ops.product import product
+from torchcaps.ops.tanh import tanh
 
 # Each is large enough to draw on the pool of buffers.
 OPERATIONS = {
@@ -25,7 +28,10 @@ OPERATIONS = {
         (32, 16, 3, 3),
     ),
     "patches": (partial(conv2d, relu=True, method="patches"), (9, 1, 28, 28), (112, 1, 9, 9)),
+    "product": (product, (2, 160, 256), (2, 256, 272)),
+    "tanh": (lambda x, y: tanh(x + y), (9, 16, 24, 32), (32,)),
 }
+PLAIN = {"method": "direct", "backend": "reference"}
 each_operation = pytest.mark.parametrize("name", OPERATIONS)
 
 
@@ -116,9 +122,9 @@ def test_in_two_threads(name):
 @each_operation
 def test_double_backward(name):
     function = OPERATIONS[name][0]
-    plain = {"method": "direct"} if "method" in function.keywords else {"backend": "reference"}
+    plain = {key: PLAIN[key] for key in getattr(function, "keywords", ()) if key in PLAIN}
     found = []
-    for variant in (function, partial(function, **plain)):
+    for variant in (function, use_backend("reference")(partial(function, **plain))):
         inputs = inputs_of(name)
         first = torch.autograd.grad(variant(*inputs).square().sum(), inputs, create_graph=True)
         found.append(torch.autograd.grad(first[0].square().sum(), inputs))
@@ -147,8 +153,10 @@ def test_operators_are_registered_soundly(name, monkeypatch):
         "winograd": (ops.winograd_conv, (None, 1)),
         "patches": (ops.patch_conv, (None, *geometry, True)),
         "squash": (ops.squash, (1.0,)),
+        "product": (ops.product, ()),
+        "tanh": (ops.tanh, ()),
     }.get(name, (ops.route, (None, None, None, [], [], 3, False, 1.0)))
-    inputs = inputs_of("own")[:1] if name == "squash" else inputs_of(name)
+    inputs = inputs_of("own")[:1] if name in ("squash", "tanh") else inputs_of(name)
     outcome = torch.library.opcheck(operator, (*inputs, *rest))
     assert set(outcome.values()) == {"SUCCESS"}
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchcaps.bench import yardstick
+from torchcaps.errors import warn
 from torchcaps.functional import dynamic_routing, margin_loss
 from torchcaps.models import create_model, model_class
 from torchcaps.nn import ConvCaps1d, TypeConvCaps2d
@@ -82,7 +83,14 @@ def taped(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
     repeat = Taped(lambda: step().detach().sum())  # A large result would hold the tape's memory.
     for _ in range(REHEARSALS + 1):
         repeat()
-    return repeat
+
+    def play() -> Tensor:
+        plays, result = repeat.plays, repeat()
+        if repeat.plays == plays:
+            warn("A step ran without its tape, so its row `in train` shows too long a time.")
+        return result
+
+    return play
 
 
 def routing(rounds: int) -> dict[str, dict[str, float]]:

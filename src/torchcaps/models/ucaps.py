@@ -17,6 +17,7 @@ from torchcaps.models.recipe import Recipe
 from torchcaps.models.residual import NormReLU, make_conv
 from torchcaps.models.segmenting import RECIPE, Doubling, SegmentationModel
 from torchcaps.nn import DynamicRouting, TypeConvCaps2d, TypeConvCaps3d
+from torchcaps.ops.tanh import tanh
 from torchcaps.ops.torch_private import has_hooks
 
 _NARROW = {
@@ -33,6 +34,11 @@ _NARROW = {
     "dice_weight": 1.0,
 }
 _MARGIN_WEIGHT = 0.1
+
+
+class _Tanh(nn.Tanh):
+    def forward(self, x: Tensor) -> Tensor:
+        return tanh(x.movedim(1, -1)).movedim(-1, 1)
 
 
 class UCaps(SegmentationModel):
@@ -105,7 +111,7 @@ class UCaps(SegmentationModel):
         layers = []
         for sizes, dilation in zip(pairwise([input_shape[0], *features]), dilations, strict=True):
             layers += self._layer(*sizes, feature_kernel, dilation)
-        self.features = nn.Sequential(*layers[: -1 if norm == "instance" else None], nn.Tanh())
+        self.features = nn.Sequential(*layers[: -1 if norm == "instance" else None], _Tanh())
 
         def capsules(before: Any, after: Any, stride: int, rounds: int) -> nn.Module:
             layer: Any = TypeConvCaps3d if self.axes == 3 else TypeConvCaps2d

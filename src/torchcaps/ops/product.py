@@ -36,8 +36,8 @@ def _takes_kernel(left: Tensor, right: Tensor) -> bool:
         if torch.is_autocast_enabled("cpu") or not left.dtype == right.dtype == torch.float32:
             return "the kernel computes in float32 only"
         fit = left.ndim == right.ndim == 3 and left.shape[::2] == right.shape[:2]
-        if not fit or right.shape[2] % 16 or 1 not in right.stride()[1:]:
-            return "the kernel needs columns that are a multiple of 16, and a dense right matrix"
+        if not fit or right.shape[2] % 16:
+            return "the kernel needs columns that are a multiple of 16"
         wide = not torch.compiler.is_compiling() and kernels("kernels.simd").is_wide_amd()
         return None if wide else "torch's own is as fast on this processor"
 
@@ -52,7 +52,8 @@ def _empty(call: _Call) -> Tensor:
 
 
 def _cpu(call: _Call) -> Tensor:
-    kernels("conv.cpu_products").multiply(out := _empty(call), *call)
+    right = call.right if 1 in call.right.stride()[1:] else call.right.contiguous()
+    kernels("conv.cpu_products").multiply(out := _empty(call), call.left, right)
     return out
 
 

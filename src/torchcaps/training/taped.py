@@ -29,10 +29,13 @@ class Taped:
 
     A step that reads its tensors' values goes on being called, as does one that somebody watches.
     The result is valid until the next call.
+
+    Attributes:
+        plays: How many calls have played a tape.
     """
 
     def __init__(self, step: Callable[..., Tensor]) -> None:
-        self._step, self._tapes_left = step, _MOST_TAPES
+        self._step, self._tapes_left, self.plays = step, _MOST_TAPES, 0
         self._calls: Counter[object] = Counter()
         self._recordings: dict[object, _Recording] = {}
 
@@ -44,6 +47,7 @@ class Taped:
             for place, argument in zip(recording.arguments, arguments, strict=True):
                 place.copy_(argument)
             if recording.tape.play():
+                self.plays += 1
                 return recording.result
             del self._recordings[shapes]
         self._calls[shapes] += 1
