@@ -43,3 +43,12 @@ def test_any_size_that_fits_trains_even_on_one_image(shape):
 def test_too_small_an_image_is_refused():
     with pytest.raises(TorchcapsError, match="smallest that fits is 13x13"):
         create_model("efficient-capsnet", input_shape=(1, 12, 40))
+
+
+@pytest.mark.parametrize(
+    "layers, sides", [(1, (9, 9)), (7, (21, 21)), (7, (36, 36)), (6, (32, 96))]
+)
+def test_any_number_of_convolutions(layers, sides):
+    model = create_model("efficient-capsnet", input_shape=(1, *sides), channels=[4] * layers)
+    assert len(model.stages) == layers + 1
+    assert model(torch.rand(1, 1, *sides)).scores.shape == (1, 10)

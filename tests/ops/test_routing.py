@@ -244,3 +244,11 @@ def test_numpy_options(backend):
     torch.testing.assert_close(
         found, plain(*problem(), iterations=2, leaky=True, squash_constant=0.5)
     )
+
+
+@pytest.mark.parametrize("in_dim", [8, 7])
+def test_an_example_has_the_same_bits_at_every_place_in_the_batch(in_dim):
+    torch.manual_seed(0)
+    capsules, weight = torch.randn(1, 64, in_dim).repeat(32, 1, 1), torch.randn(64, 10, 16, in_dim)
+    parents = F.dynamic_routing(0.2 * capsules, 0.2 * weight, backend="fused")
+    assert (parents == parents[0]).all()

@@ -17,6 +17,7 @@ def test_it_is_right_to_a_few_last_bits_at_every_size():
     ours = tanh(x)
     assert "torchcaps" in ours.grad_fn.name()
     torch.testing.assert_close(ours.double(), x.double().tanh(), rtol=5e-7, atol=0)
+    assert ours.abs().max() == 1
 
 
 def test_infinity_and_nan():

@@ -47,10 +47,10 @@ class _Stage(nn.Module):
 
 
 class EfficientCapsNet(ReconstructingModel):
-    """Four convolutions, a depthwise one over the whole map, and one pass of routing.
+    """Unpadded convolutions, a depthwise one over the whole map, and one pass of routing.
 
     Args:
-        channels: Channels of the convolutions before the last. The first is 5x5, the rest 3x3.
+        channels: Channels of each convolution before the last. The first is 5x5, the rest 3x3.
         stride: The first convolution's stride. None: enough to leave 32 pixels a side.
         primary_types: Primary capsules. Their components are the last convolution's channels.
         iterations: Routing iterations, where the algorithm has any.
@@ -84,17 +84,19 @@ class EfficientCapsNet(ReconstructingModel):
         **margins: float,
     ) -> None:
         super().__init__(input_shape, **margins)
-        if len(channels) != 3:
-            raise TorchcapsError(f"channels must be 3 numbers; got {list(channels)}")
+        if not channels:
+            raise TorchcapsError("channels must hold at least one number")
         sides = self.input_shape[1:]
         if stride is None:  # A thin image must keep enough of its shorter side.
             stride = max(1, min(math.ceil(max(sides) / _LONGEST_SIDE), min(sides) // 16))
+            while stride > 1 and _least_side(stride, len(channels)) > min(sides):
+                stride -= 1
         check_positive(num_classes=num_classes, class_dim=class_dim, stride=stride)
         check_positive(primary_types=primary_types, primary_dim=primary_dim)
         check_positive(**{f"channels[{i}]": count for i, count in enumerate(channels)})
-        self._check_sides(_least_side(stride))
+        self._check_sides(_least_side(stride, len(channels)))
         widths = (self.input_shape[0], *channels, primary_types * primary_dim)
-        windows = ((_first_kernel(stride), stride), (3, 1), (3, 1), (3, 2))
+        windows = ((_first_kernel(stride), stride), *[(3, 1)] * (len(channels) - 1), (3, 2))
         self.stages, self._floats = nn.Sequential(), 0
         for index, (size, step) in enumerate(windows):
             self.stages.append(_Stage(widths[index], widths[index + 1], size, step))
@@ -134,7 +136,7 @@ class EfficientCapsNet(ReconstructingModel):
 
     @classmethod
     def image_sides(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
-        least = _least_side(arguments["stride"] or 1)
+        least = _least_side(arguments["stride"] or 1, len(arguments["channels"]))
         return max(least, IMAGE_SIDES[0]), max(least, IMAGE_SIDES[1])
 
     def working_bytes(self, batch_size: int) -> int:
@@ -146,6 +148,6 @@ def _first_kernel(stride: int) -> int:
     return max(5, stride + 2)
 
 
-def _least_side(stride: int) -> int:
+def _least_side(stride: int, layers: int) -> int:
     """For a last map of 2x2, since batch normalisation needs two values even of one image."""
-    return _first_kernel(stride) + 8 * stride
+    return _first_kernel(stride) + (2 * layers + 2) * stride

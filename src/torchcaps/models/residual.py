@@ -197,7 +197,9 @@ class Activation(nn.Module):
 
 
 class Trunk(nn.Module):
-    """Images to the output of each stage, not yet normalised. Later stages halve the map.
+    """Images to the output of each stage. Later stages halve the map.
+
+    The outputs are not yet normalised, unless `activate_early` was called.
 
     Args:
         input_shape: (channels, height, width). A height of 1 is a signal, and stays 1.
@@ -212,7 +214,7 @@ class Trunk(nn.Module):
     Attributes:
         axes: 1 for a signal, 2 for an image and 3 for a volume.
         shrink: The factor by which the stem reduces each side.
-        maps: The (height, width) of each stage's output.
+        maps: The (height, width) of each stage's blocks.
     """
 
     stem_channels = 16

@@ -102,6 +102,22 @@ def _emit_two_terms(
             _add_product(builder, total, left, right)
 
 
+def _emit_pairs(builder: Any, panels: Sequence[Operands], sums: Any, end: Any, width: int) -> None:
+    """Add the terms before `end`, which is even."""
+    crossed = _zeros(builder, len(sums), len(panels), width)
+    for run in _runs(builder, panels):
+        with cgutils.for_range_slice(builder, end.type(0), end, end.type(2)) as (index, _):
+            _emit_two_terms(builder, run, sums, crossed, index, width)
+    for total, other in zip(chain(*sums), map(builder.load, chain(*crossed)), strict=True):
+        swapped = _pick(builder, other, other, [lane ^ 1 for lane in range(width)])
+        builder.store(builder.fadd(builder.load(total), swapped), total)
+
+
+def _zeros(builder: Any, rows: int, columns: int, width: int) -> list[list[Any]]:
+    zero = ir.Constant(ir.VectorType(FLOAT, width), None)
+    return [[cgutils.alloca_once_value(builder, zero) for _ in range(columns)] for _ in range(rows)]
+
+
 def emit_tile(
     builder: Any, panels: Sequence[Operands], height: int, width: int, *, paired: bool = False
 ) -> list[Any]:
@@ -111,32 +127,23 @@ def emit_tile(
     for an `a_step` of 1, and takes twice the registers. It returns the vectors that it stores.
     """
     at = panels[0]
-    zero, size = ir.Constant(ir.VectorType(FLOAT, width), None), at.depth.type
-    sums, crossed = (
-        [[cgutils.alloca_once_value(builder, zero) for _ in panels] for _ in range(rows)]
-        for rows in (height, height * paired)
-    )
     targets = [moved(builder, one.c, at.c_row, row) for row in range(height) for one in panels]
+    sums, size = _zeros(builder, height, len(panels), width), at.depth.type
+    done = builder.and_(at.depth, size(-2)) if paired else size(0)
+    if paired:  # Pairs come first, so that even and odd lanes round alike.
+        _emit_pairs(builder, panels, sums, done, width)
     with builder.if_then(at.add):
         for target, total in zip(targets, chain(*sums), strict=True):
-            builder.store(emit_load(builder, target, width), total)
+            earlier = emit_load(builder, target, width)
+            builder.store(builder.fadd(earlier, builder.load(total)) if paired else earlier, total)
     for run in _runs(builder, panels):
-        if paired:
-            even = builder.and_(at.depth, size(-2))
-            with cgutils.for_range_slice(builder, size(0), even, size(2)) as (index, _):
-                _emit_two_terms(builder, run, sums, crossed, index, width)
-            with builder.if_then(builder.icmp_signed("<", even, at.depth)):
-                _emit_term(builder, run, sums, even, width)
-        elif isinstance(at.depth, ir.Constant):
+        if isinstance(at.depth, ir.Constant) and not paired:
             for index in range(at.depth.constant):
                 _emit_term(builder, run, sums, index, width)
         else:
-            with cgutils.for_range(builder, at.depth) as loop:
+            with cgutils.for_range(builder, at.depth, done) as loop:
                 _emit_term(builder, run, sums, loop.index, width)
     results = [builder.load(total) for total in chain(*sums)]
-    for k, other in enumerate(map(builder.load, chain(*crossed))):
-        swapped = _pick(builder, other, other, [n ^ 1 for n in range(width)])
-        results[k] = builder.fadd(results[k], swapped)
     for target, result in zip(targets, results, strict=True):
         emit_store(builder, target, result)
     return results

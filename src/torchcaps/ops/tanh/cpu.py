@@ -8,6 +8,7 @@ from torch import Tensor
 from torchcaps.ops.kernels import workspace
 from torchcaps.ops.kernels.launch import Kernel
 from torchcaps.ops.kernels.simd import LANES, floats, load, maximum, splat, store
+from torchcaps.ops.kernels.subroutines import subroutine
 
 _RUN = 1 << 14  # floats in a task
 _LIMIT, _TERMS = 9.0, 16  # Beyond 9, the tangent is 1 in float32. Up to there, 16 terms are enough.
@@ -30,14 +31,19 @@ def forward(x: Tensor) -> Tensor:
     return out
 
 
+@subroutine(forceinline=True)
+def _within(x: Any, limit: float) -> Any:
+    low, zero = splat(-limit), splat(0)
+    return maximum(low, zero - maximum(low, zero - x))
+
+
 @Kernel
 def _tanh(first: int, last: int, args: Any) -> None:
-    zero, low = splat(0), splat(-_LIMIT)
     for at in range(first * _RUN, min(last * _RUN, args[2]), LANES):
-        x = maximum(low, zero - maximum(low, zero - load(floats(args[1]) + at)))
-        square, above, below = x * x, zero, zero
+        x = _within(load(floats(args[1]) + at), _LIMIT)
+        square, above, below = x * x, splat(0), splat(0)
         for power in range(len(_ABOVE)):
             above = above * square + splat(_ABOVE[power])
         for power in range(len(_BELOW)):
             below = below * square + splat(_BELOW[power])
-        store(floats(args[0]) + at, x * above / below)
+        store(floats(args[0]) + at, _within(x * above / below, 1.0))
