@@ -49,6 +49,7 @@ _TRUNK = {"width": 0.0625, "blocks": [1, 1, 1]}
 _LEAN = {"primary_types": 1, "halvings": 2, "decoder": False}
 _TINY_MFF = {"width": 0.03, "primary_types": 1, "primary_dim": 2, "class_dim": 2}
 _TINIEST_MFF = {**_TINY_MFF, "decoder": False}
+_AVERAGED = {**_TINIEST_MFF, "quick": False, "recipe.average": 0.5}
 _WORDS = {"embedding_dim": 6}
 _TEXT_CAPSULES = {**_WORDS, "filters": 4, "primary_types": 2, "conv_types": 2, "dim": 4}
 _HEAD = {"primary_dim": 4, "dim": 4, "dropout": 0}
@@ -102,6 +103,7 @@ CASES = {
     "unfinished-text": {**_case(TAGS, "capsule-a", _TEXT_CAPSULES), "stop": 7},
     "unfinished-images": {**_case(IMAGES, "cnn", _TRUNK, augment="shift=1"), "stop": 7},
     "quick": {**_case(IMAGES, "mff-capsnet", _TINIEST_MFF, recipe="quick"), "stop": 7},
+    "averaged": {**_case(IMAGES, "mff-capsnet", _AVERAGED, recipe="quick"), "stop": 7},
 }
 
 

@@ -113,7 +113,7 @@ def test_each_file_cut_or_changed_is_named_and_left(
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("config format_version", 3, "format version 3.*Upgrade"),
+        ("config format_version", 4, "format version 4.*Upgrade"),
         ("config format_version", 0, "its format version is 0"),
         ("config novelty", 1, "the setting 'novelty'.*Upgrade"),
         ("config kind", "video", "kind of input 'video'.*later release"),

@@ -22,7 +22,7 @@ def test_files_of_a_finished_run(finished_run, contents):
     }
     assert len({(finished_run / name).stat().st_mode for name in contents(finished_run)}) == 1
     config = json.loads((finished_run / "config.json").read_text())
-    assert (config["format_version"], config["labels"]) == (2, ["0", "1", "2"])
+    assert (config["format_version"], config["labels"]) == (3, ["0", "1", "2"])
     assert config["arguments"]["input_shape"][0] == 1
 
 
@@ -32,7 +32,7 @@ def test_files_of_a_finished_run(finished_run, contents):
         ("config.json", None, "has no config.json"),
         ("config.json", lambda old: old[:200], "not JSON"),
         ("config.json", lambda old: b"[]", "not the config"),
-        ("config.json", lambda old: old.replace(b'version": 2', b'version": 3'), "Upgrade"),
+        ("config.json", lambda old: old.replace(b'version": 3', b'version": 4'), "Upgrade"),
         ("config.json", lambda old: old.replace(b'"seed": 0', b'"seed": 1'), "was edited"),
         ("config.json", lambda old: old.replace(b'"labels"', b'"x"'), "it was edited"),
         ("model.safetensors", None, "has no model.safetensors"),

@@ -13,7 +13,7 @@ _RANGES: tuple[tuple[str, tuple[str, ...], Callable[[float], bool]], ...] = (
         lambda x: x >= 0,
     ),
     ("at least 0 and below 1", ("betas", "muon_momentum", "warmup"), lambda x: 0 <= x < 1),
-    ("from 0 to 1", ("decay_rate", "drops"), lambda x: 0 <= x <= 1),
+    ("from 0 to 1", ("decay_rate", "drops", "average"), lambda x: 0 <= x <= 1),
 )
 
 
@@ -43,6 +43,7 @@ class Recipe:
         min_steps: Small data sets get more epochs by default, enough for this many steps.
         augment: Default of `--augment`, such as `shift=2,rotate=10`, or `none`.
         augment_if_suited: Each joins that default if it keeps the training images' labels.
+        average: The last epoch gives the mean of the weights over this last share of the budget.
         max_validation: Hold out no more examples than this, unless the user gives a share.
         prefer_last: Keep the last epoch unless validation is clearly for another. On few
             examples the best figure is mostly luck, and annealed weights are the better bet.
@@ -78,6 +79,7 @@ class Recipe:
     prefer_first: bool = False
     last_fit: bool = False
     frozen_epochs: int = 0
+    average: float = 0.0
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def out_of_range(self) -> str | None:

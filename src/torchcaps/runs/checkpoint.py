@@ -56,6 +56,9 @@ class TrainingState:
     finished: bool = False
 
 
+_PARTS = ("weights", "best", "optimizer", "average")
+
+
 @dataclass(kw_only=True)
 class Checkpoint:
     """The content of checkpoint.safetensors.
@@ -64,21 +67,23 @@ class Checkpoint:
         weights: The model's present state. In a finished run, that of the best epoch.
         best: The state at the best epoch. Empty where that is `weights`, or there is none yet.
         optimizer: Adam's state. Empty in a finished run.
+        average: The mean of the weights so far, while a recipe takes one.
     """
 
     state: TrainingState
     weights: dict[str, Tensor]
     best: dict[str, Tensor] = field(default_factory=dict)
     optimizer: dict[str, Tensor] = field(default_factory=dict)
+    average: dict[str, Tensor] = field(default_factory=dict)
 
     def flatten(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        parts = {"weights": self.weights, "best": self.best, "optimizer": self.optimizer}
+        parts = {part: getattr(self, part) for part in _PARTS}
         tensors = {f"{part}/{name}": parts[part][name] for part in parts for name in parts[part]}
         return tensors, asdict(self.state)
 
     @classmethod
     def unflatten(cls, tensors: dict[str, Tensor], notes: dict[str, Any]) -> Self:
-        parts: dict[str, dict[str, Tensor]] = {"weights": {}, "best": {}, "optimizer": {}}
+        parts: dict[str, dict[str, Tensor]] = {part: {} for part in _PARTS}
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")
             parts[part][name] = tensor

@@ -7,7 +7,7 @@ step writes out the defaults that held in its format, so today's defaults are fr
 from collections.abc import Callable
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Json = dict[str, Any]
 
 # Format 1 left out what was newer than the run.
@@ -32,7 +32,6 @@ _ARGUMENTS_1: dict[str, Json] = {
         "channels": [64, 128, 256],
         "shared": False,
         "pooled": False,
-        "shared_norms": False,
         "redrawn_share": 1.0,
         "logit_gain": 0.0,
         "short_list": False,
@@ -136,7 +135,17 @@ def _reading_1(old: Json) -> Json:
     return reading
 
 
-_STEPS: dict[int, Callable[[Json], Json]] = {1: _from_1}
+def _from_2(config: Json) -> Json:
+    training = config["training"]
+    arguments = {"shared_norms": False} if config["model"] == "mff-capsnet" else {}
+    return {
+        **config,
+        "arguments": arguments | config["arguments"],
+        "training": training | {"recipe": {"average": 0.0} | training["recipe"]},
+    }
+
+
+_STEPS: dict[int, Callable[[Json], Json]] = {1: _from_1, 2: _from_2}
 
 
 def lift(config: Json, version: int) -> Json:

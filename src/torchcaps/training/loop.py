@@ -18,6 +18,7 @@ from torchcaps.models import Model
 from torchcaps.runs import Checkpoint, RunWriter, TrainingState
 from torchcaps.tasks import Classification, OneLabel, Segmentation, SeveralLabels, Task, calibration
 from torchcaps.tasks.messages import warn_if_collapsed
+from torchcaps.training.average import Average
 from torchcaps.training.clock import Clock
 from torchcaps.training.distributed.team import Team
 from torchcaps.training.objective import Objective
@@ -86,6 +87,8 @@ class Trainer:
         self._unread_loss, self._unread_examples = torch.zeros((), device=self._device), 0
         self._midpoint = 0.0
         self._best: dict[str, Tensor] = {}
+        stored = checkpoint.average if checkpoint else {}
+        self._average = Average(model, self._settings.recipe.average, stored)
         if checkpoint:
             self._optimizer.restore(checkpoint.optimizer)
             if self.state.best_epoch:
@@ -207,6 +210,7 @@ class Trainer:
         self._optimizer.set_rate(state.lr, frozen=frozen)
         self._unread_loss.add_(self._take_step(inputs, target, self._midpoint), alpha=len(indices))
         self._unread_examples += len(indices)
+        self._average.add(state.progress, 2 * self._midpoint - state.progress)
         if self._device.type == "cpu" or state.batch % _STEPS_UNREAD == 0:
             self._read_loss()
         state.step += 1
@@ -234,9 +238,12 @@ class Trainer:
     def _end_epoch(self) -> None:
         state = self.state
         self._read_loss()
-        self._team.copy_from_leader(
-            self._model.buffers()
-        )  # Each has kept batch statistics of its own.
+        if self._average.tensors:
+            self._synchronise()
+            if state.progress >= 1:
+                self._average.apply()
+        # Each has kept batch statistics of its own.
+        self._team.copy_from_leader(self._model.buffers())
         figures, task, scores = self._validate()
         loss = state.loss_sum / state.examples
         further = validation_loss(self._plan, self._model, state.progress)
@@ -346,6 +353,7 @@ class Trainer:
                 weights=self._best if at_best else self._snapshot(),
                 best={} if at_best else self._best,
                 optimizer=self._optimizer.tensors(),
+                average=self._average.tensors,
             )
         self._writer.save(self._plan.config, checkpoint)
         changed = state.finished or not 0 < state.best_epoch == self._published_epoch

@@ -6,6 +6,7 @@ from torchcaps.runs.errors import damaged
 from torchcaps.runs.folder import CHECKPOINT, CONFIG
 from torchcaps.runs.restoring import check_weights
 from torchcaps.runs.schema import check_fields
+from torchcaps.training.average import averaged
 from torchcaps.training.optimizer import Optimizer
 from torchcaps.training.plan import TrainingSettings
 
@@ -30,6 +31,8 @@ def check_checkpoint(run: Run, checkpoint: Checkpoint, model: Model) -> None:
     path = run.path / CHECKPOINT
     if checkpoint.best:
         check_weights(checkpoint.best, model.state_dict(), path)
+    if checkpoint.average:
+        check_weights(checkpoint.average, averaged(model), path)
     if checkpoint.optimizer:
         layout = Optimizer(model, TrainingSettings.of(run.config).recipe).layout()
         # A parameter that has had no gradient has no state.
