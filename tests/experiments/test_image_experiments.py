@@ -15,6 +15,7 @@ from torchcaps.experiments.images import (
     affnist,
     common,
     few_images,
+    mnist,
     multimnist,
     overlaps,
     small_data,
@@ -191,3 +192,10 @@ def test_small_sets_are_balanced_and_drawn_by_the_seed():
     assert np.bincount(samples[0].targets[samples[0].splits["train"]]).tolist() == [2, 2, 2]
     small, large, other = (set(one.digests[one.splits["train"]]) for one in samples)
     assert small < large < set(data.digests[data.splits["train"]]) and small != other
+
+
+def test_mistakes_that_two_runs_share_add_no_noise_to_their_difference():
+    worse, better = np.zeros((2, 10_000), bool)
+    worse[:1000], better[9:1000], better[-4:] = True, True, True
+    points, noise = mnist.gain([worse], [better])
+    assert (points, noise) == pytest.approx((0.05, 13**0.5 / 100), rel=1e-3)

@@ -109,7 +109,7 @@ def test_names_of_results_follow_a_files_content_and_not_its_folder(tmp_path):
 def test_names_of_results_follow_a_models_defaults(monkeypatch):
     *_, trial = EXPERIMENTS["mnist"].trials(Setup("cpu", None))
     model, before = model_class("cnn"), records.stem(trial)
-    monkeypatch.setitem(model.recipes, "narrow", replace(model.recipes["narrow"], lr=1))
+    monkeypatch.setitem(model.recipes, "quick", replace(model.recipes["quick"], lr=1))
     second = records.stem(trial)
     monkeypatch.setitem(model.__init__.__kwdefaults__, "width", 7.0)
     assert len({before, second, records.stem(trial)}) == 3
