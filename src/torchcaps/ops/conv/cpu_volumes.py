@@ -168,9 +168,9 @@ def _kernel(first: int, last: int, args: Any) -> None:
                 expand_block(args, zeros, outs + one * out_slice, start + one * strips, count)
             clear(outs + out_slice, out_slice if partner and slices == 1 else 0)
             for plane in range(36):
-                one, kind = divmod(plane // 6, 3)
+                one, part = divmod(plane // 6, 3)
                 at = start + one * strips
-                need = needs_of(args, at, count, at + (2 if kind else 3) * strips)[kind]
+                need = needs_of(args, at, count, at + (2 if part else 3) * strips)[part]
                 a, c = ins + plane * in_plane, outs + plane * out_plane
                 near, far = a + level % 4 * in_slice, a + (level + 2) % 4 * in_slice
                 places = (near, near + in_slice, far, far + in_slice, ins + 4 * in_slice)
