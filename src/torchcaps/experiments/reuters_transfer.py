@@ -42,6 +42,9 @@ _BY_SINGLE, _BY_TEST = "Multi F1, by single topics", "Multi F1, by the test set"
 _EPOCHS = 6
 _MODELS: dict[str, tuple[str, dict[str, Any]]] = text.MODELS | {
     "CNN-non-static, negative weight 0.25": ("text-cnn", {"negative_weight": 0.25}),
+    # The best weights on joined pairs, of those from 0.05 to 0.25 that were tried.
+    "Capsule-B, negative weight 0.1": ("capsule-b", {"negative_weight": 0.1}),
+    "CNN-non-static, negative weight 0.05": ("text-cnn", {"negative_weight": 0.05}),
 }
 Stories = tuple[list[str], np.ndarray]
 """Texts, and their topics as multi-hot rows."""
@@ -175,7 +178,7 @@ EXPERIMENT = Experiment(
     summary="Trained on one topic per story, tested on several (%)",
     budgets={
         "smoke": Budget(1, "seconds"),
-        "cpu": Budget(1, "about 25 minutes"),
+        "cpu": Budget(1, "about 35 minutes"),
         "paper": Budget(3, "days"),
     },
     trials=_trials,
@@ -185,7 +188,7 @@ EXPERIMENT = Experiment(
         text.VECTORS_NOTE,
         "The capsule models have `--recipe code`, the authors' released program, and the others "
         f"`--recipe paper`: the same rate and batch. The `cpu` budget stops after {_EPOCHS} of the "
-        "20 epochs. The capsules' loss weighs absent topics by 0.25, as does the last row's.",
+        "20 epochs. The capsules' loss weighs absent topics by 0.25, unless the row names a weight.",
         "Multi is the stories with several topics; Full adds the test stories with one. ER is the "
         "share of exact matches.",
         "As in the paper's code, every model has the margin loss, a topic is predicted from a "
