@@ -188,7 +188,7 @@ EXPERIMENT = Experiment(
         text.VECTORS_NOTE,
         "The capsule models have `--recipe code`, the authors' released program, and the others "
         f"`--recipe paper`: the same rate and batch. The `cpu` budget stops after {_EPOCHS} of the "
-        "20 epochs. The capsules' loss weighs absent topics by 0.25, unless the row names a weight.",
+        "20 epochs. The capsules' loss weighs absent topics by 0.25, unless a row names a weight.",
         "Multi is the stories with several topics; Full adds the test stories with one. ER is the "
         "share of exact matches.",
         "As in the paper's code, every model has the margin loss, a topic is predicted from a "
